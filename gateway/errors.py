@@ -16,6 +16,7 @@ GatewayError                    becomes an OpenAI error body
         ToolChoiceError         the model made no call, though tool_choice demands one
         BackendRefusedError     the backend answered with an error status
     UnavailableError            503, worth retrying
+        BusyError               429, every backend is full and so is the queue
     DeadlineError               504
 """
 
@@ -30,6 +31,7 @@ class ConfigError(Exception):
 class GatewayError(Exception):
     status = 500
     code = "internal_error"
+    retry_after_s = 2  # for a 429 or a 503
 
     def __init__(self, message: str, param: str | None = None) -> None:
         # Both go to Exception so that the error survives the trip back from a worker process.
@@ -99,6 +101,7 @@ class ToolChoiceError(BackendError):
 
 class BackendRefusedError(BackendError):
     code = "backend_refused"
+    anywhere = True  # any other backend would refuse the request too
 
     def __init__(self, message: str, param: str | None = None, status: int = 400) -> None:
         super().__init__(message, param)
@@ -108,6 +111,11 @@ class BackendRefusedError(BackendError):
 class UnavailableError(GatewayError):
     status = 503
     code = "unavailable"
+
+
+class BusyError(UnavailableError):
+    status = 429
+    code = "queue_full"
 
 
 class DeadlineError(GatewayError):

@@ -1,20 +1,22 @@
 """One request's story: probe, check limits, analyse, plan, choose, render, send, read."""
 
 import logging
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from gateway.backends.payload import build_payload
 from gateway.chat.request import ChatRequest
-from gateway.config.settings import VideoSettings
+from gateway.config.settings import Settings
 from gateway.errors import BackendError
 from gateway.fit.plan import Plan
 from gateway.fit.scan import orders_for
 from gateway.fleet.aliases import with_alias
-from gateway.fleet.choice import Attempts, screen
+from gateway.fleet.attempts import Attempts, distinct, screen
 from gateway.fleet.fleet import Fleet
-from gateway.fleet.member import Member
+from gateway.fleet.router import Bid, Job
+from gateway.fleet.timing import TimedReply
 from gateway.media.service import MediaService
 from gateway.media.workspace import Workspace
 from gateway.reply.events import Update
@@ -39,84 +41,101 @@ class Exchange:
     id: str
     workspace: Workspace
     report: Report = field(default_factory=Report)
+    queued: bool = False
 
 
 class Pipeline:
-    def __init__(self, fleet: Fleet, media: MediaService, video: VideoSettings) -> None:
+    def __init__(self, fleet: Fleet, media: MediaService, settings: Settings) -> None:
         self._fleet = fleet
+        self._dispatcher = fleet.dispatcher
+        self._router = fleet.dispatcher.router
         self._media = media
-        self._video = video
+        self._settings = settings
 
-    async def plan(self, request: ChatRequest, exchange: Exchange) -> Plan:
-        request = self._resolved(request)
-        _, plan = (await self._prepare(request, exchange.workspace)).choose()
-        return plan
+    async def plan(self, request: ChatRequest, exchange: Exchange) -> tuple[Plan, list[Bid]]:
+        """The plan for the backend that would get the request now, and every backend's bid."""
+        attempts = await self._prepare(request, exchange.workspace)
+        router, now = self._router, time.monotonic()
+        offers = router.shortlist(attempts)
+        free = [offer for offer in offers if offer[0].has_room]
+        best = router.best(router.bids(attempts, free or offers, now))
+        bids = router.bids(attempts, attempts.offers(), now)
+        return best.own_plan, bids
 
     async def chat(
         self, request: ChatRequest, exchange: Exchange
     ) -> AsyncGenerator[list[Update], None]:
         """Yields nothing until the model has produced output: up to then, it can fail over."""
-        request = self._resolved(request)
         attempts = await self._prepare(request, exchange.workspace)
         while True:
-            member, plan = attempts.choose()
-            exchange.report = Report(member.name, plan.media_tokens, list(plan.notes))
+            job = await self._place(attempts, exchange)
             held: list[Update] = []
             started = False
             try:
-                async with aclosing(self._send(request, plan, member, exchange)) as reply:
+                async with aclosing(self._send(job, exchange)) as reply:
                     async for updates in reply:
                         held += updates
-                        started = started or len(held) > MAX_SILENT_UPDATES
-                        started = started or _has_output(updates, stream=request.stream)
+                        started = started or _has_output(updates, held, stream=request.stream)
                         if started and held:
                             yield held
                             held = []
                 return
             except BackendError as error:
-                log.warning("Request %s on %s: %s", exchange.id, member.name, error.code)
+                log.warning("Request %s on %s: %s", exchange.id, job.member.name, error.code)
+                job.member.learn_from(error, job.plan.backend, time.monotonic())
                 if started:
-                    member.learn_from(error)
                     raise
-                attempts.failed(member, plan, error)
-
-    def _resolved(self, request: ChatRequest) -> ChatRequest:
-        alias = self._fleet.aliases.get(request.model or "")
-        return with_alias(request, alias) if alias else request
+                attempts.failed(job.member, job.plan, error)
+            finally:
+                self._dispatcher.release(job)
 
     async def _prepare(self, request: ChatRequest, workspace: Workspace) -> Attempts:
+        if alias := self._fleet.aliases.get(request.model or ""):
+            request = with_alias(request, alias)
         pool = await self._fleet.pool(request.model)
         if not request.media:
             return Attempts(request, [], [], pool)
         probed = await self._media.probe(request.media, workspace)
         members, needed = screen(request, probed, pool)
-        backends = [member.capabilities for member in members]
-        orders = orders_for(needed, request.wishes.video, self._video, backends)
+        video = self._settings.media.video
+        orders = orders_for(needed, request.wishes.video, video, distinct(members))
         items = await self._media.analyse(needed, orders, request, workspace)
         return Attempts(request, probed, items, members)
 
-    async def _send(
-        self, request: ChatRequest, plan: Plan, member: Member, exchange: Exchange
-    ) -> AsyncGenerator[list[Update], None]:
-        with member.busy():
-            notes = exchange.report.notes
-            rendered = await self._media.render(plan.pieces, exchange.workspace)
-            payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
-            reader = ReplyReader(expectation(request, plan), notes)
-            reply = member.backend.chat(payload, exchange.id, notes, raw=plan.backend.raw_tokens)
-            async with aclosing(reply) as batches:
-                async for chunks in batches:
-                    yield [reader.feed(chunk) for chunk in chunks]
-                    if reader.may_stop:
-                        break
-        yield [reader.close()]
+    async def _place(self, attempts: Attempts, exchange: Exchange) -> Job:
+        exchange.report, exchange.queued = Report(), True
+        job = self._dispatcher.take(attempts) or await self._dispatcher.wait(attempts)
+        member, notes = job.member, list(job.plan.notes)
+        if member.fallback and attempts.request.model != member.models[0].id:
+            notes.append("No other backend could take the request, so the fallback did.")
+        exchange.report, exchange.queued = Report(member.name, job.plan.media_tokens, notes), False
+        return job
+
+    async def _send(self, job: Job, exchange: Exchange) -> AsyncGenerator[list[Update], None]:
+        request, plan, member = job.attempts.request, job.plan, job.member
+        notes = exchange.report.notes
+        rendered = await self._media.render(plan.pieces, exchange.workspace)
+        payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
+        reader = ReplyReader(expectation(request, plan), notes)
+        streamed = bool(payload.get("stream"))
+        batches = member.backend.chat(payload, exchange.id, notes, raw=plan.backend.raw_tokens)
+        async with aclosing(batches):
+            reply = TimedReply(batches, job, self._settings.timeouts, streamed=streamed)
+            while not reader.may_stop and (chunks := await reply.next()) is not None:
+                yield [reader.feed(chunk) for chunk in chunks]
+        last = reader.close()
+        self._router.succeeded(job, reader.used, time.monotonic(), timed=reply.paced_by_backend)
+        yield [last]
 
 
-def _has_output(updates: list[Update], *, stream: bool) -> bool:
+def _has_output(updates: list[Update], held: list[Update], *, stream: bool) -> bool:
     """The client of a whole reply sees nothing until its end."""
     if updates and updates[-1].last:
         return True
-    return stream and any(step.events for update in updates for step in update.steps)
+    if not stream:
+        return False
+    steps = (step for update in updates for step in update.steps)
+    return len(held) > MAX_SILENT_UPDATES or any(step.events for step in steps)
 
 
 def expectation(request: ChatRequest, plan: Plan) -> Expectation:
@@ -138,5 +157,9 @@ def expectation(request: ChatRequest, plan: Plan) -> Expectation:
         n=request.n,
         max_tokens=plan.max_tokens,
         context=backend.max_model_len,
+        trusted_context=backend.trusted_context,
+        # With no parser to swallow text, tokens that show as nothing can only be special ones.
+        hides_unk=backend.family.hides_unk
+        and not (backend.reasoning_parser or backend.tool_parser),
         own_budget=generation.budget if request.thinking.budget is None else None,
     )

@@ -31,7 +31,7 @@ def create_app(settings: Settings, local: Backend | None = None) -> FastAPI:
             open_fleet(settings, local) as fleet,
             aclosing(MediaService(settings.media)) as media,
         ):
-            pipeline = Pipeline(fleet, media, settings.media.video)
+            pipeline = Pipeline(fleet, media, settings)
             yield {"services": Services(settings, fleet, media, pipeline)}
         # Threads are still deleting the last requests' files, and uvicorn exits by its signal.
         await asyncio.get_running_loop().shutdown_default_executor()
@@ -50,7 +50,7 @@ def create_app(settings: Settings, local: Backend | None = None) -> FastAPI:
     @app.get("/ready")
     async def ready(request: Request) -> JSONResponse:
         fleet = _services(request).fleet
-        backends = {member.name: "up" if member.up else "down" for member in fleet.members}
+        backends = {member.name: member.state for member in fleet.members}
         return JSONResponse(
             {"ready": fleet.ready, "backends": backends}, 200 if fleet.ready else 503
         )

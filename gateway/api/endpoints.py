@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from gateway.api.body import read_chat
 from gateway.api.chat_format import StreamEncoder, reasoning_names, whole_completion
-from gateway.api.plan_format import plan_body
+from gateway.api.plan_format import candidate, plan_body
 from gateway.api.responder import Responder
 from gateway.chat.request import ChatRequest
 from gateway.config.settings import Settings
@@ -50,7 +50,9 @@ async def chat(
             return
         encoder = StreamEncoder(request, reasoning)
 
-        def sign_of_life() -> bytes:
+        def sign_of_life() -> bytes | None:
+            if exchange.queued and not out.streaming:
+                return None  # it would spend the status, which a refusal needs
             out.describe(exchange.report)
             as_delta = services.settings.keep_alive == "delta"
             return encoder.empty_chunk(exchange.id) if as_delta else b": keep-alive\n\n"
@@ -69,9 +71,9 @@ async def chat(
 async def plan(
     services: Services, request: ChatRequest, exchange: Exchange, out: Responder
 ) -> None:
-    planned = await services.pipeline.plan(request, exchange)
+    planned, bids = await services.pipeline.plan(request, exchange)
     exchange.report = Report(planned.backend.name, planned.media_tokens, planned.notes)
-    out.json(plan_body(planned))
+    out.json(plan_body(planned) | {"candidates": list(map(candidate, bids))})
 
 
 class Endpoint:

@@ -3,6 +3,7 @@
 from gateway.chat.request import Json
 from gateway.fit.pieces import AudioForm, ImageForm, Piece, TextForm, VideoForm
 from gateway.fit.plan import Plan
+from gateway.fleet.router import Bid
 from gateway.models.base import SAMPLE_RATE
 
 
@@ -14,6 +15,18 @@ def plan_body(plan: Plan) -> Json:
         "media": [_describe(piece) for piece in plan.media],
         "text": [_describe(piece) for piece in plan.pieces if piece.kind == "text"],
         "notes": plan.notes,
+    }
+
+
+def candidate(bid: Bid) -> Json:
+    return {
+        "backend": bid.member.name,
+        "state": bid.member.state,
+        "in_flight": bid.member.load.requests,
+        "loss": round(bid.plan.loss, 3),
+        "prompt_tokens": bid.plan.prompt_tokens,
+        "warm_tokens": round(bid.plan.prompt_tokens - bid.new_tokens),
+        "expected_s": round(bid.finish_s, 3),
     }
 
 

@@ -14,7 +14,6 @@ from gateway.errors import GatewayError
 from gateway.pipeline import Report
 
 MAX_NOTES_HEADER = 2048  # proxies commonly allow 4 KiB for all headers
-RETRY_AFTER_S = 2
 
 
 def error_body(status: int, code: str, message: str, param: str | None = None) -> Json:
@@ -60,13 +59,15 @@ class Responder:
             self._wrote_at = time.monotonic()
             await self._send({"type": "http.response.body", "body": events, "more_body": True})
 
-    async def keep_alive(self, every_s: float, sign: Callable[[], bytes]) -> None:
+    async def keep_alive(self, every_s: float, sign: Callable[[], bytes | None]) -> None:
         """Runs until cancelled. Proxies and clients give up on a stream that is silent for long."""
         while True:
             if (wait_s := self._wrote_at + every_s - time.monotonic()) > 0:
                 await asyncio.sleep(wait_s)
+            elif events := sign():
+                await self.stream(events)
             else:
-                await self.stream(sign())
+                await asyncio.sleep(every_s)
 
     @property
     def streaming(self) -> bool:
@@ -79,7 +80,7 @@ class Responder:
             return
         self._status = error.status
         if error.status in (429, 503):
-            self._headers["retry-after"] = str(RETRY_AFTER_S)
+            self._headers["retry-after"] = str(error.retry_after_s)
         self.json(body)
 
     async def finish(self) -> None:

@@ -8,6 +8,9 @@ from typing import Protocol
 from gateway.chat.request import Json
 from gateway.config.traits import Traits
 from gateway.errors import BackendError
+from gateway.fit.capabilities import Capabilities
+
+FRAME_TIMES = "times_ms"  # beside the URL of a sequence, for a backend that takes it as images
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,21 @@ class Model:
     id: str
     root: str = ""  # the repository or folder that it was loaded from
     max_model_len: int | None = None
+
+
+@dataclass(frozen=True)
+class Discovery:
+    traits: Traits
+    version: str | None = None
+    prints_lists: bool = False  # its template shows the model some text as a Python list
+    complete: bool = True  # false if a probe got no answer
+
+
+@dataclass(frozen=True)
+class Status:
+    sequences: int = 0  # running and waiting, a few seconds ago
+    progress: object = None  # changes while the model works; None if the server does not show it
+    started_at: float | None = None
 
 
 class Attachment:
@@ -28,7 +46,9 @@ class Backend(Protocol):
     async def models(self) -> list[Model]:
         """Also the health check: raises BackendError unless it can take requests."""
 
-    async def reveal(self, model: Model, written: Traits) -> Traits:
+    async def status(self) -> Status: ...
+
+    async def reveal(self, model: Model, written: Traits) -> Discovery:
         """Find out what the operator has not written."""
 
     def chat(
@@ -40,7 +60,7 @@ class Backend(Protocol):
         text as the model wrote it, before any parser.
         """
 
-    def lesson(self, error: BackendError) -> Traits | None:
+    def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
         """What a refusal shows about the backend, if anything."""
 
     def says_too_long(self, error: BackendError) -> bool: ...

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from gateway.backends.base import Attachment
+from gateway.backends.base import FRAME_TIMES, Attachment
 from gateway.chat.defuse import QUOTED, Defuser
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.tool_results import with_media_turns
@@ -75,6 +75,8 @@ def _messages(
                 place.append(_text(f"[The {piece.kind} is attached to the next user message.]\n"))
             place = moved.setdefault(part.message, [])
         extra = part.extra if piece.kind == part.declared else {}
+        if plan.backend.video_as_images and isinstance(piece.form, VideoForm):
+            extra = {FRAME_TIMES: piece.form.frames.times_ms}
         place.append({"type": key, key: {**extra, "url": Attachment(content)}})
     for entry in plan.omitted:
         line = _text(f"[An earlier {entry.kind} was omitted here.]\n")

@@ -4,6 +4,7 @@ import msgspec
 
 from gateway.chat.fields import optional, positive, required
 from gateway.chat.history import repair_history
+from gateway.chat.length import estimate_prompt
 from gateway.chat.media_kwargs import take_wishes
 from gateway.chat.messages import take_media
 from gateway.chat.request import ChatRequest, Json
@@ -25,7 +26,7 @@ def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> ChatRequest:
     media = take_media(messages, notes)
 
     # What is left after the media travels through the event loop, so it has a limit of its own.
-    text_bytes = len(msgspec.json.encode([messages, fields.get("tools")]))
+    text_tokens = estimate_prompt(msgspec.json.encode([messages, fields.get("tools")]))
     rest = [fields, [(p.extra, None if is_data_url(p.source) else p.source) for p in media]]
     size = len(msgspec.json.encode([messages, rest]))
     if size > max_text_bytes:
@@ -58,7 +59,7 @@ def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> ChatRequest:
         tools=read_tools(fields),
         wishes=wishes,
         clock=clock,
-        text_bytes=text_bytes,
+        text_tokens=text_tokens,
         notes=notes,
     )
 

@@ -85,7 +85,7 @@ class ChatRequest:
     tools: Tools | None
     wishes: Wishes
     clock: SequenceClock
-    text_bytes: int
+    text_tokens: int  # estimated, with the tools
     notes: list[str]
 
     @property

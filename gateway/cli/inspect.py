@@ -58,13 +58,12 @@ def run(
 def _backend(settings: Settings | None, profile: str | None) -> Capabilities:
     if profile:
         try:
-            return resolve(profile, profile_named(profile).over(_OMNI))
+            return resolve(profile, profile_named(profile).backend.over(_OMNI))
         except ValueError as error:
             raise ConfigError(str(error)) from None
     if settings and settings.backends:
         first = settings.backends[0]
-        preset = profile_named(first.profile) if first.profile else Traits()
-        return resolve(first.label, first.over(preset).over(_OMNI))
+        return resolve(first.label, first.over(first.preset).over(_OMNI))
     return resolve("omni", _OMNI)
 
 

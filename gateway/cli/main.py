@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -14,6 +14,10 @@ from gateway.errors import ConfigError, GatewayError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
+Backends = Annotated[
+    list[str] | None, Option(metavar="URL", help="A vLLM server's base URL. Repeatable.")
+]
+Config = Annotated[Path | None, Option(metavar="FILE", help="A YAML config file.")]
 Fps = Annotated[float | None, Option(help="Video frames a second.")]
 MaxFrames = Annotated[int | None, Option(help="The most frames from a video.")]
 Prune = Annotated[bool | None, Option("--prune/--no-prune", help="Drop still frames.")]
@@ -42,10 +46,8 @@ def root(
 
 @app.command()
 def serve(
-    backend: Annotated[
-        list[str] | None, Option(metavar="URL", help="A vLLM server's base URL. Repeatable.")
-    ] = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="A YAML config file.")] = None,
+    backend: Backends = None,
+    config: Config = None,
     local: Annotated[bool, Option("--local", help="Serve the built-in CPU model.")] = False,
     local_model: Annotated[
         str | None, Option(metavar="NAME", help="Another SmolVLM2 model or folder.")
@@ -146,6 +148,71 @@ def inspect(
         # A file may hold media keys alone, and the built-in model stands in for its backends.
         settings = load_settings(config, os.environ, overrides={"local": {}}) if config else None
         run(file, wishes, settings, profile, sheet, as_json=as_json)
+
+
+@app.command()
+def recipe(
+    profile: Annotated[str | None, Argument(help="Leave it out to list the profiles.")] = None,
+    published: Annotated[
+        bool, Option("--published", help="The published settings, with nothing added or removed.")
+    ] = False,
+    docker: Annotated[
+        bool | None,
+        Option("--docker/--no-docker", help="The default is Docker, if an image was published."),
+    ] = None,
+    vllm_version: Annotated[
+        str | None, Option(metavar="VERSION", help="The vLLM release that you will run.")
+    ] = None,
+    model: Annotated[str | None, Option(help="Another checkpoint, or its folder.")] = None,
+    only: Annotated[
+        Literal["command", "config"] | None, Option(help="Print just this part.")
+    ] = None,
+) -> None:
+    """Print the command that starts vLLM on some hardware, and its config entry.
+
+    omni-gateway recipe dgx-spark
+
+    omni-gateway recipe b200 --only config > fleet.yaml
+    """
+    from gateway.cli.recipe import list_profiles, run
+
+    with _explained():
+        if profile is None:
+            list_profiles()
+        else:
+            run(profile, only, vllm_version, model, published=published, docker=docker)
+
+
+@app.command()
+def doctor(
+    backend: Backends = None,
+    config: Config = None,
+    name: Annotated[
+        list[str] | None, Option(help="Check only the backend with this name. Repeatable.")
+    ] = None,
+    needle: Annotated[
+        bool, Option("--needle", help="Find the longest context that retrieves. This is slow.")
+    ] = False,
+    max_context: Annotated[
+        int | None, Option(min=1024, metavar="TOKENS", help="The longest that --needle tries.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
+) -> None:
+    """Check each backend, and print the fix for each fault. Exits with 1 if there is one.
+
+    omni-gateway doctor --backend http://gpu:8000/v1
+
+    omni-gateway doctor --config fleet.yaml --name spark --needle
+    """
+    from gateway.cli.doctor import run
+    from gateway.config.load import load_settings
+
+    with _explained():
+        if not (backend or config):
+            raise ConfigError("say what to check: --backend http://gpu:8000/v1, or --config FILE")
+        settings = load_settings(config, os.environ, backend_urls=backend or ())
+        sound = run(settings, name or (), max_context, needle=needle, as_json=as_json)
+    raise typer.Exit(0 if sound else 1)
 
 
 @app.command()

@@ -11,10 +11,12 @@ from pydantic import (
     DirectoryPath,
     Field,
     IPvAnyNetwork,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -50,19 +52,50 @@ Folder = Annotated[Path, AfterValidator(_absolute)]
 
 
 class BackendSettings(Traits):
-    url: str
+    litellm_model: Name | None = None  # before url, whose check depends on it
+    url: str = Field("", validate_default=True)
     name: Name | None = None
     serves: Name | None = None
     profile: str | None = None
     api_key: SecretStr | None = None
+    priority: int = 0
+    fallback: bool = False
 
     @property
     def label(self) -> str:
-        return self.name or urlsplit(self.url).netloc
+        return self.name or self.litellm_model or urlsplit(self.url).netloc
+
+    @property
+    def preset(self) -> Traits:
+        return profile_named(self.profile).backend if self.profile else Traits()
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if self.fallback and not self.serves:
+            raise ValueError("a fallback needs 'serves': the model name that it stands in for")
+        if self.raw_tokens and self.litellm_model:
+            raise ValueError("raw_tokens cannot work through litellm; remove it")
+        if self.video_as_images and not self.litellm_model:
+            raise ValueError("video_as_images is only for a backend with litellm_model; remove it")
+        return self
+
+    @field_validator("litellm_model")
+    @classmethod
+    def _has_litellm(cls, model: str | None) -> str | None:
+        if model and find_spec("litellm") is None:
+            raise ValueError(
+                "litellm is not installed; in the project's folder, run: pip install '.[hosted]'"
+            )
+        return model
 
     @field_validator("url")
     @classmethod
-    def _api_base(cls, url: str) -> str:
+    def _api_base(cls, url: str, info: ValidationInfo) -> str:
+        hosted = info.data.get("litellm_model", True)  # absent if it was refused
+        if not url:
+            if hosted:
+                return url
+            raise ValueError("this key is required; add it")
         example = "write it like http://gpu:8000/v1"
         try:
             parts = urlsplit(url.strip())
@@ -74,9 +107,9 @@ class BackendSettings(Traits):
         if parts.username is not None:
             raise ValueError("take the credentials out of the URL and set api_key")
         path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        return parts._replace(path=path or "/v1").geturl()
+        return parts._replace(path=path if hosted else path or "/v1").geturl()
 
-    @field_validator("name")
+    @field_validator("name", "litellm_model")
     @classmethod
     def _fits_a_header(cls, name: str | None) -> str | None:
         if name and not (name.isascii() and name.isprintable() and name == name.strip()):
@@ -188,10 +221,22 @@ class ServerSettings(Options):
 
 class Timeouts(Options):
     connect_s: PositiveFloat = 5
+    first_token_s: PositiveFloat | None = None
     silence_s: PositiveFloat = 300
     request_s: PositiveFloat = 3600
     keep_alive_s: PositiveFloat = 10
     health_interval_s: PositiveFloat = 2
+
+
+class RoutingSettings(Options):
+    max_queue: NonNegativeInt = 1024
+    queue_s: PositiveFloat = 120
+    spill_after_s: NonNegativeFloat = 10
+
+
+class BreakerSettings(Options):
+    failures: PositiveInt = 3
+    cooldown_s: PositiveFloat = 15
 
 
 class Settings(Options):
@@ -200,6 +245,8 @@ class Settings(Options):
     aliases: list[Alias] = Field(default_factory=list)
     media: MediaSettings = MediaSettings()
     server: ServerSettings = ServerSettings()
+    routing: RoutingSettings = RoutingSettings()
+    breaker: BreakerSettings = BreakerSettings()
     timeouts: Timeouts = Timeouts()
     reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"
     keep_alive: Literal["comment", "delta"] = "comment"

@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 from gateway.models import FAMILIES
 from gateway.validation import Options, suggest
 
+Rate = Annotated[float, Field(ge=0.01, le=1e9)]
+
 
 def _known_family(name: str) -> str:
     if name not in FAMILIES:
@@ -25,6 +27,14 @@ class ServerVideo(Options):
     num_frames: PositiveInt | None = None
 
 
+class Speed(Options):
+    """In tokens a second."""
+
+    prefill_tps: Rate | None = None
+    decode_tps: Rate | None = None  # of one request alone
+    peak_tps: Rate | None = None  # of all requests together, on a full server
+
+
 class Traits(Options):
     """`None` means that this source does not say."""
 
@@ -41,6 +51,13 @@ class Traits(Options):
     thinking: bool | None = None
     thinking_budget: bool | None = None
     raw_tokens: bool | None = None
+    trusted_context: PositiveInt | None = None
+    thinking_off_above: NonNegativeInt | None = None
+    max_decoded_bytes: NonNegativeInt | None = None
+    video_as_images: bool | None = None
+    prefix_caching: bool | None = None
+    max_in_flight: PositiveInt | None = None
+    speed: Speed = Speed()
 
     def over(self, weaker: "Traits") -> "Traits":
         """These traits, with `weaker` filling in whatever they leave unsaid."""

@@ -1,6 +1,7 @@
 """A backend's traits, with vLLM's defaults wherever no source says otherwise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gateway.config.traits import Traits
 from gateway.models import FAMILIES
@@ -9,6 +10,7 @@ from gateway.models.base import KINDS, Family, Kind
 VLLM_ITEM_LIMIT = 999
 VLLM_NUM_FRAMES = 32
 VLLM_MAX_AUDIO_S = 600
+VLLM_DECODED_BYTES = 715_827_880
 
 
 @dataclass(frozen=True)
@@ -28,13 +30,26 @@ class Capabilities:
     thinking: bool | None
     thinking_budget: bool
     raw_tokens: bool  # rebuild the text from token ids, because parsers would change it
+    trusted_context: int | None
+    thinking_off_above: int | None
+    max_decoded_bytes: int  # 0 for no cap
+    video_as_images: bool
+
+    def needs_mp4(self, *, first: bool) -> bool:
+        """Request kwargs apply to every video, so only the first can have its own frame times."""
+        return not (self.video_as_images or (first and self.request_media_kwargs))
+
+    @cached_property
+    def shape(self) -> str:
+        """Equal for backends that would get the same plan."""
+        return repr(replace(self, name=""))
 
 
 def resolve(name: str, traits: Traits) -> Capabilities:
     family = FAMILIES[traits.family or "generic"]
     limits = {kind: VLLM_ITEM_LIMIT if kind in family.kinds else 0 for kind in KINDS}
     limits.update({kind: n for kind in KINDS if (n := getattr(traits.limits, kind)) is not None})
-    parser = bool(traits.reasoning_parser)
+    parser, cap = bool(traits.reasoning_parser), traits.max_decoded_bytes
     return Capabilities(
         name=name,
         family=family,
@@ -52,4 +67,8 @@ def resolve(name: str, traits: Traits) -> Capabilities:
         thinking=(family.opens_thought or None) if traits.thinking is None else traits.thinking,
         thinking_budget=parser if traits.thinking_budget is None else traits.thinking_budget,
         raw_tokens=bool(traits.raw_tokens) and (parser or traits.tool_parser is not False),
+        trusted_context=traits.trusted_context,
+        thinking_off_above=traits.thinking_off_above,
+        max_decoded_bytes=VLLM_DECODED_BYTES if cap is None else cap,
+        video_as_images=bool(traits.video_as_images),
     )

@@ -10,14 +10,13 @@ from gateway.chat.request import MediaPart
 from gateway.errors import MediaLimitError
 from gateway.fit.capabilities import Capabilities
 from gateway.fit.facts import DocumentFacts, Page, Span, TextFacts
-from gateway.fit.pieces import PIECE_TOKENS, ImageForm, Note, Piece, TextForm
+from gateway.fit.pieces import PIECE_TOKENS, ImageForm, Note, Piece, Squeeze, TextForm
+from gateway.fit.room import DECODED_LIMIT, RESIZED_PIXEL_BYTES
 from gateway.models.base import Family, Size
 
 # Of full detail. The last is 96 dpi by default, below which small print blurs.
 SCALES = (1, 0.87, 0.75, 0.64)
 LEGIBLE_PIXELS = 850_000  # a page is not shrunk below this, which is A4 at 96 dpi
-# vLLM 0.35 refuses a request whose pictures hold more than about 179 megapixels.
-MAX_PIXELS = 150_000_000
 SOME_PICTURES = 0.05  # of a page; less is rules and logos
 HEADER_TOKENS = 64
 LABEL_TOKENS = 14
@@ -29,16 +28,17 @@ def lay_out_text(part: MediaPart, facts: TextFacts) -> Piece:
 
 
 def lay_out_document(
-    part: MediaPart, facts: DocumentFacts, backend: Capabilities, slots: int, share: float
+    part: MediaPart, facts: DocumentFacts, backend: Capabilities, slots: int, squeeze: Squeeze
 ) -> Iterator[Piece | Note]:
-    """`slots` is enough for the scanned pages. Aims at `share` of the full cost."""
+    """`slots` is enough for the scanned pages."""
     family = backend.family
     # Scanned pages first, and then those whose text layer says least about them.
     ranked = sorted(
         facts.pages,
         key=lambda page: (not page.scanned, page.pictures < 0.5, page.pictures < SOME_PICTURES),
     )
-    shown, scale = _choose(ranked, family, slots, share)
+    most = min(slots, max(_most_pages(facts.pages, backend), len(scanned_pages(facts))))
+    shown, scale = _choose(ranked, family, most, squeeze.share)
     for page in facts.pages:
         if page.number in shown:
             size, tokens = _picture(page.size, scale, family)
@@ -51,16 +51,17 @@ def lay_out_document(
     yield Piece(part, form, tokens)
 
     if as_text:
-        why = f"backend {backend.name!r} has {slots} image slot{'s' * (slots != 1)} free"
+        why = f"the backend has {slots} image slot{'s' * (slots != 1)} free"
+        if len(shown) < slots:
+            why = f"of {DECODED_LIMIT if len(shown) == most else squeeze.limit}"
         pages = write_pages(page.number for page in as_text)[:200]
         text = (
             f"only the text of page{'s' * (len(as_text) > 1)} {pages} was "
-            f"sent, not its layout or pictures, because "
-            f"{why if len(shown) == slots else 'of the context'}."
+            f"sent, not its layout or pictures, because {why}."
         )
         yield Note(part, text, len(as_text) / len(facts.pages) / 2)
     if shown and scale < 1:
-        text = f"the page images were shrunk by up to {1 - scale:.0%} to fit the context."
+        text = f"the page images were shrunk by up to {1 - scale:.0%} to fit {squeeze.limit}."
         yield Note(part, text, (1 - scale) / 4)
 
 
@@ -70,21 +71,29 @@ def _choose(ranked: list[Page], family: Family, slots: int, share: float) -> tup
     all_text = sum(page.tokens for page in ranked)
     budget = share * (all_text + sum(_extra(page, 1, family) for page in best))
     for scale in SCALES:
-        pixels = sum(_picture(page.size, scale, family)[0].area for page in best)
         cost = all_text + sum(_extra(page, scale, family) for page in best)
-        if cost <= budget and pixels <= MAX_PIXELS:
+        if cost <= budget:
             return {page.number for page in best}, scale
     # A dense page costs less as an image than as text, so it is shown whatever the budget.
     ranked = sorted(ranked, key=lambda p: (not p.scanned, _extra(p, scale, family) > 0))
-    shown, cost, pixels = set(), all_text, 0
+    shown, cost = set(), all_text
     for page in ranked[:slots]:
         extra = _extra(page, scale, family)
-        pixels += _picture(page.size, scale, family)[0].area
-        if not page.scanned and (pixels > MAX_PIXELS or (extra > 0 and cost + extra > budget)):
+        if not page.scanned and extra > 0 and cost + extra > budget:
             break
         shown.add(page.number)
         cost += extra
     return shown, scale
+
+
+def _most_pages(pages: Sequence[Page], backend: Capabilities) -> int:
+    """How many the backend can decode at the smallest legible size."""
+    if not backend.max_decoded_bytes:
+        return len(pages)
+    family = backend.family
+    sizes = {page.size for page in pages}
+    area = max(family.image_size(_picture(size, SCALES[-1], family)[0]).area for size in sizes)
+    return backend.max_decoded_bytes // (area * RESIZED_PIXEL_BYTES)
 
 
 def _extra(page: Page, scale: float, family: Family) -> int:
@@ -148,7 +157,7 @@ def too_many_scans(
 def suggest_pages(pages: Sequence[Page], backend: Capabilities, slots: int, room: float) -> str:
     """Names the first run of pages that fits in `slots` images and `room` tokens."""
     run: list[int] = []
-    left, free = room - HEADER_TOKENS - PIECE_TOKENS, slots
+    left, free = room - HEADER_TOKENS - PIECE_TOKENS, min(slots, _most_pages(pages, backend))
     for page in pages:
         cost = LABEL_TOKENS + page.tokens
         if page.scanned:

@@ -22,11 +22,21 @@ class Generation:
     shortfalls: list[str]  # what the client asked for and will not get
 
 
-def settle(request: ChatRequest, backend: Capabilities, max_tokens: int | None) -> Generation:
+def settle(
+    request: ChatRequest, backend: Capabilities, prompt_tokens: int, max_tokens: int | None
+) -> Generation:
     in_text = switch_in_text(request.messages, backend.family)
     switches = in_text, request.thinking.switch
     thinking = next((each for each in switches if each is not None), backend.thinking)
     shortfalls = []
+    longest = backend.thinking_off_above
+    if thinking is not False and longest is not None and prompt_tokens > longest:
+        why = f"the prompt is about {prompt_tokens} tokens, and thinking_off_above is {longest}"
+        if switches == (None, None):
+            thinking = False
+            shortfalls.append(f"Thinking was switched off: {why}. Set enable_thinking to keep it.")
+        else:
+            shortfalls.append(f"Thinking is on as asked, but the model may miss things: {why}.")
     if thinking and request.structured and not backend.reasoning_parser:
         thinking = False
         shortfalls.append(

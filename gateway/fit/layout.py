@@ -8,16 +8,15 @@ from gateway.fit.audio import lay_out_audio
 from gateway.fit.capabilities import Capabilities
 from gateway.fit.document import lay_out_document, lay_out_text
 from gateway.fit.facts import AudioFacts, DocumentFacts, ImageFacts, Item, TextFacts, VideoFacts
-from gateway.fit.pieces import ImageForm, Note, Piece
+from gateway.fit.pieces import ImageForm, Note, Piece, Squeeze
 from gateway.fit.slots import audio_slots, image_slots
 from gateway.fit.video import lay_out_video
 from gateway.models.base import Size
 
 
 def lay_out(
-    items: Sequence[Item], backend: Capabilities, share: float, *, drop_old: bool
+    items: Sequence[Item], backend: Capabilities, squeeze: Squeeze, *, drop_old: bool
 ) -> Iterator[Piece | Note]:
-    """The pieces for `items`, when pictures may use only `share` of their full cost."""
     images = image_slots(items, backend)
     audio = audio_slots(items, backend, drop_old=drop_old)
     first_video = next((item for item in items if isinstance(item.facts, VideoFacts)), None)
@@ -26,19 +25,18 @@ def lay_out(
         yield from (Note(part, text) for text in item.notes + facts.notes)
         match facts:
             case ImageFacts():
-                yield from _image(part, facts, backend, share)
+                yield from _image(part, facts, backend, squeeze)
             case AudioFacts():
                 if facts.silent:
                     yield Note(part, "the audio is silent.")
                 yield from lay_out_audio(part, facts, backend, audio[part.param])
             case VideoFacts():
-                # Request kwargs apply to every video, so only one can have frame times of its own.
-                mp4 = not backend.request_media_kwargs or item is not first_video
-                yield from lay_out_video(item, facts, backend, share, mp4=mp4)
+                mp4 = backend.needs_mp4(first=item is first_video)
+                yield from lay_out_video(item, facts, backend, squeeze, mp4=mp4)
                 if item.sound:
                     yield from _soundtrack(part, item.sound, backend, audio[part.param])
             case DocumentFacts():
-                yield from lay_out_document(part, facts, backend, images[part.param], share)
+                yield from lay_out_document(part, facts, backend, images[part.param], squeeze)
             case TextFacts():
                 yield lay_out_text(part, facts)
 
@@ -57,15 +55,15 @@ def _soundtrack(
 
 
 def _image(
-    part: MediaPart, facts: ImageFacts, backend: Capabilities, share: float
+    part: MediaPart, facts: ImageFacts, backend: Capabilities, squeeze: Squeeze
 ) -> Iterator[Piece | Note]:
     family = backend.family
     used = family.image_size(facts.size)
     size = used if used.area < facts.size.area else facts.size
     full_cost = family.image_tokens(size)
-    smaller = Size(*(max(1, round(side * math.sqrt(share))) for side in size))
+    smaller = Size(*(max(1, round(side * math.sqrt(squeeze.share))) for side in size))
     if (cost := family.image_tokens(smaller)) < full_cost:
-        text = f"the image was shrunk from {facts.size} to {smaller} to fit the context."
+        text = f"the image was shrunk from {facts.size} to {smaller} to fit {squeeze.limit}."
         yield Note(part, text, 1 - cost / full_cost)
         size = smaller
     elif size != facts.size:

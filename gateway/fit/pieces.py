@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gateway.chat.request import MediaPart, Stored
 from gateway.fit.facts import Span, VideoFacts
@@ -70,6 +71,11 @@ class Note:
     part: MediaPart
     text: str
     loss: float = 0  # 1 is a whole item
+
+
+class Squeeze(NamedTuple):
+    share: float = 1  # of their full cost that pictures may use
+    limit: str = "the context"  # what they have to fit, in words
 
 
 def cost_of(layout: Iterable[Piece | Note]) -> int:

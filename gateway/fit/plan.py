@@ -1,6 +1,5 @@
 """Fit one request to one backend. Whatever a plan drops or changes, it says in a note."""
 
-import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
@@ -14,12 +13,11 @@ from gateway.fit.facts import DocumentFacts, Item, Probed, TextFacts
 from gateway.fit.generation import Generation, settle
 from gateway.fit.layout import lay_out
 from gateway.fit.limits import admit
-from gateway.fit.pieces import Note, Piece, cost_of
+from gateway.fit.pieces import Note, Piece, Squeeze, cost_of
+from gateway.fit.room import ANSWER_TOKENS, Layout, Room, decoded_bytes, room_for
 from gateway.fit.slots import image_slots, within_slots
 from gateway.models.base import KINDS
 
-ANSWER_TOKENS = 4096
-BYTES_PER_TOKEN = 4
 TEMPLATE_TOKENS = 32
 # Coarse steps, so that a growing conversation mostly resends the bytes that vLLM has cached.
 SHARES = tuple(step / 2**halvings for halvings in range(9) for step in (1, 0.75))
@@ -34,6 +32,7 @@ class Plan:
     generation: Generation
     notes: list[str]
     loss: float  # 0 when the backend takes the request whole
+    prompt_tokens: int  # its text is estimated
     text_fits: bool  # by our estimate; the backend has the last word
 
     @property
@@ -56,14 +55,12 @@ def make_plan(
     """`cautious` doubles the estimate for text, after a backend has said "too long"."""
     drop_old = request.wishes.overflow == "drop_oldest"
     admitted = {entry.part.param for entry in admit(probed, backend, drop_old=drop_old)}
-    text_tokens = (TEMPLATE_TOKENS + request.text_bytes // BYTES_PER_TOKEN) * (1 + cautious)
-    room = (backend.max_model_len or math.inf) - text_tokens
-    # On a small context, a full reserve would starve the media.
-    reserve = min(request.max_tokens or ANSWER_TOKENS, ANSWER_TOKENS, room / 2)
+    text_tokens = (TEMPLATE_TOKENS + request.text_tokens) * (1 + cautious)
+    room = room_for(text_tokens, request.max_tokens, backend)
     kept = [_padded(item) if cautious else item for item in items if item.part.param in admitted]
-    kept = within_slots(kept, backend, room - reserve, drop_old=drop_old)
+    kept = within_slots(kept, backend, room.wanted, drop_old=drop_old)
     admitted = {item.part.param for item in kept}
-    layout = _fit(kept, backend, room, reserve, may_yield=drop_old)
+    layout, squeezed_by = _fit(kept, room, may_yield=drop_old)
 
     pieces = [entry for entry in layout if isinstance(entry, Piece)]
     remarks = [entry for entry in layout if isinstance(entry, Note)]
@@ -72,7 +69,7 @@ def make_plan(
     for entry in omitted:
         slots = backend.limits[entry.kind if entry.kind in KINDS else "image"]
         limit = f"the limit of {slots}{' images' * (entry.kind == 'document')} a prompt"
-        why = "the context" if entry.part.param in admitted else limit
+        why = squeezed_by if entry.part.param in admitted else limit
         remarks.append(Note(entry.part, f"this earlier {entry.kind} was omitted to fit {why}.", 1))
     moved = {p.part.param: p.part for p in pieces if p.kind != "text"}.values()
     remarks += [
@@ -83,12 +80,15 @@ def make_plan(
     notes = [*request.notes, *(f"{note.part.param}: {note.text}" for note in remarks)]
     loss = sum(note.loss for note in remarks)
 
-    max_tokens, left = request.max_tokens, room - cost_of(layout)
+    max_tokens, left = request.max_tokens, room.left - cost_of(layout)
     if max_tokens and 0 < left < max_tokens:
         notes.append(f"max_tokens was lowered from {max_tokens} to {left} to fit the context.")
         loss += 1 - left / max_tokens
         max_tokens = int(left)
-    generation = settle(request, backend, max_tokens)
+    elif not max_tokens and 0 < left < ANSWER_TOKENS:
+        loss += 1 - left / ANSWER_TOKENS  # the answer may be cut off, which its finish would show
+    prompt_tokens = text_tokens + cost_of(layout)
+    generation = settle(request, backend, prompt_tokens, max_tokens)
     return Plan(
         backend=backend,
         pieces=pieces,
@@ -97,6 +97,7 @@ def make_plan(
         generation=generation,
         notes=notes + generation.shortfalls,
         loss=loss + len(generation.shortfalls),
+        prompt_tokens=prompt_tokens,
         text_fits=left > 0,
     )
 
@@ -112,30 +113,31 @@ def _padded(item: Item) -> Item:
     return item
 
 
-def _fit(
-    items: list[Item], backend: Capabilities, room: float, reserve: float, *, may_yield: bool
-) -> list[Piece | Note]:
-    """The richest layout that leaves room for the answer, or else the leanest that fits at all."""
+def _fit(items: list[Item], room: Room, *, may_yield: bool) -> tuple[Layout, str]:
+    """The richest layout that leaves room for the answer, or else the leanest that fits at all.
+
+    With it comes the limit that it had to fit, in words.
+    """
     if not items:
-        return []
+        return [], ""
+    layout = list(lay_out(items, room.backend, Squeeze(), drop_old=may_yield))
+    if room.suits(layout):
+        return layout, ""
+    limit, dropped = room.limit_met_by(layout), 0
 
     def laid_out(step: tuple[int, float]) -> list[Piece | Note]:
-        return list(lay_out(items[step[0] :], backend, step[1], drop_old=may_yield))
+        squeeze = Squeeze(step[1], limit)
+        return list(lay_out(items[step[0] :], room.backend, squeeze, drop_old=True))
 
-    def fits(step: tuple[int, float]) -> bool:
-        return cost_of(laid_out(step)) <= room - reserve
-
-    layout = laid_out((0, 1))
-    if cost_of(layout) <= room - reserve:
-        return layout
-    steps = _concessions(items) if may_yield else [(0, 1)]
-    step = steps[bisect_left(steps, True, hi=len(steps) - 1, key=fits)]
-    layout = laid_out(step)
-    if cost_of(layout) < room:
-        return layout
+    if may_yield:
+        steps = _concessions(items)
+        first = bisect_left(steps, True, hi=len(steps) - 1, key=lambda s: room.suits(laid_out(s)))
+        layout, dropped = laid_out(steps[first]), steps[first][0]
+    if room.holds(layout):
+        return layout, limit
     if may_yield and items[-1].part.old:
-        return []
-    raise _no_room(items[step[0] :], layout, backend, room, reserve)
+        return [], limit
+    raise _no_room(items[dropped:], layout, room)
 
 
 def _concessions(items: list[Item]) -> list[tuple[int, float]]:
@@ -148,20 +150,15 @@ def _concessions(items: list[Item]) -> list[tuple[int, float]]:
     return [(dropped, 1) for dropped in range(spare)] + [(spare, share) for share in SHARES]
 
 
-def _no_room(
-    items: list[Item],
-    layout: list[Piece | Note],
-    backend: Capabilities,
-    room: float,
-    reserve: float,
-) -> ContextError:
+def _no_room(items: list[Item], layout: Layout, room: Room) -> ContextError:
+    backend = room.backend
     costs: Counter[str] = Counter()
     for entry in layout:
         costs[entry.part.param] += cost_of([entry])
     largest = max(items, key=lambda item: costs[item.part.param])
     param = largest.part.param
     if isinstance(largest.facts, DocumentFacts):
-        left = room - reserve - (costs.total() - costs[param])
+        left = room.wanted - (costs.total() - costs[param])
         slots = image_slots(items, backend)[param]
         way_out = suggest_pages(largest.facts.pages, backend, slots, left)
     elif isinstance(largest.facts, TextFacts):
@@ -170,8 +167,16 @@ def _no_room(
         way_out = (
             "Send less, or choose a clip with start_s and end_s in gateway.video or gateway.audio."
         )
+    if cost_of(layout) < room.most:
+        need = (
+            f"{decoded_bytes(layout, backend)} bytes when decoded, and the limit is "
+            f"{backend.max_decoded_bytes}"
+        )
+    else:
+        need = (
+            f"{costs.total()} tokens, and the text leaves about {max(0, room.most)} of the "
+            f"{room.most + room.text_tokens}"
+        )
     return ContextError(
-        f"{param}: the media needs {costs.total()} tokens, and the text leaves about "
-        f"{max(0, room)} of the {backend.max_model_len} on backend {backend.name!r}. {way_out}",
-        param,
+        f"{param}: the media needs {need} on backend {backend.name!r}. {way_out}", param
     )

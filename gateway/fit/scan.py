@@ -57,7 +57,6 @@ def _order(
     backends: Sequence[Capabilities],
     first: bool,
 ) -> Order:
-    """`first` is false for a request's later videos, which always go as MP4."""
     notes = []
     fps, max_fps = wishes.fps or settings.fps, max(settings.max_fps, settings.fps)
     if fps > max_fps:
@@ -68,7 +67,7 @@ def _order(
             f"max_frames was lowered from {frames} to this gateway's limit of "
             f"{settings.max_frames}."
         )
-    as_mp4 = [not (first and backend.request_media_kwargs) for backend in backends]
+    as_mp4 = [backend.needs_mp4(first=first) for backend in backends]
     pairs = list(zip(backends, as_mp4, strict=True))
     frames = int(min(frames, settings.max_frames, max(frame_cap(*pair) for pair in pairs)))
     # A client that sends its own frames has chosen them.

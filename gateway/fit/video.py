@@ -6,18 +6,19 @@ from collections.abc import Iterator, Sequence
 
 from gateway.fit.capabilities import Capabilities
 from gateway.fit.facts import Item, VideoFacts
-from gateway.fit.pieces import Frames, Note, Piece, VideoForm
+from gateway.fit.pieces import Frames, Note, Piece, Squeeze, VideoForm
 
 _FEW_FRAMES = 5
+_TIME_LABEL_TOKENS = 12
 
 
 def lay_out_video(
-    item: Item, facts: VideoFacts, backend: Capabilities, share: float, *, mp4: bool
+    item: Item, facts: VideoFacts, backend: Capabilities, squeeze: Squeeze, *, mp4: bool
 ) -> Iterator[Piece | Note]:
     cap = min(item.max_frames or math.inf, frame_cap(backend, mp4))
-    frames = choose_frames(facts, backend, cap, share, mp4=mp4)
-    squeezed = share < 1 and frames != choose_frames(facts, backend, cap, 1, mp4=mp4)
-    limit = "the context" if squeezed else "the frame limit"
+    frames = choose_frames(facts, backend, cap, squeeze.share, mp4=mp4)
+    squeezed = squeeze.share < 1 and frames != choose_frames(facts, backend, cap, 1, mp4=mp4)
+    limit = squeeze.limit if squeezed else "the frame limit"
     if facts.groups and not mp4:
         yield from _pruning_notes(item, facts, frames, backend, limit)
     elif (sent := len(frames.picks)) < facts.offered:
@@ -27,8 +28,16 @@ def lay_out_video(
         yield Note(item.part, text, 1 - sent / facts.offered)
     if mp4:
         yield Note(item.part, _mp4_note(facts, frames, backend))
-    tokens = backend.family.video_tokens(facts.size, frames.times_ms, backend.video_pruning_rate)
-    yield Piece(item.part, VideoForm(facts, frames), tokens)
+    elif backend.video_as_images:
+        yield Note(item.part, f"the video went as {len(frames.picks)} images with their times.")
+    yield Piece(item.part, VideoForm(facts, frames), _tokens(facts, frames, backend))
+
+
+def _tokens(facts: VideoFacts, frames: Frames, backend: Capabilities) -> int:
+    family = backend.family
+    if backend.video_as_images:
+        return len(frames.picks) * (family.image_tokens(facts.size) + _TIME_LABEL_TOKENS)
+    return family.video_tokens(facts.size, frames.times_ms, backend.video_pruning_rate)
 
 
 def choose_frames(
@@ -149,6 +158,8 @@ def exact_period(period_ms: int) -> int:
 
 def spread(total: int, count: int) -> tuple[int, ...]:
     """`count` evenly spaced positions out of `total`, from the first to the last."""
+    if count == total:
+        return tuple(range(total))
     return tuple(round(i * (total - 1) / max(1, count - 1)) for i in range(count))
 
 

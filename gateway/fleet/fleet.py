@@ -5,19 +5,22 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from gateway.backends.base import Backend
+from gateway.backends.hosted.backend import HostedBackend
 from gateway.backends.vllm.backend import VllmBackend
-from gateway.config.profiles import profiles
-from gateway.config.settings import LOCAL_NAME, Alias, Settings
+from gateway.config.settings import LOCAL_NAME, BackendSettings, Settings
 from gateway.errors import InvalidRequestError, UnavailableError, UnknownModelError
+from gateway.fleet.dispatch import Dispatcher
+from gateway.fleet.health import Watch
 from gateway.fleet.member import Member
 
 FIRST_CHECK_S = 10
 
 
 class Fleet:
-    def __init__(self, members: Sequence[Member], aliases: Sequence[Alias] = ()) -> None:
+    def __init__(self, members: Sequence[Member], settings: Settings) -> None:
         self.members = members
-        self.aliases = {alias.name: alias for alias in aliases}
+        self.aliases = {alias.name: alias for alias in settings.aliases}
+        self.dispatcher = Dispatcher(settings.routing)
 
     @property
     def ready(self) -> bool:
@@ -54,7 +57,9 @@ class Fleet:
     async def _first_checks(self, model: str | None) -> None:
         """A request that arrives with the gateway waits a moment for its first look round."""
         new = [m for m in self.members if not m.checked.is_set()]
-        if new and not any(m.up and (model is None or model in m.names) for m in self.members):
+        # A fallback is up at once, and must not get what the others would have taken.
+        ready = (m for m in self.members if m.up and not m.fallback)
+        if new and not any(model is None or model in m.names for m in ready):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FIRST_CHECK_S):
                     for member in new:
@@ -69,34 +74,26 @@ class Fleet:
         return next(iter(shared), None)
 
 
+def member_for(entry: BackendSettings, settings: Settings) -> Member:
+    kind = HostedBackend if entry.litellm_model else VllmBackend
+    return Member(entry.label, kind(entry, settings.timeouts), entry, settings.breaker)
+
+
 @asynccontextmanager
 async def open_fleet(settings: Settings, local: Backend | None) -> AsyncIterator[Fleet]:
-    members = [
-        Member(
-            entry.label,
-            VllmBackend(entry, settings.timeouts),
-            serves=entry.serves,
-            written=entry,
-            profile=profiles().get(entry.profile or ""),
-        )
-        for entry in settings.backends
-    ]
+    members = [member_for(entry, settings) for entry in settings.backends]
     if local:
-        members.append(Member(LOCAL_NAME, local))
-    interval_s = settings.timeouts.health_interval_s
-    watches = [asyncio.create_task(_watch(member, interval_s)) for member in members]
+        members.append(Member(LOCAL_NAME, local, None, settings.breaker))
+    fleet, interval_s = Fleet(members, settings), settings.timeouts.health_interval_s
+    watches = [
+        asyncio.create_task(Watch(member).run(interval_s, fleet.dispatcher.reconsider))
+        for member in members
+    ]
     try:
-        yield Fleet(members, settings.aliases)
+        yield fleet
     finally:
         for watch in watches:
             watch.cancel()
         await asyncio.wait(watches)
         for member in members:
             await member.backend.close()
-
-
-async def _watch(member: Member, interval_s: float) -> None:
-    while True:
-        await member.check()
-        member.checked.set()
-        await asyncio.sleep(interval_s)

@@ -1,49 +1,68 @@
-"""One backend in the fleet: what we believe about it, and whether it is up."""
+"""One backend in the fleet: what we believe about it, how it has behaved, and how busy it is."""
 
 import asyncio
 import logging
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
 
-from gateway.backends.base import Backend, Model
+from gateway.backends.base import Backend, Discovery, Model
+from gateway.config.settings import BackendSettings, BreakerSettings
 from gateway.config.traits import Traits
-from gateway.errors import BackendDownError, BackendError, GarbageError
-from gateway.fit.capabilities import Capabilities, resolve
+from gateway.errors import (
+    BackendDownError,
+    BackendError,
+    BackendRefusedError,
+    BackendTimeoutError,
+    GarbageError,
+    ToolChoiceError,
+)
+from gateway.fit.capabilities import Capabilities
+from gateway.fleet.beliefs import Beliefs
+from gateway.fleet.breaker import Breaker
+from gateway.fleet.load import Load
+from gateway.fleet.pace import Pace
 
 log = logging.getLogger(__name__)
-CHECK_S = 30
-SUSPECT_S = 60
+MAX_IN_FLIGHT = 1024
+LESSON_S = 600
 
 
 class Member:
     def __init__(
-        self,
-        name: str,
-        backend: Backend,
-        *,
-        serves: str | None = None,
-        written: Traits | None = None,
-        profile: Traits | None = None,
+        self, name: str, backend: Backend, entry: BackendSettings | None, breaker: BreakerSettings
     ) -> None:
+        """The built-in model has no `entry`."""
         self.name = name
         self.backend = backend
-        self.serves = serves
-        self._written = written or Traits()
-        self._profile = profile or Traits()
-        self._revealed = Traits()
-        self.capabilities = self._resolve()
+        self.built_in = entry is None
+        self.serves = entry.serves if entry else None
+        self.priority = entry.priority if entry else 0
+        self.fallback = bool(entry and entry.fallback)
+        self.beliefs = Beliefs(name, entry or Traits(), entry.preset if entry else Traits())
+        self.max_in_flight = self.beliefs.traits.max_in_flight or MAX_IN_FLIGHT
+        self.load = Load(Pace(self.beliefs.traits.speed))
+        self.breaker = Breaker(breaker)
         self.models: list[Model] = []  # empty until it has been reached once
+        self.discovery = Discovery(Traits())
+        self.discover_at = math.inf
+        self.caches = object()  # replaced when a restart empties them
         self.up = False
         self.fault: str | None = None
         self.checked = asyncio.Event()
-        self.in_flight = 0
-        self._suspect_until = 0.0
+        self.check_soon = asyncio.Event()
+        # The time limits of whole replies, which start again whenever the backend is seen to work.
+        self.whole_replies: dict[asyncio.Timeout, float] = {}
 
     @property
-    def suspect(self) -> bool:
-        """It wrote garbage a moment ago, though its health check passes."""
-        return time.monotonic() < self._suspect_until
+    def capabilities(self) -> Capabilities:
+        return self.beliefs.capabilities
+
+    @property
+    def has_room(self) -> bool:
+        return self.load.requests < self.max_in_flight
+
+    @property
+    def state(self) -> str:
+        return "down" if not self.up else "failing" if self.breaker.open else "up"
 
     @property
     def names(self) -> list[str]:
@@ -54,64 +73,23 @@ class Member:
     def model_id(self, asked: str | None) -> str:
         return next((model.id for model in self.models if model.id == asked), self.models[0].id)
 
-    @contextmanager
-    def busy(self) -> Iterator[None]:
-        self.in_flight += 1
-        try:
-            yield
-        finally:
-            self.in_flight -= 1
-
-    async def check(self) -> None:
-        try:
-            async with asyncio.timeout(CHECK_S):
-                models = await self.backend.models()
-                # A server that has been away may have come back with other flags.
-                if not self.up or models != self.models:
-                    self._revealed = await self.backend.reveal(models[0], self._written)
-                    self.models, self.capabilities = models, self._resolve()
-                    log.info("Backend %s is up: %s", self.name, _summary(models, self.capabilities))
-                    self._warn_of_lone_tool_parser()
-        except TimeoutError:
-            self._mark_down(f"The health check took over {CHECK_S} s.")
-        except BackendError as error:
-            self._mark_down(error.message)
-        else:
-            self.up, self.fault = True, None
-
-    def learn_from(self, error: BackendError) -> None:
+    def learn_from(self, error: BackendError, believed: Capabilities, now: float) -> None:
+        before = self.state
         if isinstance(error, BackendDownError):
-            self._mark_down(error.message)
+            self.mark_down(error.message)
         elif isinstance(error, GarbageError):
-            self._suspect_until = time.monotonic() + SUSPECT_S
-        elif lesson := self.backend.lesson(error):
-            self._revealed = lesson.over(self._revealed)
-            self.capabilities = self._resolve()
+            self.breaker.trip(now)
+        elif lesson := self.backend.lesson(error, believed):
+            if self.beliefs.correct(lesson):
+                shown = lesson.model_dump(exclude_defaults=True)
+                log.warning("Backend %s refused a request, which shows: %s", self.name, shown)
+                self.discover_at = min(self.discover_at, now + LESSON_S)
+        elif not isinstance(error, BackendRefusedError | ToolChoiceError):
+            self.breaker.failed(now, surely_its_fault=isinstance(error, BackendTimeoutError))
+        if self.state != before or self.breaker.wants_trial(now):
+            self.check_soon.set()
 
-    def _traits(self) -> Traits:
-        return self._written.over(self._revealed).over(self._profile)
-
-    def _resolve(self) -> Capabilities:
-        return resolve(self.name, self._traits())
-
-    def _warn_of_lone_tool_parser(self) -> None:
-        known = self.capabilities
-        at_risk = known.family.opens_thought and not (known.reasoning_parser or known.raw_tokens)
-        if at_risk and self._traits().tool_parser:
-            log.warning(
-                "Backend %s runs a tool parser and no reasoning parser. Some vLLM versions then "
-                "delete </think>, and the answer is lost in the thought. Add --reasoning-parser.",
-                self.name,
-            )
-
-    def _mark_down(self, fault: str) -> None:
+    def mark_down(self, fault: str) -> None:
         if fault != self.fault:
             log.warning("Backend %s is down: %s", self.name, fault)
         self.up, self.fault = False, fault
-
-
-def _summary(models: list[Model], capabilities: Capabilities) -> str:
-    return (
-        f"{models[0].id}, family {capabilities.family.name}, "
-        f"context {capabilities.max_model_len or 'unknown'}"
-    )

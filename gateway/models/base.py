@@ -28,6 +28,7 @@ class Family(ABC):
     exact_tokens = False
     # The template ends the prompt inside <think>, so raw output has only the closing tag.
     opens_thought = False
+    hides_unk = False  # token 0 is special, so vLLM leaves it out of its text
     frames_fused = 1  # neighbouring frames that the model reads as one
     # Template kwargs that keep the reasoning of turns before the last user message.
     keep_thoughts: tuple[tuple[str, bool], ...] = ()

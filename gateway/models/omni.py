@@ -7,6 +7,7 @@ order of the floating-point steps matters, as does `round` going to even on ties
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from gateway.models.base import SAMPLE_RATE, Family, Size
 
@@ -31,6 +32,7 @@ class Omni(Family):
     name = "nemotron-omni"
     exact_tokens = True
     opens_thought = True
+    hides_unk = True
     frames_fused = 2
     keep_thoughts: tuple[tuple[str, bool], ...] = (("truncate_history_thinking", False),)
     # Only as a word of its own, and not in a path or a URL.
@@ -63,12 +65,7 @@ class Omni(Family):
         per_pair = _embeddings(frame_target(sent))
         pairs = math.ceil(len(times_ms) / 2)
         embeddings = max(per_pair, int(per_pair * pairs * (1 - pruning_rate)))
-        # "Frame 1 sampled at 0.00 seconds and frame 2 sampled at 0.50 seconds: ", a token a digit.
-        labels = sum(
-            9 + len(str(number)) + f"{time_ms / 1000:.2f}".index(".")
-            for number, time_ms in enumerate(times_ms, 1)
-        )
-        return embeddings + labels + 5 * pairs - 1 + len(times_ms) // 2
+        return embeddings + _label_tokens(tuple(times_ms)) + 5 * pairs - 1 + len(times_ms) // 2
 
     def audio_tokens(self, samples: int) -> int:
         whole, rest = divmod(samples, CLIP_SAMPLES)
@@ -89,6 +86,15 @@ def frame_target(source: Size) -> Size:
     down = max(1, round(math.sqrt(FRAME_PATCHES / aspect)))
     up = _even(across, up=True) * _even(down, up=True) <= FRAME_PATCHES
     return Size(_even(across, up=up) * PATCH, _even(down, up=up) * PATCH)
+
+
+@lru_cache(maxsize=64)  # every backend's plan asks about the same frames
+def _label_tokens(times_ms: tuple[int, ...]) -> int:
+    # "Frame 1 sampled at 0.00 seconds and frame 2 sampled at 0.50 seconds: ", a token a digit.
+    return sum(
+        9 + len(str(number)) + f"{time_ms / 1000:.2f}".index(".")
+        for number, time_ms in enumerate(times_ms, 1)
+    )
 
 
 def _even(patches: int, *, up: bool) -> int:

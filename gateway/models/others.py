@@ -8,7 +8,7 @@ _ANY_CONTROL = r"<\|\w{1,32}\|>"
 class Generic(Omni):
     name = "generic"
     exact_tokens = False
-    opens_thought = False
+    opens_thought = hides_unk = False
     # Nemotron's and Qwen's. A template ignores a kwarg that it does not know.
     keep_thoughts: tuple[tuple[str, bool], ...] = (
         ("truncate_history_thinking", False),
@@ -24,7 +24,7 @@ class Generic(Omni):
 class Nano(Generic):
     name = "nemotron-nano"
     kinds = ()
-    opens_thought = True
+    opens_thought = hides_unk = True
     control = Omni.control
 
 

@@ -58,6 +58,8 @@ class ChoiceReader:
             self._watch(reasoning)
             self._think(self._thought.feed(reasoning))
         content = content or ""
+        if self._garbage and self._expect.hides_unk:
+            self._garbage.feed_step(blank=not (content or reasoning or calls))
         for at in range(0, len(content), _SLICE):
             piece = content[at : at + _SLICE]
             if self.stopped_at is None:
@@ -68,13 +70,15 @@ class ChoiceReader:
         events, self._events = self._events, []
         return events
 
-    def finish(self, reason: str, *, at_token_limit: bool) -> list[Event]:
+    def finish(self, reason: str, tokens: float, *, at_token_limit: bool) -> list[Event]:
         # vLLM 0.20 reports a call that the limit cut off as finished.
         cut_short = reason in ("length", "repetition") or (
             at_token_limit and reason == "tool_calls"
         )
         if self._garbage:
             self._garbage.close()
+            if self._expect.hides_unk and reason == "length":
+                self._garbage.check_count(tokens)
         self._route(self._splitter.flush())
         self._end_thought(cut_short=cut_short)
         if self._scanner:

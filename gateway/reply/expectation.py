@@ -20,4 +20,6 @@ class Expectation:
     n: int = 1
     max_tokens: int | None = None
     context: int | None = None
+    trusted_context: int | None = None
+    hides_unk: bool = False  # a run of <unk> would arrive as tokens with no text
     own_budget: int | None = None  # the gateway's cap on the thought, if the client gave none

@@ -6,12 +6,25 @@ from gateway.errors import GarbageError
 # Token 0 in Nemotron's and in Qwen's vocabulary: how many in a row, and as the whole reply.
 _RUNS = {"<unk>": (16, 4), "!": (256, 32)}
 _LONG_RUNS = tuple(token * count for token, (count, _) in _RUNS.items())
+_BLANK_STEPS = 256  # vLLM also sends them while it holds text back for a stop string
 _TAIL = max(map(len, _LONG_RUNS))
 
 
 class GarbageWatch:
     def __init__(self) -> None:
         self._tail = ""
+        self._blanks = 0
+
+    def feed_step(self, *, blank: bool) -> None:
+        """For a server that leaves `<unk>` out, and streams an empty delta for each."""
+        self._blanks = self._blanks + 1 if blank else 0
+        if self._blanks >= _BLANK_STEPS:
+            raise _garbage()
+
+    def check_count(self, tokens: float) -> None:
+        """For the same server's whole reply."""
+        if not self._tail and tokens >= _RUNS["<unk>"][0]:
+            raise _garbage()
 
     def feed(self, text: str) -> None:
         text = self._tail + text

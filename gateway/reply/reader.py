@@ -41,13 +41,17 @@ class ReplyReader:
             return False
         return any(choice.stopped_at is not None for choice in self._choices.values())
 
+    @property
+    def used(self) -> int:
+        """The tokens that the model wrote, or 0 if the backend has not said."""
+        return _count(self._fields.get("usage"), "completion_tokens")
+
     def close(self) -> Update:
         """Finishing waits for this, because only the usage shows a call cut by max_tokens."""
         expect = self._expect
         if len(self._endings) < expect.n:
             raise BackendError("The backend's reply ended before the model had finished.")
-        usage = self._fields.get("usage")
-        prompt, used = (_count(usage, key) for key in ("prompt_tokens", "completion_tokens"))
+        prompt, used = _count(self._fields.get("usage"), "prompt_tokens"), self.used
         limit = min(expect.max_tokens or math.inf, (expect.context or math.inf) - prompt)
         at_limit = bool(used) and used >= limit * expect.n
         if expect.own_budget and used > expect.own_budget * expect.n:
@@ -55,9 +59,16 @@ class ReplyReader:
                 f"The thought was limited to {expect.own_budget} tokens, to leave room for the "
                 "answer. Set thinking_token_budget to change that."
             )
+        if expect.trusted_context and prompt > expect.trusted_context:
+            self._notes.append(
+                f"The prompt came to {prompt} tokens, which is over this backend's trusted_context "
+                f"of {expect.trusted_context}. The model may have missed parts of it."
+            )
         steps = []
         for index, (reason, step) in sorted(self._endings.items()):
-            step.events += self._choices[index].finish(reason, at_token_limit=at_limit)
+            step.events += self._choices[index].finish(
+                reason, used / expect.n, at_token_limit=at_limit
+            )
             steps.append(step)
         return Update(self._fields, steps, last=True)
 

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.support import refusals
@@ -20,7 +20,6 @@ SERVER_VIDEO = {"fps": 2, "num_frames": 256}
 class Launch:
     flags: list[str]
     trusted: bool = False
-    written: dict = field(default_factory=dict)  # what the gateway cannot find out by itself
     hidden: tuple[str, ...] = ()  # modules that the server cannot import
 
 
@@ -40,7 +39,6 @@ LAUNCHES = {
             "--video-pruning-rate=0.5",
             f"--media-io-kwargs={json.dumps({'video': SERVER_VIDEO})}",
         ],
-        written={"video_pruning_rate": 0.5, "server_video": SERVER_VIDEO},
     ),
 }
 
@@ -49,7 +47,7 @@ class Vllm(Client):
     def __init__(self, url, name, log, takes_kwargs):
         super().__init__(url)
         self.name, self.log, self.takes_kwargs = name, log, takes_kwargs
-        self.entry = {"url": url, **LAUNCHES[name].written}
+        self.entry = {"url": url}
 
 
 def python():

@@ -119,7 +119,7 @@ def test_flags_add_backends_and_replace_keys(load):
 def test_a_written_key_wins_then_the_server_then_the_profile():
     written = Traits(limits=Limits(image=4), tool_parser=False)
     revealed = Traits(limits=Limits(image=2, audio=0), tool_parser=True)
-    traits = written.over(revealed).over(profiles()["dgx-spark"])
+    traits = written.over(revealed).over(profiles()["dgx-spark"].backend)
     assert traits.limits == Limits(image=4, audio=0, video=1)
     assert (traits.tool_parser, traits.reasoning_parser) == (False, True)
 

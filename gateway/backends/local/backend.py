@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
-from gateway.backends.base import Model
+from gateway.backends.base import Discovery, Model, Status
 from gateway.backends.local.engine import Ears, Eyes, show_only_downloads
 from gateway.backends.local.options import Options, read_options
 from gateway.backends.local.prompt import Prompt, build_prompt
@@ -17,6 +17,7 @@ from gateway.chat.request import Json
 from gateway.config.settings import LocalSettings
 from gateway.config.traits import Limits, Traits
 from gateway.errors import BackendError, BackendRefusedError, UnavailableError
+from gateway.fit.capabilities import Capabilities
 from gateway.models.smolvlm import SmolVLM
 from gateway.reply.stops import StopFilter
 
@@ -41,8 +42,11 @@ class LocalBackend:
     async def models(self) -> list[Model]:
         return [Model(self._settings.model, max_model_len=self._eyes.context)]
 
-    async def reveal(self, model: Model, written: Traits) -> Traits:
-        return Traits(
+    async def status(self) -> Status:
+        return Status()
+
+    async def reveal(self, model: Model, written: Traits) -> Discovery:
+        traits = Traits(
             family=SmolVLM.name,
             max_model_len=model.max_model_len,
             limits=Limits(image=4, video=2, audio=4),
@@ -50,7 +54,9 @@ class LocalBackend:
             tool_parser=False,
             thinking_budget=False,
             max_frames=self._settings.max_frames,
+            max_decoded_bytes=0,
         )
+        return Discovery(traits)
 
     async def chat(
         self, payload: Json, request_id: str, notes: list[str], *, raw: bool
@@ -72,7 +78,7 @@ class LocalBackend:
             left.set()
             self._requests -= 1
 
-    def lesson(self, error: BackendError) -> Traits | None:
+    def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
         return None
 
     def says_too_long(self, error: BackendError) -> bool:

@@ -1,32 +1,37 @@
 """A vLLM server behind the backend interface."""
 
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
-from gateway.backends.base import Model
+from gateway.backends.base import Discovery, Model, Status
 from gateway.backends.vllm import discovery, refusals
 from gateway.backends.vllm.http import Connection
+from gateway.backends.vllm.metrics import read_status
+from gateway.backends.vllm.prober import PROBE_S, Prober
 from gateway.backends.vllm.raw_text import RawText, may_rebuild
 from gateway.backends.vllm.vocabulary import Vocabulary
 from gateway.chat.request import Json
 from gateway.config.settings import BackendSettings, Timeouts
 from gateway.config.traits import Traits
 from gateway.errors import BackendError
+from gateway.fit.capabilities import Capabilities
+
+HEALTH_S = 10  # vLLM's front end can stall for seconds on another client's video
 
 
 class VllmBackend:
     def __init__(self, settings: BackendSettings, timeouts: Timeouts) -> None:
         self._connection = Connection(settings, timeouts)
-        self._silence_s = timeouts.silence_s
+        self._has_metrics = True
         self._vocabularies: dict[str, Vocabulary] = {}
 
     async def models(self) -> list[Model]:
         connection = self._connection
         # /v1/models keeps answering after the engine has died. A proxy may not offer /health.
-        async with connection.open(f"{connection.root}/health", None, discovery.PROBE_S) as health:
+        async with connection.open(f"{connection.root}/health", None, HEALTH_S) as health:
             if health.status >= 500:
                 raise BackendError(f"The backend's /health answers {health.status}.")
-        listing = await connection.call(f"{connection.api}/models", None, discovery.PROBE_S)
+        listing = await connection.call(f"{connection.api}/models", None, HEALTH_S)
         try:
             models = [_model(entry) for entry in listing["data"]]
         except (LookupError, TypeError, AttributeError):
@@ -35,25 +40,33 @@ class VllmBackend:
             raise BackendError("The backend lists no models.")
         return models
 
-    async def reveal(self, model: Model, written: Traits) -> Traits:
+    async def status(self) -> Status:
+        page = None
+        if self._has_metrics:
+            with suppress(BackendError):
+                page = await self._connection.metrics(PROBE_S)
+                self._has_metrics = page is not None
+        return read_status(page) if page else Status()
+
+    def prober(self, model: str, limit_s: float) -> Prober:
+        return Prober(self._connection, model, limit_s)
+
+    async def reveal(self, model: Model, written: Traits) -> Discovery:
+        self._has_metrics = True
         self._vocabularies.clear()  # it may have come back with another model
         return await discovery.reveal(self._connection, self._vocabulary(model.id), model, written)
 
     def chat(
         self, payload: Json, request_id: str, notes: list[str], *, raw: bool
     ) -> AsyncGenerator[list[Json], None]:
-        # A whole reply is silent until its end, so only the request's deadline bounds it.
-        silence_s = self._silence_s if payload.get("stream") else None
         if raw and may_rebuild(payload):
-            return self._raw_chat(payload, silence_s, request_id)
-        return self._connection.chat(payload, silence_s, request_id)
+            return self._raw_chat(payload, request_id)
+        return self._connection.chat(payload, None, request_id)
 
-    async def _raw_chat(
-        self, payload: Json, silence_s: float | None, request_id: str
-    ) -> AsyncGenerator[list[Json], None]:
+    async def _raw_chat(self, payload: Json, request_id: str) -> AsyncGenerator[list[Json], None]:
         text = RawText(self._vocabulary(payload["model"]), payload)
         with_ids = payload | {"return_token_ids": True}
-        async with aclosing(self._connection.chat(with_ids, silence_s, request_id)) as batches:
+        async with aclosing(self._connection.chat(with_ids, None, request_id)) as batches:
             async for chunks in batches:
                 await text.rewrite(chunks)
                 yield chunks
@@ -63,8 +76,8 @@ class VllmBackend:
             self._vocabularies[model] = Vocabulary(self._connection, model)
         return self._vocabularies[model]
 
-    def lesson(self, error: BackendError) -> Traits | None:
-        return refusals.lesson_from(error)
+    def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
+        return refusals.lesson_from(error) or refusals.lower_limit(error, believed)
 
     def says_too_long(self, error: BackendError) -> bool:
         return refusals.is_too_long(error)

@@ -17,6 +17,7 @@ from gateway.errors import BackendDownError, BackendError, BackendTimeoutError
 
 MAX_REPLY_BYTES = 128 * 1024 * 1024
 MAX_ERROR_BYTES = 1024 * 1024
+MAX_METRICS_BYTES = 4 * 1024 * 1024
 _KEEP_ALIVE_S = 4  # vLLM closes an idle connection after 5 s
 _MAX_STALE = 3
 
@@ -88,6 +89,14 @@ class Connection:
         async with self.open(url, payload, silence_s) as response:
             await _raise_for_status(response)
             return await _read_object(response)
+
+    async def metrics(self, silence_s: float) -> bytes | None:
+        """None if the server offers none."""
+        async with self.open(f"{self.root}/metrics", None, silence_s) as response:
+            if response.status >= 500:
+                raise BackendError(f"The backend's /metrics answers {response.status}.")
+            page = await _read(response, MAX_METRICS_BYTES)
+            return bytes(page) if response.status == 200 else None
 
     async def chat(
         self, payload: Json, silence_s: float | None, request_id: str = ""

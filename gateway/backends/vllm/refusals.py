@@ -1,10 +1,12 @@
 """Read vLLM's error bodies, and what they show about the server. No I/O."""
 
+import math
 import re
 from typing import Any
 
 from gateway.config.traits import Limits, Traits
 from gateway.errors import BackendError, BackendRefusedError
+from gateway.fit.capabilities import Capabilities
 
 MAX_MESSAGE_CHARS = 1000  # a schema error echoes its input, media included
 _ITEM_LIMIT = re.compile(r"At most (\d+) (image|video|audio)\(s\)")
@@ -12,6 +14,15 @@ _TOO_LONG = re.compile(
     r"maximum context length|Input length \(\d+\) exceeds|cannot be greater than max_model_len"
     r"|longer than the maximum model length"
 )
+_CONTEXT = re.compile(
+    r"(?:This|Input length \(\d+\) exceeds) model's maximum context length (?:is |\()(\d{1,9})"
+    r"|max_\w+=\d+ ?cannot be greater than max_model_len=(?:max_total_tokens=)?(\d{1,9})"
+)
+_AUDIO_LENGTH = re.compile(r"Audio exceeds maximum allowed duration of (\d{1,9})")
+_DECODED = re.compile(
+    r"(?:Request decoded media|\w+ preprocessing) exceeds VLLM_MAX_MEDIA_\w+(?:=(\d{1,15}))?"
+)
+_LEAST_DECODED_BYTES = 32 * 1024 * 1024
 # These are about the request. Any other status is about the server, or our key to it.
 _CLIENT_STATUSES = (400, 413, 422)
 _KWARGS = ("media_io_kwargs", "mm_processor_kwargs")
@@ -37,8 +48,9 @@ def lesson_from(error: BackendError) -> Traits | None:
     message = error.said or error.message
     if limit := _ITEM_LIMIT.match(message):
         return Traits(limits=Limits.model_validate({limit[2]: int(limit[1])}))
-    # The second is vLLM 0.20's way to say the first: we send only WAV that we wrote ourselves.
-    if message.startswith(("Please install vllm[audio]", "Invalid or unsupported audio file")):
+    if re.match(r"\S+ is not a multimodal model", message):
+        return Traits(limits=Limits(image=0, video=0, audio=0))
+    if lacks_audio_extra(error):
         return Traits(limits=Limits(audio=0))
     if re.match(r'("auto" tool choice|tool_choice=.*) requires .*--tool-call-parser', message):
         return Traits(tool_parser=False)
@@ -46,6 +58,31 @@ def lesson_from(error: BackendError) -> Traits | None:
         return Traits(thinking_budget=False)
     if error.param in _KWARGS and "--trust-request-mm-kwargs" in message:
         return Traits(request_media_kwargs=False)
+    return None
+
+
+def lacks_audio_extra(error: BackendError) -> bool:
+    # The second is vLLM 0.20's way to say the first: we send only WAV that we wrote ourselves.
+    message = error.said or error.message
+    return message.startswith(("Please install vllm[audio]", "Invalid or unsupported audio file"))
+
+
+def lower_limit(error: BackendError, believed: Capabilities) -> Traits | None:
+    """A limit that the refusal shows to be below the one that the request was fitted to."""
+    message = error.said or error.message
+    if found := _CONTEXT.match(message):
+        context = int(found[1] or found[2])
+        if 0 < context < (believed.max_model_len or math.inf):
+            return Traits(max_model_len=context)
+    if (found := _AUDIO_LENGTH.match(message)) and 0 < int(found[1]) < believed.max_audio_s:
+        return Traits(max_audio_s=int(found[1]))
+    if found := _DECODED.match(message):
+        cap = int(found[1] or 0)
+        if 0 < cap < (believed.max_decoded_bytes or math.inf):
+            return Traits(max_decoded_bytes=cap)
+        # The server charges more for a pixel than we do, as when it normalizes on the CPU.
+        if believed.max_decoded_bytes >= 2 * _LEAST_DECODED_BYTES:
+            return Traits(max_decoded_bytes=believed.max_decoded_bytes // 2)
     return None
 
 

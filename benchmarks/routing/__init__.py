@@ -1,0 +1,1 @@
+"""A seeded simulation of routing on unequal hardware. docs/routing.md has its assumptions."""

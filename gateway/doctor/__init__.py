@@ -1,0 +1,1 @@
+"""Examine a backend, and say how to fix what is wrong with it."""

@@ -1,0 +1,143 @@
+"""Keep watch on one backend: its health and load, its restarts, and its breaker's trials."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from gateway.backends.base import Model, Status
+from gateway.backends.trial import try_out
+from gateway.errors import BackendError
+from gateway.fleet.member import Member
+
+log = logging.getLogger(__name__)
+CHECK_S = 30
+RETRY_DISCOVERY_S = 30
+MAX_RETRY_DISCOVERY_S = 3600
+_REPLICAS = 64  # a load balancer shows the start time of each server behind it in turn
+
+
+class Watch:
+    def __init__(self, member: Member) -> None:
+        self._member = member
+        self._starts: deque[float] = deque(maxlen=_REPLICAS)
+        self._progress: object = None
+        self._retry_s: float = RETRY_DISCOVERY_S
+        self._state = member.state
+
+    async def run(self, interval_s: float, on_change: Callable[[], None]) -> None:
+        member = self._member
+        while True:
+            member.check_soon.clear()
+            known = member.capabilities
+            if member.state != self._state:
+                self._announce(on_change)
+            try:
+                await self.check()
+                await self._try_out()
+            except Exception:  # a watch that ended would freeze the backend's state
+                log.exception("The check of backend %s failed", member.name)
+            member.checked.set()
+            if (member.state, member.capabilities) != (self._state, known):
+                self._announce(on_change)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(interval_s):
+                    await member.check_soon.wait()
+
+    async def check(self) -> None:
+        member = self._member
+        try:
+            async with asyncio.timeout(CHECK_S):
+                models = await member.backend.models()
+                status = await member.backend.status()
+        except TimeoutError:
+            member.mark_down(f"The health check took over {CHECK_S} s.")
+            return
+        except BackendError as error:
+            member.mark_down(error.message)
+            return
+        self._note(status)
+        restarted = self._is_new(status.started_at) or not member.up or models != member.models
+        if restarted or time.monotonic() >= member.discover_at:
+            await self._discover(models, restarted=restarted)
+        member.up, member.fault = True, None
+
+    def _note(self, status: Status) -> None:
+        self._member.load.gauge(status.sequences, time.monotonic())
+        if status.progress is None or status.progress != self._progress:
+            now = asyncio.get_running_loop().time()
+            for limit, seconds in self._member.whole_replies.items():
+                if not limit.expired():
+                    limit.reschedule(now + seconds)
+        self._progress = status.progress
+
+    def _is_new(self, started_at: float | None) -> bool:
+        if started_at is None or started_at in self._starts:
+            return False
+        self._starts.append(started_at)
+        return True
+
+    async def _discover(self, models: list[Model], *, restarted: bool) -> None:
+        member = self._member
+        found = await member.backend.reveal(models[0], member.beliefs.written)
+        member.beliefs.reveal(
+            found.traits if restarted else found.traits.over(member.beliefs.revealed)
+        )
+        member.models, member.discovery = models, found
+        # A busy server can miss a probe's time limit.
+        member.discover_at = math.inf if found.complete else time.monotonic() + self._retry_s
+        longer_s = min(2 * self._retry_s, MAX_RETRY_DISCOVERY_S)
+        self._retry_s = RETRY_DISCOVERY_S if found.complete else longer_s
+        if restarted:
+            member.caches = object()
+            member.breaker.reset()
+            _log_discovery(member)
+
+    async def _try_out(self) -> None:
+        member = self._member
+        if not (member.up and member.breaker.wants_trial(time.monotonic())):
+            return
+        try:
+            await try_out(member.backend, member.models[0].id, member.capabilities)
+        except BackendError as error:
+            log.warning("Backend %s failed a trial request: %s", member.name, error.code)
+            member.breaker.tried(time.monotonic(), passed=False)
+        else:
+            member.breaker.tried(time.monotonic(), passed=True)
+
+    def _announce(self, on_change: Callable[[], None]) -> None:
+        member = self._member
+        if member.state == "failing" != self._state:
+            log.warning("Backend %s is failing. It comes last until a trial passes.", member.name)
+        elif (self._state, member.state) == ("failing", "up"):
+            log.info("Backend %s works again.", member.name)
+        self._state = member.state
+        on_change()
+
+
+def _log_discovery(member: Member) -> None:
+    known, found = member.capabilities, member.discovery
+    log.info(
+        "Backend %s is up: %s, family %s, context %s%s",
+        member.name,
+        member.models[0].id,
+        known.family.name,
+        known.max_model_len or "unknown",
+        f", vLLM {found.version}" if found.version else "",
+    )
+    if found.prints_lists:
+        log.warning(
+            "The chat template on backend %s shows the model system and assistant text as a "
+            "Python list. Start vLLM with --chat-template-content-format string.",
+            member.name,
+        )
+    at_risk = known.family.opens_thought and not (known.reasoning_parser or known.raw_tokens)
+    if at_risk and member.beliefs.traits.tool_parser:
+        log.warning(
+            "Backend %s runs a tool parser and no reasoning parser. Some vLLM versions then "
+            "delete </think>, and the answer is lost in the thought. Add --reasoning-parser.",
+            member.name,
+        )

@@ -1,0 +1,113 @@
+"""The work in flight on one backend, and when more would finish. No I/O; times are passed in.
+
+vLLM reads prompts in order of arrival, and stalls running replies to do so. It then writes one
+token a step for every running sequence.
+"""
+
+import math
+from dataclasses import dataclass
+
+from gateway.fleet.pace import Costs, Pace, Work
+
+RECENT_S = 20
+GAUGE_LAG_S = 10
+_MAX_PREFILL_SHARE = 0.8
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    sequences: int
+    prompt_tokens: float  # that no cache holds
+    position: float  # in all the prompt tokens ever sent here, of its last one
+    since: float = 0  # when the stretch that is being timed began
+    due: float = 0  # when its first token is expected
+    ahead: float = 0  # prompt tokens to be read before its first token
+    crowd: float = 0  # `Load`'s sequence-seconds at `since`
+    answering: bool = False
+
+
+class Load:
+    def __init__(self, pace: Pace) -> None:
+        self.pace = pace
+        self.requests = 0
+        self.others = 0  # sequences that did not come through this gateway
+        self._sequences = 0
+        self._sent = self._read = self._recent = self._crowd = self._at = 0.0
+        self._unanswered: dict[Ticket, None] = {}  # streams, oldest first
+        self._peaks = [0, 0]
+        self._peaks_since = -math.inf
+
+    def forecast(
+        self, costs: Costs, prompt_tokens: float, steps: float, sequences: int, now: float
+    ) -> tuple[float, float]:
+        """Seconds until a new request's prompt is begun, and until its reply is finished."""
+        self._advance(now)
+        wait_s = (self._sent - self._read) * costs.prompt_token
+        if self._unanswered:
+            wait_s += max(0.0, now - next(iter(self._unanswered)).due)
+        step_s = costs.step + (self._sequences + self.others + sequences - 1) * costs.neighbour
+        stalled = min(_MAX_PREFILL_SHARE, self._recent / RECENT_S * costs.prompt_token)
+        own_s = costs.request + prompt_tokens * costs.prompt_token + steps * step_s / (1 - stalled)
+        return wait_s, wait_s + own_s
+
+    def admit(self, prompt_tokens: float, sequences: int, now: float) -> Ticket:
+        self._advance(now)
+        self.requests += 1
+        self._sequences += sequences
+        self._peaks[1] = max(self._peaks[1], self._sequences)
+        self._sent += prompt_tokens
+        self._recent += prompt_tokens
+        return Ticket(sequences, prompt_tokens, self._sent)
+
+    def send(self, ticket: Ticket, now: float, *, streamed: bool) -> None:
+        """Timing starts here, since preparing media is not the backend's time."""
+        self._advance(now)
+        costs = self.pace.costs
+        ticket.since, ticket.crowd = now, self._crowd
+        ticket.ahead = max(ticket.prompt_tokens, ticket.position - self._read)
+        ticket.due = now + costs.request + ticket.ahead * costs.prompt_token
+        if streamed:
+            self._unanswered[ticket] = None
+
+    def first_token(self, ticket: Ticket, now: float) -> None:
+        self._advance(now)
+        self.pace.observe(Work(1, ticket.ahead), now - ticket.since)
+        oldest = next(iter(self._unanswered), None) is ticket
+        self._read = ticket.position if oldest else max(self._read, ticket.position)
+        self._unanswered.pop(ticket, None)
+        ticket.since, ticket.crowd, ticket.answering = now, self._crowd, True
+
+    def finish(self, ticket: Ticket, steps: float, now: float) -> None:
+        """Learn from a reply that ended well."""
+        self._advance(now)
+        self._read = max(self._read, ticket.position)
+        if (seconds := now - ticket.since) <= 0:
+            return
+        neighbours = max(0.0, (self._crowd - ticket.crowd) / seconds - 1)
+        later = self._read - ticket.position
+        if not ticket.answering:
+            self.pace.observe(Work(1, ticket.ahead + later, steps, steps * neighbours), seconds)
+        elif steps > 1:
+            self.pace.observe(Work(0, later, steps - 1, (steps - 1) * neighbours), seconds)
+
+    def release(self, ticket: Ticket, now: float) -> None:
+        self._advance(now)
+        self._unanswered.pop(ticket, None)
+        self.requests -= 1
+        self._sequences -= ticket.sequences
+        if not self.requests:
+            self._read = self._sent
+
+    def gauge(self, sequences: int, now: float) -> None:
+        """The server's own count lags, so only what exceeds our recent peak is someone else's."""
+        self._advance(now)
+        self.others = max(0, sequences - max(self._peaks))
+        if now - self._peaks_since >= GAUGE_LAG_S:
+            self._peaks, self._peaks_since = [self._peaks[1], self._sequences], now
+
+    def _advance(self, now: float) -> None:
+        if (passed := now - self._at) > 0:
+            self._at = now
+            self._read = min(self._sent, self._read + passed / self.pace.costs.prompt_token)
+            self._recent *= math.exp(-passed / RECENT_S)
+            self._crowd += passed * (self._sequences + self.others)

@@ -1,0 +1,81 @@
+"""Hold a backend's reply to its time limits, and tell the router how long it took."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+
+from gateway.chat.request import Json
+from gateway.config.settings import Timeouts
+from gateway.errors import BackendTimeoutError
+from gateway.fleet.router import Job
+
+PREFILL_MARGIN = 3  # a long prompt slows as it grows, and must not pass for a stall
+_OUTPUT = ("content", "reasoning", "reasoning_content", "tool_calls")
+
+
+class TimedReply:
+    def __init__(
+        self, batches: AsyncIterator[list[Json]], job: Job, limits: Timeouts, *, streamed: bool
+    ) -> None:
+        self._batches = batches
+        self._job = job
+        self._streamed = streamed
+        self._began = self._handed_at = time.monotonic()
+        self._held_s = 0.0  # spent on the client, not on the backend
+        job.member.load.send(job.ticket, self._began, streamed=streamed)
+        # Cache hits that we did not foresee make the learned prefill speed too hopeful for this.
+        pace = job.member.load.pace
+        prefill_s = job.ticket.ahead * max(pace.costs.prompt_token, pace.first.prompt_token)
+        self._first_s = (limits.first_token_s or limits.silence_s) + PREFILL_MARGIN * prefill_s
+        self._silence_s = limits.silence_s
+        self._interval_s = limits.health_interval_s
+
+    @property
+    def paced_by_backend(self) -> bool:
+        return self._held_s <= (time.monotonic() - self._began) / 2
+
+    async def next(self) -> list[Json] | None:
+        member, ticket, asked_at = self._job.member, self._job.ticket, time.monotonic()
+        self._held_s += asked_at - self._handed_at
+        seconds = self._limit_s(asked_at)
+        limit = asyncio.timeout(None if member.built_in else seconds)
+        try:
+            async with limit:
+                if not self._streamed and not member.built_in:
+                    member.whole_replies[limit] = seconds
+                chunks = await anext(self._batches, None)
+        except TimeoutError:
+            raise self._timeout() from None
+        finally:
+            member.whole_replies.pop(limit, None)
+        self._handed_at = time.monotonic()
+        if self._streamed and not ticket.answering and chunks and any(map(_has_output, chunks)):
+            member.load.first_token(ticket, self._handed_at)
+        return chunks
+
+    def _limit_s(self, now: float) -> float:
+        if not self._streamed:
+            return self._first_s + self._interval_s
+        if self._job.ticket.answering:
+            return self._silence_s
+        return self._began + self._first_s - now
+
+    def _timeout(self) -> BackendTimeoutError:
+        if self._job.ticket.answering:
+            return BackendTimeoutError(
+                f"The backend sent nothing for {self._silence_s:g} s (timeouts.silence_s)."
+            )
+        what = "sent no token" if self._streamed else "showed no sign of work"
+        return BackendTimeoutError(
+            f"The backend {what} for {self._first_s:.3g} s (timeouts.first_token_s)."
+        )
+
+
+def _has_output(chunk: Json) -> bool:
+    try:
+        return any(
+            choice.get("finish_reason") or any(map((choice.get("delta") or {}).get, _OUTPUT))
+            for choice in chunk.get("choices") or ()
+        )
+    except (AttributeError, TypeError):
+        return False  # the reader will say what is wrong with it

@@ -32,7 +32,7 @@ def completion_times(seeds: int) -> None:
         for load in LOADS:
             runs = [replace(set_up, load=load, seed=seed) for seed in range(seeds)]
             ours, robin, least = (
-                statistics.median(p95(Simulation(policy, run).run(rate).seconds) for run in runs)
+                statistics.median(p95(Simulation(policy, run).run(rate)) for run in runs)
                 for policy in POLICIES
             )
             print(

@@ -36,7 +36,6 @@ class Run:
     prompt_tokens: int
     reply_tokens: int
     read: int = 0
-    cached: int = 0
 
 
 class Engine:
@@ -94,7 +93,7 @@ class Engine:
             return
         run = self._waiting[0]
         if not run.read:
-            run.read = run.cached = min(self._cache.get(run.conversation, 0), run.prompt_tokens - 1)
+            run.read = min(self._cache.get(run.conversation, 0), run.prompt_tokens - 1)
         tokens = min(CHUNK_TOKENS, run.prompt_tokens - run.read)
         seconds = tokens / hardware.prefill_tps * (1 + run.read / SLOWDOWN_TOKENS)
         self._chunk = self._at + seconds + hardware.step_s(len(self._running)), tokens

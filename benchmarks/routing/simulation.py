@@ -2,7 +2,7 @@
 
 import heapq
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 from typing import cast
 
@@ -32,13 +32,6 @@ class Scenario:
     caching: bool = True
     profiles: bool = True  # without them, every speed has to be learned
     duration_s: float = 600
-
-
-@dataclass
-class Outcome:
-    seconds: list[float]  # from arrival to the last token, for each request
-    cached_share: float
-    requests: dict[str, int]
 
 
 def member(name: str, hardware: Hardware, *, profile: bool = True, caching: bool = True) -> Member:
@@ -81,10 +74,10 @@ class Simulation:
         self._order, self._turns = count(), count()
         self._ties = random.Random(scenario.seed)
         self._flying: dict[Run, tuple[Job, float, Conversation, int]] = {}
-        self._outcome = Outcome([], 0, {each.profile: 0 for each in FLEET})
-        self._cached = self._prompts = 0
+        self._seconds: list[float] = []
 
-    def run(self, full_rate: float) -> Outcome:
+    def run(self, full_rate: float) -> list[float]:
+        """Each request's time from its arrival to its last token."""
         rng, at = random.Random(self._scenario.seed), 0.0
         while (
             at := at + rng.expovariate(full_rate * self._scenario.load)
@@ -97,7 +90,7 @@ class Simulation:
                 self._send(talk, turn, now)
             else:
                 self._step(engine, engine.next_event())
-        return replace(self._outcome, cached_share=self._cached / self._prompts)
+        return self._seconds
 
     def _arrive(self, at: float, talk: Conversation, turn: int) -> None:
         heapq.heappush(self._arrivals, (at, next(self._order), talk, turn))
@@ -130,9 +123,6 @@ class Simulation:
             job, began, talk, turn = self._flying.pop(run)
             self._router.succeeded(job, run.reply_tokens, now)
             job.member.load.release(job.ticket, now)
-            self._outcome.seconds.append(now - began)
-            self._outcome.requests[job.member.name] += 1
-            self._cached += run.cached
-            self._prompts += run.prompt_tokens
+            self._seconds.append(now - began)
             if turn + 1 < len(talk.turns):
                 self._arrive(now + talk.turns[turn].pause_s, talk, turn + 1)

@@ -73,7 +73,8 @@ async def plan(
 ) -> None:
     planned, bids = await services.pipeline.plan(request, exchange)
     exchange.report = Report(planned.backend.name, planned.media_tokens, planned.notes)
-    out.json(plan_body(planned) | {"candidates": list(map(candidate, bids))})
+    routing = {"candidates": list(map(candidate, bids)), "queued": services.fleet.dispatcher.queued}
+    out.json(plan_body(planned) | routing)
 
 
 class Endpoint:

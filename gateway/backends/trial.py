@@ -20,12 +20,13 @@ async def try_out(backend: Backend, model: str, known: Capabilities) -> None:
         "messages": [{"role": "user", "content": "Count to five."}],
         "max_tokens": TRIAL_TOKENS,
     }
-    if known.family.opens_thought:
-        payload["skip_special_tokens"] = False  # or vLLM would leave <unk> out
-    reader = ReplyReader(Expectation(thinking=None, starts_in_thought=False), [])
+    hides_unk = known.family.hides_unk and not known.raw_tokens
+    reader = ReplyReader(Expectation(None, starts_in_thought=False, hides_unk=hides_unk), [])
     try:
         async with asyncio.timeout(TRIAL_S):
-            async with aclosing(backend.chat(payload, "trial", [], raw=False)) as batches:
+            async with aclosing(
+                backend.chat(payload, "trial", [], raw=known.raw_tokens)
+            ) as batches:
                 async for chunks in batches:
                     for chunk in chunks:
                         reader.feed(chunk)

@@ -49,7 +49,7 @@ class Search:
         self._thinking = thinking
         self._reply_tokens = min(THOUGHT_TOKENS, context // 4) if thinking else ANSWER_TOKENS
         self._longest = min(context - self._reply_tokens, most or context)
-        self._sentence_tokens = 14.0  # until the server has counted some
+        self._sentence_tokens = 11.0  # until the server has counted some
         self._reach = Reach()
 
     async def run(self, progress: Progress) -> Reach:

@@ -167,7 +167,7 @@ def _no_room(items: list[Item], layout: Layout, room: Room) -> ContextError:
         way_out = (
             "Send less, or choose a clip with start_s and end_s in gateway.video or gateway.audio."
         )
-    if cost_of(layout) < room.most:
+    if cost_of(layout) <= room.most:
         need = (
             f"{decoded_bytes(layout, backend)} bytes when decoded, and the limit is "
             f"{backend.max_decoded_bytes}"
@@ -175,7 +175,7 @@ def _no_room(items: list[Item], layout: Layout, room: Room) -> ContextError:
     else:
         need = (
             f"{costs.total()} tokens, and the text leaves about {max(0, room.most)} of the "
-            f"{room.most + room.text_tokens}"
+            f"{min(filter(None, (backend.max_model_len, backend.trusted_context)))}"
         )
     return ContextError(
         f"{param}: the media needs {need} on backend {backend.name!r}. {way_out}", param

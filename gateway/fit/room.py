@@ -22,13 +22,13 @@ class Room:
     text_tokens: int
     left: float  # of the context, for media and the answer
     wanted: float  # the most media tokens that leave the answer its reserve
-    most: float
+    most: float  # that leave it any room at all
 
     def suits(self, layout: Layout) -> bool:
         return cost_of(layout) <= self.wanted and self.decodes(layout)
 
     def holds(self, layout: Layout) -> bool:
-        return cost_of(layout) < self.most and self.decodes(layout)
+        return cost_of(layout) <= self.most and self.decodes(layout)
 
     def decodes(self, layout: Layout) -> bool:
         cap = self.backend.max_decoded_bytes
@@ -54,7 +54,7 @@ def room_for(text_tokens: int, max_tokens: int | None, backend: Capabilities) ->
     left = (backend.max_model_len or math.inf) - text_tokens
     # On a small context, a full reserve would starve the media.
     reserve = min(max_tokens or ANSWER_TOKENS, ANSWER_TOKENS, left / 2)
-    return Room(backend, text_tokens, left, min(left - reserve, trusted), min(left, trusted))
+    return Room(backend, text_tokens, left, min(left - reserve, trusted), min(left - 1, trusted))
 
 
 def decoded_bytes(layout: Layout, backend: Capabilities) -> int:

@@ -27,6 +27,10 @@ class Dispatcher:
         self.router = Router(settings.spill_after_s)
         self._queue: dict[_Waiter, None] = {}  # in order of arrival
 
+    @property
+    def queued(self) -> int:
+        return len(self._queue)
+
     def take(self, attempts: Attempts) -> Job | None:
         """A place, if one is free. None can be that a waiting request would take."""
         return self.router.place(attempts, self.router.shortlist(attempts), time.monotonic())

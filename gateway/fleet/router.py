@@ -49,6 +49,7 @@ class Router:
         self._spill_after_s = spill_after_s
         self._warmth = Warmth()
         self._lengths: dict[bool, float] = {True: THOUGHT_TOKENS, False: ANSWER_TOKENS}
+        self._replies = {True: 0, False: 0}
         self._picks = 0
         self._last_picked: dict[Member, tuple[int, float]] = {}
 
@@ -127,7 +128,9 @@ class Router:
             job.member.load.finish(job.ticket, steps, now)
         if steps and not job.attempts.request.fields.get("ignore_eos"):
             thinking = bool(job.plan.generation.thinking)
-            self._lengths[thinking] += LENGTH_WEIGHT * (steps - self._lengths[thinking])
+            self._replies[thinking] += 1
+            weight = max(LENGTH_WEIGHT, 1 / self._replies[thinking])
+            self._lengths[thinking] += weight * (steps - self._lengths[thinking])
 
     def typical_s(self, member: Member, now: float) -> float:
         """How long an ordinary reply takes there now."""

@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import pytest
@@ -25,12 +26,20 @@ def gateway(vllm):
         yield client
 
 
+@pytest.fixture
+def script(model):
+    """Sets what the engine says to every request."""
+    file = model / "script.json"
+    yield lambda **keys: file.write_text(json.dumps(keys))
+    file.unlink(missing_ok=True)
+
+
 def pytest_collection_modifyitems(items):
-    """Keep a test marked `launch` only on the servers that it names. Others need audio."""
+    """Keep a test marked `launch` only on the servers that it names. Two get no others."""
 
     def wanted(item):
         mark = item.get_closest_marker("launch")
         launch = item.callspec.params.get("vllm") if hasattr(item, "callspec") else None
-        return launch in mark.args if mark else launch != "no audio"
+        return launch in mark.args if mark else launch not in ("no audio", "recipe")
 
     items[:] = filter(wanted, items)

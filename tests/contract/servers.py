@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.config.profiles import profile_named
+from gateway.config.recipes import arguments, launch_for
 from tests.support import refusals
 from tests.support.serving import Client, free_port, wait_until
 
@@ -32,7 +34,17 @@ LAUNCHES = {
     ),
     "parsers": Launch(["--max-model-len=131072", *PARSERS.split()], trusted=True),
     # The stock image lacks vllm[audio].
-    "no audio": Launch(["--max-model-len=131072"], hidden=("av", "soundfile", "soxr", "resampy")),
+    "no audio": Launch(
+        [
+            "--max-model-len=131072",
+            "--allowed-local-media-path=/",
+            "--video-pruning-rate=0.8",
+            '--media-io-kwargs={"video": {"fps": 1, "num_frames": 100}}',
+            '--default-chat-template-kwargs={"enable_thinking": false}',
+        ],
+        hidden=("av", "soundfile", "soxr", "resampy"),
+    ),
+    "recipe": Launch([], trusted=True),
     "pruning": Launch(
         [
             "--max-model-len=131072",
@@ -52,6 +64,17 @@ class Vllm(Client):
 
 def python():
     return Path(os.environ["VLLM_VENV"], "bin/python")
+
+
+def version():
+    (listing,) = python().parent.parent.glob("lib/*/site-packages/vllm-*.dist-info")
+    return listing.stem.removeprefix("vllm-")
+
+
+def recipe_flags():
+    """What `omni-gateway recipe dgx-spark` gives this version, but for the port."""
+    launch = launch_for(profile_named("dgx-spark"), published=False, vllm=version())
+    return [word for flag in list(arguments(launch))[1:] for word in flag]
 
 
 def environment(folder):
@@ -77,11 +100,12 @@ def has_trust_flag():
 @contextmanager
 def running_vllm(name, model):
     launch, port, log = LAUNCHES[name], free_port(), model.parent / f"{name}.log"
-    trust = ["--trust-request-mm-kwargs"] if launch.trusted and has_trust_flag() else []
+    trust = ["--trust-request-mm-kwargs"] if name == "parsers" and has_trust_flag() else []
     hide = f"import runpy, sys; sys.modules.update(dict.fromkeys({launch.hidden}))"
     script = f"{hide}; runpy.run_path({str(FRONT / 'front.py')!r}, run_name='__main__')"
     command = [python(), "-c", script, "serve", model, "--host=127.0.0.1", f"--port={port}"]
-    command += ["--served-model-name=omni", "--trust-remote-code", *launch.flags, *trust]
+    command += ["--served-model-name=omni", "--trust-remote-code", *trust]
+    command += recipe_flags() if name == "recipe" else launch.flags
     server = Vllm(f"http://127.0.0.1:{port}", name, log, launch.trusted or not has_trust_flag())
     with (
         log.open("wb") as output,

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.contract.prompts import prompt_of
-from tests.contract.servers import FRONT, environment, python
+from tests.contract.servers import FRONT, environment, python, version
 from tests.support import media, scenes
 from tests.support.agents import call, result, screenshot
 from tests.support.documents import report
@@ -51,6 +51,7 @@ def check_against_vllm(gateway, vllm, /, *parts, **fields):
     return plan
 
 
+@pytest.mark.launch("bare", "parsers", "pruning", "recipe")
 @pytest.mark.parametrize("name", MEDIA)
 def test_planned_tokens_and_times_are_what_vllm_builds(gateway, vllm, name):
     plan = check_against_vllm(gateway, vllm, MEDIA[name]())
@@ -130,7 +131,7 @@ def test_a_screenshot_is_seen_and_the_tool_loop_keeps_its_reasoning(gateway, vll
 @pytest.mark.launch("bare")
 def test_a_limit_is_learned_from_the_server_and_named(vllm):
     picture = part("image", media.image())
-    with running_gateway(backends=[vllm.entry]) as fresh:
+    with running_gateway(backends=[vllm.entry | {"limits": {"image": 5}}]) as fresh:
         error = fresh.chat(user(picture, picture)).json["error"]
     assert error["param"] == "messages[0].content[1]"
     assert "2 images, and the limit is 1" in error["message"]
@@ -141,6 +142,30 @@ def test_a_soundtrack_gives_way_to_the_clients_own_audio(vllm):
     parts = part("video", media.video(sound="tones")), part("audio", media.audio())
     with running_gateway(backends=[vllm.entry]) as fresh:
         assert "soundtrack was not sent" in fresh.chat(user(*parts)).notes
+
+
+@pytest.mark.launch("parsers")
+def test_a_minute_of_video_and_a_fiftieth_screenshot_fit_in_16k(vllm):
+    shots = [part("image", media.image(1280, 720, number=number)) for number in range(50)]
+    loop = [m for n, shot in enumerate(shots) for m in (call("", f"c{n}"), result(f"c{n}", shot))]
+    with running_gateway(backends=[vllm.entry | {"max_model_len": 16384}]) as small:
+        for messages in ([user(part("video", media.video(60, fps=4)))], [user(), *loop]):
+            reply = prompt_of(small, vllm, *messages)[1]
+            assert 8000 < reply["usage"]["prompt_tokens"] <= 16384 - 4096
+            assert "to fit the context" in reply["gateway"]["notes"][0]
+
+
+@pytest.mark.launch("parsers")
+def test_images_stay_under_the_cap_on_decoded_bytes(gateway, vllm):
+    if version() == "0.20.0":
+        pytest.skip("this version has no cap")
+    photos = [part("image", media.image(1824, 1824, number=number)) for number in range(25)]
+    direct = vllm.send("/tokenize", {"messages": [user(*photos)]})
+    assert "VLLM_MAX_MEDIA_PREPROCESSING_BYTES" in direct.json["error"]["message"]
+    assert "cap on decoded media" in gateway.plan(user(*photos)).notes
+    with running_gateway(backends=[vllm.entry | {"max_decoded_bytes": 0}]) as mistaken:
+        reply = mistaken.chat(user(*photos), vllm_xargs={"reply": "ok"})
+    assert "cap on decoded media" in reply.notes
 
 
 @pytest.mark.launch("no audio")

@@ -88,11 +88,14 @@ def test_a_stop_string_stops_the_engine_and_still_reports_usage(gateway, vllm):
     assert wait_until(lambda: vllm.log.read_text().count("scripted core: aborted") > before)
 
 
-@pytest.mark.launch("parsers")
-def test_a_run_of_unk_tokens_is_an_error(vllm):
+@both_ways
+def test_a_run_of_unk_tokens_is_an_error(vllm, stream):
     with running_gateway(backends=[vllm.entry]) as fresh:
-        reply = fresh.chat(vllm_xargs={"reply": "<unk>" * 50})
-    assert (reply.status, reply.json["error"]["code"]) == (502, "degenerate_output")
+        script = {"reply": "<unk>" * 400, "delay": 0.002}
+        reply = fresh.chat(vllm_xargs=script, max_tokens=300, stream=stream)
+        assert fresh.send("/ready").json["backends"].popitem()[1] == "failing"
+    error = (reply.events[-1] if reply.status == 200 else reply.json)["error"]
+    assert error["code"] == "degenerate_output"
 
 
 @both_ways

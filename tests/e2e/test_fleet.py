@@ -1,68 +1,41 @@
-"""Several backends: discovery, choice, failover, and clients that leave."""
+"""Several backends: choice, failover, and clients that leave."""
 
-import asyncio
-import json
-import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 from aiohttp import web
 
-from tests.support import media, replies
+from tests.support import media
+from tests.support.agents import call, result
+from tests.support.faults import (
+    NEVER,
+    QUICK,
+    ROLE,
+    SECOND,
+    babbles,
+    fails,
+    hangs,
+    open_request,
+    served_by,
+    streams,
+)
 from tests.support.media import part, user
+from tests.support.revealing import Revealing
 from tests.support.serving import wait_until
-from tests.support.stand_in import StandIn, delta, error_response, stream_response
-
-QUICK = {"health_interval_s": 0.02}
-NEVER = {"health_interval_s": 600}
-ROLE = delta(role="assistant", content="")
-
-
-def served_by(reply):
-    assert reply.status == 200, reply.data
-    return reply.headers["x-gateway-backend"]
-
-
-def streams(*events):
-    return lambda request: stream_response(request, events)
-
-
-def fails(status, message="It broke."):
-    async def answer(request):
-        return error_response(status, message)
-
-    return answer
-
-
-async def hangs(request):
-    await asyncio.Event().wait()
-
-
-async def babbles(request):
-    return web.Response(text="<html>")
-
-
-@contextmanager
-def open_request(gateway, **fields):
-    body = json.dumps({"messages": [user()], **fields}).encode()
-    with socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))) as client:
-        head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: a\r\ncontent-length: %d\r\n\r\n"
-        client.sendall(head % len(body) + body)
-        yield client
+from tests.support.stand_in import StandIn, delta
 
 
 def test_a_request_goes_to_a_backend_that_can_take_it_whole(start):
-    b200 = StandIn(max_model_len=16384), {"limits": {"image": 4, "audio": 0}}
+    b200 = StandIn(max_model_len=16384), {"profile": "b200", "limits": {"image": 4, "audio": 0}}
     gateway = start(b200, (StandIn(), {"profile": "dgx-spark"}))
     picture, minute = part("image", media.image()), part("video", media.video(60, fps=2))
+    fast = gateway.chat(user(minute), gateway={"prefer": "fast"})
+    assert (served_by(fast), "thinned" in fast.notes) == ("a", True)
     assert served_by(gateway.chat(user(picture, picture))) == "a"
     assert served_by(gateway.chat(user(part("audio", media.audio())))) == "b"
     assert served_by(gateway.chat(user(part("video", media.video(sound="tones"))))) == "b"
     assert served_by(gateway.chat(user(text="word " * 20_000))) == "b"
     assert served_by(gateway.plan(user(minute))) == "b"
-    fast = gateway.chat(user(minute), gateway={"prefer": "fast"})
-    assert (served_by(fast), "thinned" in fast.notes) == ("a", True)
     assert (
         "5 images, and the limit is 4"
         in gateway.chat(user(*[picture] * 5)).json["error"]["message"]
@@ -76,6 +49,69 @@ def test_the_less_busy_backend_is_chosen(start):
     with open_request(gateway):
         wait_until(lambda: first.running)
         assert served_by(gateway.chat()) == "b"
+
+
+def test_a_plan_shows_each_backends_bid(start):
+    gateway = start((StandIn(), {"profile": "dgx-spark"}), (StandIn(), {"profile": "b200"}))
+    plan = gateway.plan().json
+    spark, b200 = plan["candidates"]
+    assert (plan["backend"], spark["state"], spark["in_flight"], spark["loss"]) == ("b", "up", 0, 0)
+    assert spark["expected_s"] == pytest.approx(1000 / 60, rel=0.02)
+    assert b200["expected_s"] == pytest.approx(1000 / 762, rel=0.1)
+
+
+def test_a_slow_backend_is_found_out_from_traffic(start):
+    slow = StandIn()
+    gateway = start((slow, {"profile": "b200"}), (StandIn(), {"profile": "h100"}))
+    usage = {"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 3}}
+    slow.answer = streams(delta(content="a"), 0.4, delta("stop", content="b"), usage)
+    order = [served_by(gateway.chat(user(text=str(n)), stream=True)) for n in range(5)]
+    assert (order[0], order[-2:]) == ("a", ["b", "b"])
+
+
+def test_conversations_and_media_return_to_their_backends(start):
+    gateway = start(StandIn(), StandIn())
+    talks = [[user(part("image", media.image(number=n)))] for n in range(2)]
+    homes = [served_by(gateway.chat(*talk)) for talk in talks]
+    assert homes == ["a", "b"]
+    for talk, home in zip(talks, homes, strict=True):
+        assert served_by(gateway.chat(user(talk[0]["content"][0], text="Other?"))) == home
+        talk += [{"role": "assistant", "content": "Hello."}, user(text="And?")]
+        assert served_by(gateway.chat(*talk)) == home
+
+
+def test_load_from_other_clients_of_a_server_counts(start):
+    busy = Revealing()
+    gateway = start((busy, {"profile": "b200"}), (StandIn(), {"profile": "h100"}), timeouts=QUICK)
+    assert gateway.plan().json["backend"] == "a"
+    busy.others = 200
+    assert wait_until(lambda: gateway.plan().json["backend"] == "b")
+
+
+def test_long_prompts_keep_within_the_trusted_context_and_stop_thinking(start):
+    short, long = StandIn(), StandIn()
+    limits = {"trusted_context": 4000, "thinking_off_above": 2000, **SECOND}
+    gateway = start((short, {"trusted_context": 1000}), (long, limits))
+    assert [served_by(gateway.chat(user(text="abc " * n))) for n in (500, 1500)] == ["a", "b"]
+    assert "Thinking was switched off" in gateway.chat(user(text="abc " * 3000)).notes
+    assert long.requests[-1]["chat_template_kwargs"] == {"enable_thinking": False}
+    assert "on as asked" in gateway.chat(user(text="abc " * 3000), reasoning_effort="low").notes
+    assert long.requests[-1]["chat_template_kwargs"] == {"enable_thinking": True}
+    assert "trusted with 4000" in gateway.refusal(user(text="abc " * 5000))
+    dense = user(text="\N{LATIN SMALL LETTER E WITH ACUTE}" * 600)
+    assert "over this backend's trusted_context" in gateway.chat(dense).notes
+
+
+def test_an_agents_fiftieth_screenshot_is_seen_on_a_small_context(start):
+    b200 = StandIn(max_model_len=16384)
+    gateway, messages = start(b200), [user()]
+    for number in range(50):
+        shot = part("image", media.image(1280, 720, number=number))
+        messages += [call("", f"c{number}"), result(f"c{number}", shot)]
+    notes = gateway.chat(*messages).notes
+    numbers = [media.number_on(item.pictures[0]) for item in b200.seen]
+    assert (numbers, len(numbers) > 5) == (list(range(50 - len(numbers), 50)), True)
+    assert notes.count("omitted to fit the context") == 50 - len(numbers)
 
 
 @pytest.mark.parametrize(
@@ -190,32 +226,6 @@ def test_ready_follows_the_backend_and_health_does_not(start):
     assert (reply.status, reply.headers["retry-after"]) == (503, "2")
 
 
-def test_a_backend_that_comes_back_is_discovered_again(start):
-    backend = StandIn()
-    gateway = start(backend, timeouts=QUICK)
-    replies.assert_script(gateway, "call", stream=False)
-    assert backend.requests[-1]["tool_choice"] == "none"
-    backend.stop()
-    wait_until(lambda: not gateway.answers("/ready"))
-    backend.parsers = True
-    backend.start()
-    wait_until(lambda: gateway.answers("/ready"))
-    replies.assert_script(gateway, "call", stream=False)
-    assert "tool_choice" not in backend.requests[-1]
-
-
-def test_a_written_key_is_never_probed(start):
-    backend = StandIn(api_key="k")
-    written = {
-        "family": "nemotron-omni",
-        "tool_parser": False,
-        "reasoning_parser": False,
-        "request_media_kwargs": True,
-    }
-    gateway = start((backend, written | {"api_key": "k"}))
-    assert (gateway.send("/ready").status, backend.requests) == (200, [])
-
-
 def test_a_server_with_no_audio_extra_still_answers_about_a_video(start):
     gateway = start(StandIn(audio_extra=False))
     assert (
@@ -236,8 +246,10 @@ def test_a_chat_does_not_die_at_its_second_picture(start):
 
 def test_text_denser_than_our_estimate_is_refitted_or_moved(start):
     small = StandIn(max_model_len=1000)
-    gateway = start((small, {"serves": "pool"}), (StandIn(model="large"), {"serves": "pool"}))
-    assert served_by(gateway.chat(user(text="1" * 1200), model="pool")) == "b"
+    large = StandIn(model="large"), {"serves": "pool", **SECOND}
+    gateway = start((small, {"serves": "pool"}), large)
+    dense = user(text="\N{LATIN SMALL LETTER E WITH ACUTE}" * 600)
+    assert served_by(gateway.chat(dense, model="pool")) == "b"
     assert "lowered" in gateway.chat(user(text="1 abcd" * 100), model="omni", max_tokens=5000).notes
-    reply = gateway.chat(user(text="1" * 1200), model="omni")
+    reply = gateway.chat(dense, model="omni")
     assert (reply.status, "maximum context length" in reply.json["error"]["message"]) == (400, True)

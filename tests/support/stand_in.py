@@ -124,7 +124,9 @@ class StandIn(WebServer):
             raise RefusalError(f"This model's maximum context length is {limit} tokens.")
         total = text_tokens + sum(map(_media_tokens, seen))
         if total > limit:
-            raise RefusalError(f"Input length ({total}) exceeds model's maximum context length")
+            raise RefusalError(
+                f"Input length ({total}) exceeds model's maximum context length ({limit})."
+            )
         return total
 
     async def _reply(self, request, body, prompt_tokens):

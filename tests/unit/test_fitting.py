@@ -13,6 +13,7 @@ from gateway.errors import InvalidRequestError
 from gateway.fit.audio import cut_at_pauses
 from gateway.fit.facts import LOUDNESS_HOP
 from gateway.fit.pieces import cost_of
+from gateway.fit.room import decoded_bytes
 from gateway.fit.video import choose_frames
 from gateway.media.video.change import Change
 from gateway.media.video.ranking import rank_groups
@@ -67,7 +68,41 @@ def test_a_page_too_large_to_read_as_an_image_goes_as_text_too():
 
 def test_page_images_stay_under_vllms_cap_on_decoded_bytes():
     made = plan([document(*[50] * 300)], {"max_model_len": 1_000_000})
-    assert 100e6 < sum(piece.form.size.area for piece in made.media) < 715_827_880 / 4
+    assert 50e6 < sum(piece.form.size.area for piece in made.media) < 715_827_880 / 9
+    assert "cap on decoded media" in made.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("turns", "words"),
+    [([image(1824, 1824)] * 25, "shrunk"), ([video(256)] * 4, "thinned")],
+    ids=["images", "videos"],
+)
+def test_all_of_a_requests_media_shares_the_cap_on_decoded_bytes(turns, words):
+    traits = {"max_model_len": 1_000_000, "server_video": {"num_frames": 256}}
+    made = plan(turns, traits)
+    assert 0.5 < decoded_bytes(made.pieces, made.backend) / 715_827_880 <= 1
+    assert all(part in made.notes[0] for part in (words, "the backend's cap on decoded media"))
+    assert plan(turns, traits | {"max_decoded_bytes": 0}).loss == 0
+    with pytest.raises(InvalidRequestError, match="bytes when decoded, and the limit is 715827880"):
+        plan(turns, traits, gateway={"overflow": "reject"})
+
+
+@given(st.integers(2, 256), st.integers(1000, 40_000), st.sampled_from([0, 0.5]))
+def test_a_prompt_keeps_within_the_trusted_context_and_the_answer_need_not(frames, trusted, rate):
+    traits = {"max_model_len": 131072, "trusted_context": trusted, "video_pruning_rate": rate}
+    made = plan([video(frames)], traits, max_tokens=50_000)
+    assert (made.prompt_tokens <= trusted, made.max_tokens) == (True, 50_000)
+    whole = len(made.pieces[0].form.frames.picks) == frames
+    assert whole != any("to fit the trusted context" in note for note in made.notes)
+
+
+def test_a_server_that_prunes_takes_a_minute_of_video_whole_in_16k():
+    plain, pruning = (
+        plan([video(120)], {"max_model_len": 16384, "video_pruning_rate": rate})
+        for rate in (0, 0.5)
+    )
+    assert (len(plain.pieces[0].form.frames.picks), plain.prompt_tokens < 12288) == (60, True)
+    assert (len(pruning.pieces[0].form.frames.picks), pruning.notes) == (120, [])
 
 
 @given(st.binary(min_size=1, max_size=400), st.integers(2000, 90_000), st.integers(0, 3))

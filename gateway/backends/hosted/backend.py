@@ -110,23 +110,20 @@ class HostedBackend:
                 notes.append(note)
             return [dump]
 
-        with _explained():
+        with self._explained():
             reply = await _litellm().acompletion(**arguments, **self._connection())
         if not arguments.get("stream"):
             yield chunks_in(reply)
             return
         try:
             while True:
-                with _explained():
+                with self._explained():
                     chunk = await anext(reply, None)
                 if chunk is None:
                     break
                 yield chunks_in(chunk)
         finally:
             await reply.aclose()
-        # For some providers, litellm makes up the finish of a stream that had none.
-        if not (reply.received_finish_reason or reply.intermittent_finish_reason):
-            raise BackendError("The provider's reply ended before the model had finished.")
 
     def _connection(self) -> Json:
         key, limits = self._settings.api_key, self._timeouts
@@ -137,6 +134,14 @@ class HostedBackend:
             "timeout": _litellm().main.httpx.Timeout(limits.request_s, connect=limits.connect_s),
             "max_retries": 0,  # the gateway retries, and elsewhere
         }
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # litellm raises its providers' errors, and plain ones too
+            key = self._settings.api_key
+            raise _error_from(error, key.get_secret_value() if key else None) from error
 
     def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
         return refusals.lesson_from(error) or refusals.lower_limit(error, believed)
@@ -149,15 +154,7 @@ class HostedBackend:
             await _litellm().close_litellm_async_clients()
 
 
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # litellm raises its providers' errors, and plain ones too
-        raise _error_from(error) from error
-
-
-def _error_from(error: Exception) -> BackendError:
+def _error_from(error: Exception, key: str | None) -> BackendError:
     status, name = getattr(error, "status_code", None), type(error).__name__
     if status not in (400, 413, 422, 429):
         # Not its text, which may hold the provider's address or a part of the key.
@@ -165,6 +162,7 @@ def _error_from(error: Exception) -> BackendError:
     if status == 429:
         return BackendRefusedError("The provider is limiting requests.", None, status)
     text = str(getattr(error, "message", error))
+    text = text.replace(key, "[key]") if key else text
     said = (text.partition("Exception - ")[2] or text)[: refusals.MAX_MESSAGE_CHARS]
     prefix = f"{_TOO_LONG} " if name == "ContextWindowExceededError" else ""
     refusal = BackendRefusedError(prefix + said, None, status)

@@ -1,0 +1,162 @@
+"""What the gateway learns from a URL alone, and how it keeps that true."""
+
+import asyncio
+
+import pytest
+
+from gateway.backends.vllm.backend import VllmBackend
+from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.traits import Traits
+from gateway.fleet import health
+from tests.support import media, replies
+from tests.support.faults import NEVER, QUICK, fails, served_by, states
+from tests.support.media import part, user
+from tests.support.revealing import Revealing
+from tests.support.serving import free_port, running_gateway, wait_until
+from tests.support.stand_in import StandIn
+
+ANSWERED = {"role": "assistant", "content": "A card."}
+
+
+async def revealed(server):
+    backend = VllmBackend(BackendSettings(url=server.start().url), Timeouts())
+    try:
+        return (await backend.reveal((await backend.models())[0], Traits())).traits
+    finally:
+        await backend.close()
+        await asyncio.to_thread(server.stop)
+
+
+@pytest.mark.parametrize(
+    ("video", "rate"),
+    [
+        ({"num_frames": 32}, 0),
+        ({"fps": 2, "num_frames": 256}, 0.5),
+        ({"fps": 1, "num_frames": 33}, 0.9),
+        ({"fps": 0.5, "num_frames": 6}, 0.25),
+        ({"fps": 3, "num_frames": 777}, 0.33),
+    ],
+)
+async def test_the_servers_video_settings_are_found(video, rate):
+    traits = await revealed(Revealing(server_video=video, pruning_rate=rate))
+    assert traits.server_video.model_dump(exclude_none=True) == video
+    assert traits.video_pruning_rate == rate
+
+
+async def test_limits_audio_and_the_thinking_default_are_found():
+    traits = await revealed(Revealing(limits={"image": 3}, audio_extra=False, thinks=False))
+    assert traits.limits.model_dump() == {"image": 3, "video": 999, "audio": 0}
+    assert traits.thinking is False
+
+
+@pytest.mark.parametrize(
+    ("version", "budget", "cap"),
+    [
+        ("0.12.0", False, 0),
+        ("0.20.0+cu130", None, 0),
+        ("0.35.0", None, None),
+        ("0.1.dev1", None, None),
+    ],
+)
+async def test_the_version_implies_what_no_probe_shows(version, budget, cap):
+    traits = await revealed(Revealing(version=version))
+    assert (traits.thinking_budget, traits.max_decoded_bytes) == (budget, cap)
+
+
+async def test_a_server_that_accepts_any_probe_reveals_no_media_setting():
+    traits = await revealed(StandIn())
+    assert (
+        traits.model_dump(exclude_defaults=True)
+        .keys()
+        .isdisjoint({"limits", "server_video", "video_pruning_rate", "thinking"})
+    )
+
+
+def test_a_written_key_is_never_probed(start):
+    backend = Revealing(api_key="k")
+    written = {
+        "family": "nemotron-omni",
+        "limits": {"image": 1, "video": 1, "audio": 1},
+        "server_video": {"fps": 2, "num_frames": 256},
+        "video_pruning_rate": 0,
+        **dict.fromkeys(
+            ("tool_parser", "reasoning_parser", "request_media_kwargs", "thinking"), False
+        ),
+    }
+    gateway = start((backend, written | {"api_key": "k"}))
+    assert (gateway.send("/ready").status, backend.requests) == (200, [])
+
+
+def test_a_backend_that_is_down_at_start_up_joins():
+    late = Revealing(limits={"image": 0})
+    late.port = free_port()
+    with running_gateway(backends=[{"url": late.url, "name": "late"}], timeouts=QUICK) as gateway:
+        assert (states(gateway), gateway.chat().status) == ({"late": "down"}, 503)
+        try:
+            late.start()
+            wait_until(lambda: gateway.answers("/ready"))
+            assert served_by(gateway.chat()) == "late"
+            assert gateway.plan(user(part("image", media.image()))).status == 400
+        finally:
+            late.stop()
+
+
+def test_a_backend_that_comes_back_is_discovered_again(start):
+    backend = StandIn()
+    gateway = start(backend, timeouts=QUICK)
+    replies.assert_script(gateway, "call", stream=False)
+    assert backend.requests[-1]["tool_choice"] == "none"
+    backend.stop()
+    wait_until(lambda: not gateway.answers("/ready"))
+    backend.parsers = True
+    backend.start()
+    wait_until(lambda: gateway.answers("/ready"))
+    replies.assert_script(gateway, "call", stream=False)
+    assert "tool_choice" not in backend.requests[-1]
+
+
+def test_a_restart_between_two_health_checks_is_noticed(start):
+    backend, picture = Revealing(limits={"image": 1}), part("image", media.image())
+    gateway = start(backend, timeouts=QUICK)
+    assert gateway.plan(user(picture, picture)).status == 400
+    backend.limits, backend.started_at = {"image": 2}, 2.0
+    assert wait_until(lambda: gateway.plan(user(picture, picture)).status == 200)
+
+
+def test_a_probe_that_a_busy_server_missed_is_made_again(start, monkeypatch):
+    monkeypatch.setattr("gateway.backends.vllm.discovery.DISCOVERY_S", 0)
+    monkeypatch.setattr(health, "RETRY_DISCOVERY_S", 0.05)
+    monkeypatch.setattr(health, "MAX_RETRY_DISCOVERY_S", 0.05)
+    gateway, picture = start(Revealing(limits={"image": 0}), timeouts=QUICK), media.image()
+    assert gateway.plan(user(part("image", picture))).status == 200
+    monkeypatch.setattr("gateway.backends.vllm.discovery.DISCOVERY_S", 30)
+    assert wait_until(lambda: gateway.plan(user(part("image", picture))).status == 400)
+
+
+@pytest.mark.parametrize(
+    ("server", "written", "words"),
+    [
+        ({"limits": {"image": 1}}, {"limits": {"image": 9}}, "omitted to fit the limit of 1"),
+        ({"media_kwargs": False}, {"request_media_kwargs": True}, "constant-rate MP4"),
+        ({"max_model_len": 2000}, {"max_model_len": 99_000}, "to fit the context"),
+    ],
+)
+def test_a_refusal_corrects_a_wrong_belief_at_once(start, caplog, server, written, words):
+    backend = StandIn(**server)
+    gateway = start((backend, written), timeouts=NEVER)
+    picture, clip = part("image", media.image()), part("video", media.video(6))
+    talk = user(picture), ANSWERED, user(picture, clip)
+    assert words in gateway.chat(*talk).notes
+    asked = len(backend.requests)
+    assert (gateway.chat(*talk).status, len(backend.requests)) == (200, asked + 1)
+    assert "refused a request, which shows" in caplog.text
+
+
+def test_a_lesson_is_not_kept_for_ever(start, monkeypatch):
+    monkeypatch.setattr("gateway.fleet.member.LESSON_S", 0.05)
+    backend, sound = StandIn(), user(part("audio", media.audio()))
+    gateway = start(backend, timeouts=QUICK)
+    backend.answer = fails(400, "Invalid or unsupported audio file.")
+    assert gateway.chat(sound).status == 400
+    backend.answer = None
+    assert wait_until(lambda: gateway.chat(sound).status == 200)

@@ -1,4 +1,4 @@
-# Unequal hardware as one model, "omni". Short requests go to the B200, which is listed first.
+# Unequal hardware as one model, "omni". Most requests finish soonest on the B200.
 # A video that its 16k context would have to thin goes to the Spark.
 backends:
   - name: b200

@@ -103,8 +103,9 @@ class Pipeline:
         return Attempts(request, probed, items, members)
 
     async def _place(self, attempts: Attempts, exchange: Exchange) -> Job:
-        exchange.report, exchange.queued = Report(), True
-        job = self._dispatcher.take(attempts) or await self._dispatcher.wait(attempts)
+        if (job := self._dispatcher.take(attempts)) is None:
+            exchange.report, exchange.queued = Report(), True
+            job = await self._dispatcher.wait(attempts)
         member, notes = job.member, list(job.plan.notes)
         if member.fallback and attempts.request.model != member.models[0].id:
             notes.append("No other backend could take the request, so the fallback did.")
@@ -143,6 +144,7 @@ def expectation(request: ChatRequest, plan: Plan) -> Expectation:
     # A prefilled answer comes after the thought, so the prompt does not end in <think>.
     thinking = False if request.prefilled else generation.thinking
     raw_thought = backend.family.opens_thought and not backend.reasoning_parser
+    unparsed = not (backend.reasoning_parser or backend.tool_parser)
     return Expectation(
         thinking=thinking,
         starts_in_thought=bool(thinking) and raw_thought,
@@ -159,7 +161,6 @@ def expectation(request: ChatRequest, plan: Plan) -> Expectation:
         context=backend.max_model_len,
         trusted_context=backend.trusted_context,
         # With no parser to swallow text, tokens that show as nothing can only be special ones.
-        hides_unk=backend.family.hides_unk
-        and not (backend.reasoning_parser or backend.tool_parser),
+        hides_unk=backend.family.hides_unk and unparsed,
         own_budget=generation.budget if request.thinking.budget is None else None,
     )

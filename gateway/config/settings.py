@@ -230,7 +230,7 @@ class Timeouts(Options):
 
 class RoutingSettings(Options):
     max_queue: NonNegativeInt = 1024
-    queue_s: PositiveFloat = 120
+    queue_s: PositiveFloat = 50
     spill_after_s: NonNegativeFloat = 10
 
 

@@ -81,12 +81,14 @@ def make_plan(
     loss = sum(note.loss for note in remarks)
 
     max_tokens, left = request.max_tokens, room.left - cost_of(layout)
+    # max_tokens is a ceiling: Omni's card sets 20,480, which would rule out every 16k backend.
+    needed = min(max_tokens or ANSWER_TOKENS, ANSWER_TOKENS)
+    needed = max_tokens if max_tokens and request.fields.get("ignore_eos") else needed
+    if 0 < left < needed:
+        loss += 1 - left / needed
     if max_tokens and 0 < left < max_tokens:
         notes.append(f"max_tokens was lowered from {max_tokens} to {left} to fit the context.")
-        loss += 1 - left / max_tokens
         max_tokens = int(left)
-    elif not max_tokens and 0 < left < ANSWER_TOKENS:
-        loss += 1 - left / ANSWER_TOKENS  # the answer may be cut off, which its finish would show
     prompt_tokens = text_tokens + cost_of(layout)
     generation = settle(request, backend, prompt_tokens, max_tokens)
     return Plan(

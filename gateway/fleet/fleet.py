@@ -1,6 +1,7 @@
 """All the backends: which serve a model, and a watch on their health."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
@@ -14,6 +15,7 @@ from gateway.fleet.health import Watch
 from gateway.fleet.member import Member
 
 FIRST_CHECK_S = 10
+STRAGGLER_S = 4  # from start-up, for backends that may suit a request better than the first
 
 
 class Fleet:
@@ -21,6 +23,7 @@ class Fleet:
         self.members = members
         self.aliases = {alias.name: alias for alias in settings.aliases}
         self.dispatcher = Dispatcher(settings.routing)
+        self._began = time.monotonic()
 
     @property
     def ready(self) -> bool:
@@ -56,14 +59,17 @@ class Fleet:
 
     async def _first_checks(self, model: str | None) -> None:
         """A request that arrives with the gateway waits a moment for its first look round."""
-        new = [m for m in self.members if not m.checked.is_set()]
+        if not (new := [m for m in self.members if not m.checked.is_set()]):
+            return
         # A fallback is up at once, and must not get what the others would have taken.
         ready = (m for m in self.members if m.up and not m.fallback)
-        if new and not any(model is None or model in m.names for m in ready):
-            with suppress(TimeoutError):
-                async with asyncio.timeout(FIRST_CHECK_S):
-                    for member in new:
-                        await member.checked.wait()
+        wait_s: float = FIRST_CHECK_S
+        if any(model is None or model in m.names for m in ready):
+            wait_s = self._began + STRAGGLER_S - time.monotonic()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                for member in new:
+                    await member.checked.wait()
 
     def _only_model(self) -> str | None:
         known = [member.names for member in self.members if member.models]

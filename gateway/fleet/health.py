@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from gateway.backends.base import Model, Status
 from gateway.backends.trial import try_out
-from gateway.errors import BackendError
+from gateway.errors import BackendError, BackendTimeoutError
 from gateway.fleet.member import Member
 
 log = logging.getLogger(__name__)
@@ -27,6 +27,7 @@ class Watch:
         self._progress: object = None
         self._retry_s: float = RETRY_DISCOVERY_S
         self._state = member.state
+        self._stalled = False
 
     async def run(self, interval_s: float, on_change: Callable[[], None]) -> None:
         member = self._member
@@ -53,14 +54,19 @@ class Watch:
             async with asyncio.timeout(CHECK_S):
                 models = await member.backend.models()
                 status = await member.backend.status()
-        except TimeoutError:
-            member.mark_down(f"The health check took over {CHECK_S} s.")
+        except (TimeoutError, BackendTimeoutError):
+            self._stalled = self._stalled or member.up
+            member.mark_down("Its health check timed out.")
             return
         except BackendError as error:
+            self._stalled = False
             member.mark_down(error.message)
             return
         self._note(status)
-        restarted = self._is_new(status.started_at) or not member.up or models != member.models
+        # A server that only stalled needs no probes on top of its load.
+        unbroken = member.up or (self._stalled and status.started_at is not None)
+        restarted = self._is_new(status.started_at) or not unbroken or models != member.models
+        self._stalled = False
         if restarted or time.monotonic() >= member.discover_at:
             await self._discover(models, restarted=restarted)
         member.up, member.fault = True, None
@@ -83,9 +89,8 @@ class Watch:
     async def _discover(self, models: list[Model], *, restarted: bool) -> None:
         member = self._member
         found = await member.backend.reveal(models[0], member.beliefs.written)
-        member.beliefs.reveal(
-            found.traits if restarted else found.traits.over(member.beliefs.revealed)
-        )
+        keep = not found.complete and models == member.models
+        member.beliefs.reveal(found.traits.over(member.beliefs.revealed) if keep else found.traits)
         member.models, member.discovery = models, found
         # A busy server can miss a probe's time limit.
         member.discover_at = math.inf if found.complete else time.monotonic() + self._retry_s

@@ -60,6 +60,7 @@ class Router:
             return offers
         fits = {id(plan): plan for _, plan in offers}
         merits = {key: _merits(attempts, plan) for key, plan in fits.items()}
+        # What matters before speed does, in order.
         ranks = [
             (not m.up, not plan.text_fits, m.breaker.open, m.fallback, merits[id(plan)])
             for m, plan in offers
@@ -103,9 +104,9 @@ class Router:
     ) -> Job | None:
         """Take a place on the best of `offers` that has room."""
         free = [offer for offer in offers if offer[0].has_room]
-        return (
-            self.start(attempts, self.best(self.bids(attempts, free, now)), now) if free else None
-        )
+        if not free:
+            return None
+        return self.start(attempts, self.best(self.bids(attempts, free, now)), now)
 
     def start(self, attempts: Attempts, bid: Bid, now: float) -> Job:
         member = bid.member

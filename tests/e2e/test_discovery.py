@@ -123,6 +123,16 @@ def test_a_restart_between_two_health_checks_is_noticed(start):
     assert wait_until(lambda: gateway.plan(user(picture, picture)).status == 200)
 
 
+def test_a_server_that_only_stalled_is_not_probed_again(start, monkeypatch):
+    backend = Revealing()
+    gateway, asked = start(backend, timeouts=QUICK), len(backend.requests)
+    with monkeypatch.context() as patch:
+        patch.setattr(health, "CHECK_S", 0)
+        wait_until(lambda: states(gateway) == {"a": "down"})
+    wait_until(lambda: states(gateway) == {"a": "up"})
+    assert len(backend.requests) == asked
+
+
 def test_a_probe_that_a_busy_server_missed_is_made_again(start, monkeypatch):
     monkeypatch.setattr("gateway.backends.vllm.discovery.DISCOVERY_S", 0)
     monkeypatch.setattr(health, "RETRY_DISCOVERY_S", 0.05)

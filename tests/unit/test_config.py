@@ -87,6 +87,26 @@ def test_an_error_never_shows_a_secret(load, text):
     assert "hunter2" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("fallback: true", "backends[0]: a fallback needs 'serves'"),
+        ("video_as_images: true", "only for a backend with litellm_model"),
+        ("speed: {decode_tps: 0}", "backends[0].speed.decode_tps"),
+        ("decode_tps: 60", "it belongs at backends.speed.decode_tps"),
+    ],
+)
+def test_routing_keys_that_cannot_work_are_refused(load, keys, message):
+    with pytest.raises(ConfigError, match=re.escape(message)):
+        load(f"{ONE}    {keys}")
+
+
+def test_a_provider_needs_no_url_and_keeps_the_one_that_it_has(load):
+    text = "backends: [{litellm_model: a/b}, {litellm_model: c/d, url: 'http://proxy'}]"
+    found = [(each.label, each.url) for each in load(text).backends]
+    assert found == [("a/b", ""), ("c/d", "http://proxy")]
+
+
 def test_values_come_from_the_environment_as_text(load):
     text = ONE + "    api_key: ${KEY}\n    serves: $${a}\nserver:\n  port: ${PORT:-9000}\n"
     settings = load(text, {"KEY": "a: #b ${C}\n"})
@@ -134,5 +154,6 @@ def test_every_key_and_profile_is_documented():
     page = (ROOT / "docs/configuration.md").read_text()
     keys = list(keys_of(Settings))
     leaves = [key for key in keys if not any(other[:-1] == key for other in keys)]
-    names = [".".join(key).removeprefix("backends.") for key in leaves] + list(profiles())
+    names = [".".join(key).removeprefix("backends.") for key in leaves]
     assert [name for name in names if f"`{name}`" not in page] == []
+    assert all(f"`{name}`" in (ROOT / "docs/backends.md").read_text() for name in profiles())

@@ -127,6 +127,8 @@ def test_priority_spills_over_when_the_wait_is_long():
 def test_a_prompt_that_leaves_little_room_to_answer_goes_to_the_larger_context():
     members, router = pool({"profile": "b200"}, {"profile": "dgx-spark"}), Router(10)
     assert [serve(router, members, "abc " * n) for n in (9000, 15_000)] == ["a", "b"]
+    assert serve(router, members, max_tokens=20_480) == "a"
+    assert serve(router, members, max_tokens=20_480, ignore_eos=True) == "b"
 
 
 def test_a_backend_that_was_slow_once_gets_another_chance_but_rarely():

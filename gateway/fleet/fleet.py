@@ -33,10 +33,18 @@ class Fleet:
         """The members that serve `model`. Those that are down are still a last resort."""
         await self._first_checks(model)
         model = model or self._only_model()
-        if pool := [m for m in self.members if m.models and model in m.names]:
+        pool = [m for m in self.members if m.models and model in m.names]
+        if any(not m.fallback or m.serves != model for m in pool):
             return pool
         # One that we have never reached may serve it, unless the operator named it otherwise.
         unseen = [m for m in self.members if not m.models]
+        if pool and any(m.serves in (None, model) and not m.fallback for m in unseen):
+            return pool
+        if pool:  # a slip in the config must not send every request to another provider
+            raise UnavailableError(
+                f"Only the fallback {pool[0].name!r} serves {model!r}. Give the backends that it "
+                "stands in for the same 'serves', or remove its 'fallback'."
+            )
         if hopeful := [m for m in unseen if m.serves in (None, model) or not self.ready]:
             faults = " ".join(f"{m.name}: {m.fault or 'It is starting.'}" for m in hopeful)
             raise UnavailableError(f"No backend is up for this model. {faults}")

@@ -118,3 +118,14 @@ def test_a_fallback_gets_only_what_nothing_else_can_take(start):
     own.answer = fails(500)
     assert served_by(gateway.chat()) == "b"
     assert gateway.chat(model="spare").notes == ""
+
+
+def test_a_fallback_stands_in_for_a_backend_that_never_came_up(start):
+    own = StandIn()
+    own.healthy = False
+    assert served_by(start(own, (StandIn(model="spare"), FALLBACK)).chat(model="omni")) == "b"
+
+
+def test_a_fallback_that_stands_in_for_nothing_is_explained_and_not_used(start):
+    gateway = start(StandIn(model="renamed"), (StandIn(model="spare"), FALLBACK))
+    assert "Only the fallback 'b' serves" in gateway.chat(model="omni").json["error"]["message"]

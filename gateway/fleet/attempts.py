@@ -108,7 +108,7 @@ class Attempts:
         self._failure = error
 
     def _shared_plan(self, member: Member) -> Plan | InvalidRequestError:
-        backend, cautious = member.capabilities, member in self._too_long
+        backend, cautious = member.beliefs.capabilities, member in self._too_long
         key = backend.shape, cautious
         if (plan := self._plans.get(key)) is None:
             try:

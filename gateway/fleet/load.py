@@ -41,14 +41,19 @@ class Load:
         self, costs: Costs, prompt_tokens: float, steps: float, sequences: int, now: float
     ) -> tuple[float, float]:
         """Seconds until a new request's prompt is begun, and until its reply is finished."""
-        self._advance(now)
-        wait_s = (self._sent - self._read) * costs.prompt_token
+        # This runs for every backend of a pool, so it reads the state without advancing it.
+        request_s, token_s, step_s, neighbour_s = costs
+        passed = now - self._at
+        wait_s = (self._sent - self._read) * token_s - passed
+        if wait_s < 0:
+            wait_s = 0.0
         if self._unanswered:
             wait_s += max(0.0, now - next(iter(self._unanswered)).due)
-        step_s = costs.step + (self._sequences + self.others + sequences - 1) * costs.neighbour
-        stalled = min(_MAX_PREFILL_SHARE, self._recent / RECENT_S * costs.prompt_token)
-        own_s = costs.request + prompt_tokens * costs.prompt_token + steps * step_s / (1 - stalled)
-        return wait_s, wait_s + own_s
+        step_s += (self._sequences + self.others + sequences - 1) * neighbour_s
+        if self._recent:
+            stalled = self._recent * math.exp(-passed / RECENT_S) / RECENT_S * token_s
+            step_s /= 1 - (stalled if stalled < _MAX_PREFILL_SHARE else _MAX_PREFILL_SHARE)
+        return wait_s, wait_s + request_s + prompt_tokens * token_s + steps * step_s
 
     def admit(self, prompt_tokens: float, sequences: int, now: float) -> Ticket:
         self._advance(now)

@@ -1,7 +1,6 @@
 """Of the backends that would serve a request best, pick the soonest to finish it. No I/O."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from gateway.chat.request import ChatRequest
 from gateway.fit.plan import Plan
@@ -19,7 +18,8 @@ ENCODER_SHARE = 0.5  # of a media token's cost, which vLLM saves even with no pr
 RETRY_PICKS, RETRY_S = 100, 60
 
 
-class Bid(NamedTuple):
+@dataclass(slots=True)
+class Bid:
     member: Member
     plan: Plan
     costs: Costs

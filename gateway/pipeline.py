@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass, field
 
 from gateway.backends.payload import build_payload
@@ -118,12 +118,12 @@ class Pipeline:
         rendered = await self._media.render(plan.pieces, exchange.workspace)
         payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
         reader = ReplyReader(expectation(request, plan), notes)
-        streamed = bool(payload.get("stream"))
+        limits, streamed = self._settings.timeouts, bool(payload.get("stream"))
         batches = member.backend.chat(payload, exchange.id, notes, raw=plan.backend.raw_tokens)
         async with aclosing(batches):
-            reply = TimedReply(batches, job, self._settings.timeouts, streamed=streamed)
-            while not reader.may_stop and (chunks := await reply.next()) is not None:
-                yield [reader.feed(chunk) for chunk in chunks]
+            with closing(TimedReply(batches, job, limits, streamed=streamed)) as reply:
+                while not reader.may_stop and (chunks := await reply.next()) is not None:
+                    yield [reader.feed(chunk) for chunk in chunks]
         last = reader.close()
         self._router.succeeded(job, reader.used, time.monotonic(), timed=reply.paced_by_backend)
         yield [last]

@@ -74,10 +74,7 @@ class Watch:
     def _note(self, status: Status) -> None:
         self._member.load.gauge(status.sequences, time.monotonic())
         if status.progress is None or status.progress != self._progress:
-            now = asyncio.get_running_loop().time()
-            for limit, seconds in self._member.whole_replies.items():
-                if not limit.expired():
-                    limit.reschedule(now + seconds)
+            self._member.worked_at = time.monotonic()
         self._progress = status.progress
 
     def _is_new(self, started_at: float | None) -> bool:

@@ -49,8 +49,7 @@ class Member:
         self.fault: str | None = None
         self.checked = asyncio.Event()
         self.check_soon = asyncio.Event()
-        # The time limits of whole replies, which start again whenever the backend is seen to work.
-        self.whole_replies: dict[asyncio.Timeout, float] = {}
+        self.worked_at = 0.0  # when a health check last found no sign of a stall
 
     @property
     def capabilities(self) -> Capabilities:

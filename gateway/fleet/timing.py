@@ -20,7 +20,9 @@ class TimedReply:
         self._batches = batches
         self._job = job
         self._streamed = streamed
-        self._began = self._handed_at = time.monotonic()
+        self._began = self._asked_at = self._handed_at = time.monotonic()
+        self._waiting: asyncio.Timeout | None = None
+        self._timer: asyncio.TimerHandle | None = None
         self._held_s = 0.0  # spent on the client, not on the backend
         job.member.load.send(job.ticket, self._began, streamed=streamed)
         # Cache hits that we did not foresee make the learned prefill speed too hopeful for this.
@@ -35,30 +37,45 @@ class TimedReply:
         return self._held_s <= (time.monotonic() - self._began) / 2
 
     async def next(self) -> list[Json] | None:
-        member, ticket, asked_at = self._job.member, self._job.ticket, time.monotonic()
-        self._held_s += asked_at - self._handed_at
-        seconds = self._limit_s(asked_at)
-        limit = asyncio.timeout(None if member.built_in else seconds)
+        member, ticket = self._job.member, self._job.ticket
+        self._asked_at = time.monotonic()
+        self._held_s += self._asked_at - self._handed_at
         try:
-            async with limit:
-                if not self._streamed and not member.built_in:
-                    member.whole_replies[limit] = seconds
+            async with asyncio.timeout(None) as self._waiting:
+                if self._timer is None and not member.built_in:
+                    self._check()
                 chunks = await anext(self._batches, None)
         except TimeoutError:
             raise self._timeout() from None
         finally:
-            member.whole_replies.pop(limit, None)
+            self._waiting = None
         self._handed_at = time.monotonic()
         if self._streamed and not ticket.answering and chunks and any(map(_has_output, chunks)):
             member.load.first_token(ticket, self._handed_at)
+            self.close()  # the next deadline may be sooner
         return chunks
 
-    def _limit_s(self, now: float) -> float:
+    def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer = None
+
+    def _check(self) -> None:
+        """One timer follows a deadline that moves, since a timer for each chunk is costly."""
+        self._timer = None
+        if self._waiting is None:
+            return
+        if (left_s := self._deadline() - time.monotonic()) > 0:
+            self._timer = asyncio.get_running_loop().call_later(left_s, self._check)
+        else:
+            self._waiting.reschedule(0)
+
+    def _deadline(self) -> float:
         if not self._streamed:
-            return self._first_s + self._interval_s
+            return max(self._began, self._job.member.worked_at) + self._first_s + self._interval_s
         if self._job.ticket.answering:
-            return self._silence_s
-        return self._began + self._first_s - now
+            return self._asked_at + self._silence_s
+        return self._began + self._first_s
 
     def _timeout(self) -> BackendTimeoutError:
         if self._job.ticket.answering:

@@ -16,7 +16,7 @@ SET_UPS = {
     "profiles, caches off": Scenario(0, caching=False),
     "no profiles, caches on": Scenario(0, profiles=False),
 }
-CHOICES = 2000
+CHOICES, ROUNDS = 1000, 5
 
 
 def p95(seconds: list[float]) -> float:
@@ -62,14 +62,19 @@ def choice_s(backends: int, kinds: int, *, video: bool) -> float:
 
 
 def choice_times() -> None:
-    print("\nOne choice, measured, as the median in ms and its ratio to a choice among 3\n")
+    fleets = {"3": (3, 3), "100 of 3 kinds": (100, 3), "100, all unlike": (100, 100)}
+    cases = [(name, video) for name in fleets for video in (False, True)]
+    # In rounds, so that a busy moment on the machine does not fall on one case.
+    rounds = [
+        [choice_s(*fleets[name], video=video) for name, video in cases] for _ in range(ROUNDS)
+    ]
+    times = dict(zip(cases, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    print("One choice, measured: the median in ms, and its ratio to a choice among 3\n")
     print("| Backends | Text | Video |")
     print("| --- " * 3 + "|")
-    few = {video: choice_s(3, 3, video=video) for video in (False, True)}
-    for name, backends, kinds in (("100 of 3 kinds", 100, 3), ("100, all unlike", 100, 100)):
-        times = {video: choice_s(backends, kinds, video=video) for video in few}
-        cells = (f"{1000 * times[video]:.2f} ({times[video] / few[video]:.1f}x)" for video in few)
-        print(f"| {name} | {' | '.join(cells)} |")
+    for name in fleets:
+        pairs = ((times[name, video], times["3", video]) for video in (False, True))
+        print(f"| {name} | {' | '.join(f'{1000 * t:.2f} ({t / few:.1f}x)' for t, few in pairs)} |")
 
 
 if __name__ == "__main__":

@@ -94,9 +94,10 @@ def _table(name: str, found: list[Finding]) -> Table:
     table = Table(title=Text(name, "bold"), title_justify="left", show_lines=True)
     table.add_column("Check", no_wrap=True)
     table.add_column("", no_wrap=True)
-    table.add_column("Seen", overflow="fold")
-    table.add_column("Fix", overflow="fold")
+    table.add_column("Finding", overflow="fold")
     for finding in found:
+        # Not in a column of its own, where a narrow terminal would break its flags in two.
+        fix = Text(f"\nFix: {finding.fix}" if finding.fix else "", "bold")
         verdict = Text(finding.verdict, _STYLES[finding.verdict])
-        table.add_row(finding.check, verdict, Text(printable(finding.seen)), Text(finding.fix))
+        table.add_row(finding.check, verdict, Text(printable(finding.seen)) + fix)
     return table

@@ -38,6 +38,9 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
 
     command, (sample,) = venv / "bin/omni-gateway", venv.glob("lib/*/*/gateway/cli/sample.mp4")
     assert "pip install '.[local]'" in run(command, "serve", "--local", "--port=0").stderr
+    (tmp_path / "hosted.yaml").write_text("backends: [{litellm_model: a/b}]")
+    assert "'.[hosted]'" in run(command, "serve", "--config", tmp_path / "hosted.yaml").stderr
+    assert "vllm serve" in succeed(command, "recipe", "b200")
     backend = StandIn().start()
     (tmp_path / "fleet.yaml").write_text(
         f"backends: [{{url: '{backend.url}', profile: dgx-spark}}]"

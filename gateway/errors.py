@@ -80,6 +80,11 @@ class BackendError(GatewayError):
     code = "backend_error"
     said: str | None = None  # the server's own words, if it gave any
 
+    @property
+    def reason(self) -> str:
+        """The server's words, or else ours."""
+        return self.said or self.message
+
 
 class BackendDownError(BackendError):
     status = 503

@@ -55,12 +55,11 @@ class Pipeline:
     async def plan(self, request: ChatRequest, exchange: Exchange) -> tuple[Plan, list[Bid]]:
         """The plan for the backend that would get the request now, and every backend's bid."""
         attempts = await self._prepare(request, exchange.workspace)
-        router, now = self._router, time.monotonic()
-        offers = router.shortlist(attempts)
-        free = [offer for offer in offers if offer[0].has_room]
-        best = router.best(router.bids(attempts, free or offers, now))
-        bids = router.bids(attempts, attempts.offers(), now)
-        return best.own_plan, bids
+        bids = self._router.bids(attempts, attempts.offers(), time.monotonic())
+        listed = {member for member, _ in self._router.shortlist(attempts)}
+        able = [bid for bid in bids if bid.member in listed]
+        free = [bid for bid in able if bid.member.has_room]
+        return self._router.best(free or able).own_plan, bids
 
     async def chat(
         self, request: ChatRequest, exchange: Exchange

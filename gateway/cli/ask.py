@@ -50,7 +50,7 @@ async def ask(
                 "or pass its --url."
             ) from None
         except BackendError as error:
-            raise BackendError(screen.readable(error.said or error.message)) from None
+            raise BackendError(screen.readable(error.reason)) from None
         finally:
             screen.end_line()
             await connection.close()

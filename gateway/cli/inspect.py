@@ -57,10 +57,7 @@ def run(
 
 def _backend(settings: Settings | None, profile: str | None) -> Capabilities:
     if profile:
-        try:
-            return resolve(profile, profile_named(profile).backend.over(_OMNI))
-        except ValueError as error:
-            raise ConfigError(str(error)) from None
+        return resolve(profile, profile_named(profile).backend.over(_OMNI))
     if settings and settings.backends:
         first = settings.backends[0]
         return resolve(first.label, first.over(first.preset).over(_OMNI))

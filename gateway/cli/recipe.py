@@ -7,7 +7,6 @@ import yaml
 
 from gateway.config.profiles import profile_named, profiles
 from gateway.config.recipes import config_entry, launch_for, shell_command
-from gateway.errors import ConfigError
 
 
 def list_profiles() -> None:
@@ -24,10 +23,7 @@ def run(
     published: bool,
     docker: bool | None,
 ) -> None:
-    try:
-        profile = profile_named(name)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
+    profile = profile_named(name)
     launch = launch_for(profile, published=published, vllm=vllm, model=model)
     sections = []
     if only != "config":

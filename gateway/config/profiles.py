@@ -7,6 +7,7 @@ import yaml
 from pydantic import Field, JsonValue
 
 from gateway.config.traits import Traits
+from gateway.errors import ConfigError
 from gateway.validation import Options, suggest
 
 
@@ -36,5 +37,5 @@ def profiles() -> dict[str, Profile]:
 
 def profile_named(name: str) -> Profile:
     if name not in profiles():
-        raise ValueError(f"unknown profile {name!r}; {suggest(name, list(profiles()))}")
+        raise ConfigError(f"unknown profile {name!r}; {suggest(name, list(profiles()))}")
     return profiles()[name]

@@ -23,6 +23,7 @@ from pydantic import (
 
 from gateway.config.profiles import profile_named
 from gateway.config.traits import Traits
+from gateway.errors import ConfigError
 from gateway.validation import Options
 
 MIB = 1024 * 1024
@@ -128,8 +129,11 @@ class BackendSettings(Traits):
     @field_validator("profile")
     @classmethod
     def _known_profile(cls, name: str | None) -> str | None:
-        if name is not None:
-            profile_named(name)
+        try:
+            if name is not None:
+                profile_named(name)
+        except ConfigError as error:
+            raise ValueError(str(error)) from None  # so that the message gets the key's path
         return name
 
 

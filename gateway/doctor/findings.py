@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, Literal
 
 from gateway.config import versions
@@ -57,7 +58,7 @@ def parsers(actual: Traits, version: str | None) -> Iterator[Finding]:
 def local_media(reply: object) -> Finding:
     """`reply` is to a request for a file at the root that does not exist."""
     check, fix = "local media", "Remove --allowed-local-media-path. The gateway sends only bytes."
-    said = (reply.said or reply.message) if isinstance(reply, BackendError) else ""
+    said = reply.reason if isinstance(reply, BackendError) else ""
     if said.startswith("Cannot load local files"):
         return Finding(check, "ok", "Callers cannot name its files.")
     if folder := re.search(r"subpath of `--allowed-local-media-path (.*?)`", said):
@@ -68,12 +69,12 @@ def local_media(reply: object) -> Finding:
 
 
 def differences(written: Traits, preset: Traits, actual: Traits) -> list[Finding]:
-    found = []
-    for path in keys_of(Traits):
-        key = ".".join(path)
-        real, own, usual = (_at(each, path) for each in (actual, written, preset))
-        if real is None or not isinstance(real, int | float | str) or key in _PREFERENCES:
+    found, in_config, in_profile = [], _by_key(written), _by_key(preset)
+    for key, real in _by_key(actual).items():
+        if key in _PREFERENCES:
             continue
+        own: Any = in_config.get(key)
+        usual = in_profile.get(key)
         seen = f"the server has {_yaml(real)}."
         if own is None and usual not in (None, real):
             text = f"The profile has {key}: {_yaml(usual)}, and {seen} The server's is used."
@@ -104,15 +105,13 @@ def token_count(kind: str, planned: int, counted: int, *, exact: bool) -> Findin
 
 def settings_of(traits: Traits) -> str:
     """What was discovered, as config keys."""
-    values = ((".".join(path), _at(traits, path)) for path in keys_of(Traits))
-    return ", ".join(f"{k}: {_yaml(v)}" for k, v in values if isinstance(v, int | float | str))
+    return ", ".join(f"{key}: {_yaml(value)}" for key, value in _by_key(traits).items())
 
 
-def _at(traits: Traits, path: tuple[str, ...]) -> Any:
-    value: Any = traits
-    for step in path:
-        value = getattr(value, step)
-    return value
+def _by_key(traits: Traits) -> dict[str, Any]:
+    """The values that are set, under their keys in a config file."""
+    values = {key: attrgetter(key)(traits) for key in map(".".join, keys_of(Traits))}
+    return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
 
 
 def _yaml(value: object) -> str:

@@ -92,10 +92,9 @@ class Search:
 
 def advice(off: Reach, on: Reach | None, *, whole_context: bool) -> list[Finding]:
     """`on` is None for a model that does not think."""
-    found = [
-        _finding("needle, thinking off", off),
-        *([_finding("needle, thinking on", on)] if on else []),
-    ]
+    found = [_finding("needle, thinking off", off)]
+    if on:
+        found.append(_finding("needle, thinking on", on))
     if off.error or not off.passed:
         return found
     keys = []

@@ -14,7 +14,7 @@ from gateway.fit.generation import Generation, settle
 from gateway.fit.layout import lay_out
 from gateway.fit.limits import admit
 from gateway.fit.pieces import Note, Piece, Squeeze, cost_of
-from gateway.fit.room import ANSWER_TOKENS, Layout, Room, decoded_bytes, room_for
+from gateway.fit.room import Layout, Room, decoded_bytes, room_for
 from gateway.fit.slots import image_slots, within_slots
 from gateway.models.base import KINDS
 
@@ -80,16 +80,16 @@ def make_plan(
     notes = [*request.notes, *(f"{note.part.param}: {note.text}" for note in remarks)]
     loss = sum(note.loss for note in remarks)
 
-    max_tokens, left = request.max_tokens, room.left - cost_of(layout)
+    cost = cost_of(layout)
+    max_tokens, left = request.max_tokens, room.left - cost
     # max_tokens is a ceiling: Omni's card sets 20,480, which would rule out every 16k backend.
-    needed = min(max_tokens or ANSWER_TOKENS, ANSWER_TOKENS)
-    needed = max_tokens if max_tokens and request.fields.get("ignore_eos") else needed
+    needed = max_tokens if max_tokens and request.fields.get("ignore_eos") else room.answer
     if 0 < left < needed:
         loss += 1 - left / needed
     if max_tokens and 0 < left < max_tokens:
         notes.append(f"max_tokens was lowered from {max_tokens} to {left} to fit the context.")
         max_tokens = int(left)
-    prompt_tokens = text_tokens + cost_of(layout)
+    prompt_tokens = text_tokens + cost
     generation = settle(request, backend, prompt_tokens, max_tokens)
     return Plan(
         backend=backend,

@@ -20,6 +20,7 @@ Layout = Sequence[Piece | Note]
 class Room:
     backend: Capabilities
     text_tokens: int
+    answer: int  # the tokens that an answer should have
     left: float  # of the context, for media and the answer
     wanted: float  # the most media tokens that leave the answer its reserve
     most: float  # that leave it any room at all
@@ -52,9 +53,10 @@ def room_for(text_tokens: int, max_tokens: int | None, backend: Capabilities) ->
             "messages",
         )
     left = (backend.max_model_len or math.inf) - text_tokens
+    answer = min(max_tokens or ANSWER_TOKENS, ANSWER_TOKENS)
     # On a small context, a full reserve would starve the media.
-    reserve = min(max_tokens or ANSWER_TOKENS, ANSWER_TOKENS, left / 2)
-    return Room(backend, text_tokens, left, min(left - reserve, trusted), min(left - 1, trusted))
+    wanted = min(left - min(answer, left / 2), trusted)
+    return Room(backend, text_tokens, answer, left, wanted, min(left - 1, trusted))
 
 
 def decoded_bytes(layout: Layout, backend: Capabilities) -> int:

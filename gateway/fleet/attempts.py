@@ -78,6 +78,11 @@ class Attempts:
     def retrying(self) -> bool:
         return bool(self._tries)
 
+    @property
+    def had_choice(self) -> bool:
+        """With one backend from the start, there is no reason to hash the conversation."""
+        return len(self.members) > 1 or self.retrying
+
     def offers(self) -> list[tuple[Member, Plan]]:
         """Members of one shape share a plan. With none, raises the error for the client."""
         planned = [(member, self._shared_plan(member)) for member in self.members]

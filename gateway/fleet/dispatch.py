@@ -32,7 +32,7 @@ class Dispatcher:
         return len(self._queue)
 
     def take(self, attempts: Attempts) -> Job | None:
-        """A place, if one is free. None can be that a waiting request would take."""
+        """A place, if one is free. This jumps no queue: `release` serves those who wait first."""
         return self.router.place(attempts, self.router.shortlist(attempts), time.monotonic())
 
     async def wait(self, attempts: Attempts) -> Job:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from gateway.backends.base import Model, Status
+from gateway.backends.base import Discovery, Model, Status
 from gateway.backends.trial import try_out
 from gateway.errors import BackendError, BackendTimeoutError
 from gateway.fleet.member import Member
@@ -88,7 +88,7 @@ class Watch:
         found = await member.backend.reveal(models[0], member.beliefs.written)
         keep = not found.complete and models == member.models
         member.beliefs.reveal(found.traits.over(member.beliefs.revealed) if keep else found.traits)
-        member.models, member.discovery = models, found
+        member.models = models
         # A busy server can miss a probe's time limit.
         member.discover_at = math.inf if found.complete else time.monotonic() + self._retry_s
         longer_s = min(2 * self._retry_s, MAX_RETRY_DISCOVERY_S)
@@ -96,7 +96,7 @@ class Watch:
         if restarted:
             member.caches = object()
             member.breaker.reset()
-            _log_discovery(member)
+            _log_discovery(member, found)
 
     async def _try_out(self) -> None:
         member = self._member
@@ -120,8 +120,8 @@ class Watch:
         on_change()
 
 
-def _log_discovery(member: Member) -> None:
-    known, found = member.capabilities, member.discovery
+def _log_discovery(member: Member, found: Discovery) -> None:
+    known = member.capabilities
     log.info(
         "Backend %s is up: %s, family %s, context %s%s",
         member.name,

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 
-from gateway.backends.base import Backend, Discovery, Model
+from gateway.backends.base import Backend, Model
 from gateway.config.settings import BackendSettings, BreakerSettings
 from gateway.config.traits import Traits
 from gateway.errors import (
@@ -42,7 +42,6 @@ class Member:
         self.load = Load(Pace(self.beliefs.traits.speed))
         self.breaker = Breaker(breaker)
         self.models: list[Model] = []  # empty until it has been reached once
-        self.discovery = Discovery(Traits())
         self.discover_at = math.inf
         self.caches = object()  # replaced when a restart empties them
         self.up = False

@@ -70,8 +70,7 @@ class Router:
 
     def bids(self, attempts: Attempts, offers: list[tuple[Member, Plan]], now: float) -> list[Bid]:
         request = attempts.request
-        alone = len(attempts.members) == 1 and not attempts.retrying
-        warmth = {} if alone else self._warmth.look_up(attempts.fingerprint, now)
+        warmth = self._warmth.look_up(attempts.fingerprint, now) if attempts.had_choice else {}
         plans = {id(plan): plan for _, plan in offers}
         lengths = {key: self._length(request, plan) for key, plan in plans.items()}
         hopes = self._hopes(attempts.members, now)
@@ -115,7 +114,7 @@ class Router:
             member.load.pace.start_from(bid.costs)
         self._picks += 1
         self._last_picked[member] = self._picks, now
-        if len(attempts.members) > 1 or attempts.retrying:
+        if attempts.had_choice:
             sent = {piece.part.stored.digest for piece in plan.pieces}
             self._warmth.remember(attempts.fingerprint, sent, member.caches, now)
         ticket = member.load.admit(bid.new_tokens, attempts.request.n, now)

@@ -117,7 +117,6 @@ def test_a_context_that_is_written_wrongly_is_corrected_by_the_refusal(vllm):
     for fields in ({"max_tokens": 20_000}, {"max_tokens": 16_383}, {}):
         with running_gateway(backends=[vllm.entry | {"max_model_len": 131072}]) as client:
             clip = part("video", media.video(60, fps=4))
-            client.chat(user(clip), vllm_xargs={"reply": "ok"}, **fields)
             reply = client.chat(user(clip), vllm_xargs={"reply": "ok"}, **fields)
             refused = fields.get("max_tokens", 0) > 16384 or vllm.takes_kwargs
             context = client.send("/v1/models").json["data"][0]["max_model_len"]

@@ -94,6 +94,7 @@ def test_a_run_of_unk_tokens_is_an_error(vllm, stream):
         script = {"reply": "<unk>" * 400, "delay": 0.002}
         reply = fresh.chat(vllm_xargs=script, max_tokens=300, stream=stream)
         assert fresh.send("/ready").json["backends"].popitem()[1] == "failing"
+    assert stream or reply.status == 502
     error = (reply.events[-1] if reply.status == 200 else reply.json)["error"]
     assert error["code"] == "degenerate_output"
 

@@ -4,6 +4,7 @@ import pytest
 from openai.types.chat import ChatCompletionChunk
 
 from tests.support import replies
+from tests.support.faults import streams
 from tests.support.lossy import Lossy
 from tests.support.replies import TIDE
 from tests.support.serving import wait_until
@@ -79,16 +80,12 @@ def test_usage_counts_every_choice_that_a_stop_string_ended(gateway, backend):
     assert usage == {"prompt_tokens": 7, "completion_tokens": 11, "total_tokens": 18}
 
 
-def slowly(*events):
-    return lambda request: stream_response(request, events)
-
-
 def test_comments_keep_a_stream_alive_while_a_call_is_held(start):
     backend = StandIn()
     gateway = start(backend, timeouts={"keep_alive_s": 0.02})
     call = replies.markup("Oban", 2)
     halves = delta(content="Go.</think>" + call[:40]), delta("stop", content=call[40:])
-    backend.answer = slowly(halves[0], 0.5, halves[1])
+    backend.answer = streams(halves[0], 0.5, halves[1])
     data = gateway.chat(stream=True, tools=[TIDE]).data
     assert b": keep-alive\n\n" in data[data.index(b"Go.") : data.index(b"get_tide")]
     assert replies.ask(gateway, stream=True, tools=[TIDE])[0][2] == [
@@ -99,7 +96,7 @@ def test_comments_keep_a_stream_alive_while_a_call_is_held(start):
 def test_keep_alives_can_be_deltas_and_do_not_end_failover(start):
     stalls = StandIn()
     gateway = start(stalls, StandIn(), timeouts={"keep_alive_s": 0.02}, keep_alive="delta")
-    stalls.answer = slowly(0.5)
+    stalls.answer = streams(0.5)
     events = gateway.chat(model="omni", stream=True).events
     chunks = [ChatCompletionChunk.model_validate(event, strict=True) for event in events]
     assert (events[1]["choices"][0]["delta"], len({chunk.id for chunk in chunks})) == ({}, 1)

@@ -59,7 +59,7 @@ class HostedBackend:
             ) from None
         try:
             self._facts = dict(litellm.get_model_info(self._model))
-        except Exception:  # older releases raise just that for a model that they do not list
+        except Exception:  # the model is not listed, or the look-up failed
             self._facts = {}
         return Provider(
             fields=frozenset(litellm.get_supported_openai_params(self._model) or ()),
@@ -144,7 +144,7 @@ class HostedBackend:
             raise _error_from(error, key.get_secret_value() if key else None) from error
 
     def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
-        return refusals.lesson_from(error) or refusals.lower_limit(error, believed)
+        return refusals.lesson(error, believed)
 
     def says_too_long(self, error: BackendError) -> bool:
         return error.message.startswith(_TOO_LONG) or refusals.is_too_long(error)

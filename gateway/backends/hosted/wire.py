@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from gateway.backends.base import FRAME_TIMES
+from gateway.chat.decode import is_sequence
 from gateway.chat.request import Json
+from gateway.models.others import Generic
 
 # litellm reads keys, addresses and callbacks from the same arguments, so only these are passed.
 _OPENAI = {
@@ -17,7 +19,7 @@ _VLLM = {
     *("include_stop_str_in_output", "skip_special_tokens", "structured_outputs", "cache_salt"),
     *("thinking_token_budget", "media_io_kwargs", "mm_processor_kwargs", "vllm_xargs"),
 }
-_OUR_KWARGS = {"enable_thinking", "truncate_history_thinking", "preserve_thinking"}
+_OUR_KWARGS = {"enable_thinking", *dict(Generic.keep_thoughts)}
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ def _parts(part: Json) -> list[Json]:
     if kind == "audio_url":
         sound = {"data": url.partition(",")[2], "format": "wav"}
         return [{"type": "input_audio", "input_audio": sound}]
-    if kind == "image_url" or FRAME_TIMES not in keys or "data:video/jpeg;" not in url[:16]:
+    if FRAME_TIMES not in keys or not is_sequence(url):
         detail = {"detail": keys["detail"]} if "detail" in keys else {}
         return [{"type": kind, kind: {"url": url, **detail}}]
     parts: list[Json] = []

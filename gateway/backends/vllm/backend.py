@@ -77,7 +77,7 @@ class VllmBackend:
         return self._vocabularies[model]
 
     def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
-        return refusals.lesson_from(error) or refusals.lower_limit(error, believed)
+        return refusals.lesson(error, believed)
 
     def says_too_long(self, error: BackendError) -> bool:
         return refusals.is_too_long(error)

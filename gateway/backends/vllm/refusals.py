@@ -43,9 +43,13 @@ def error_from(status: int, body: Any) -> BackendError:
     return failure
 
 
+def lesson(error: BackendError, believed: Capabilities) -> Traits | None:
+    return lesson_from(error) or lower_limit(error, believed)
+
+
 def lesson_from(error: BackendError) -> Traits | None:
     # Anchored, because a message can go on to quote the client's own words.
-    message = error.said or error.message
+    message = error.reason
     if limit := _ITEM_LIMIT.match(message):
         return Traits(limits=Limits.model_validate({limit[2]: int(limit[1])}))
     if re.match(r"\S+ is not a multimodal model", message):
@@ -63,13 +67,14 @@ def lesson_from(error: BackendError) -> Traits | None:
 
 def lacks_audio_extra(error: BackendError) -> bool:
     # The second is vLLM 0.20's way to say the first: we send only WAV that we wrote ourselves.
-    message = error.said or error.message
-    return message.startswith(("Please install vllm[audio]", "Invalid or unsupported audio file"))
+    return error.reason.startswith(
+        ("Please install vllm[audio]", "Invalid or unsupported audio file")
+    )
 
 
 def lower_limit(error: BackendError, believed: Capabilities) -> Traits | None:
     """A limit that the refusal shows to be below the one that the request was fitted to."""
-    message = error.said or error.message
+    message = error.reason
     if found := _CONTEXT.match(message):
         context = int(found[1] or found[2])
         if 0 < context < (believed.max_model_len or math.inf):

@@ -7,8 +7,12 @@ GatewayError                    becomes an OpenAI error body
         MediaLimitError         too many items, or one too large
         ContextError            the prompt cannot be made to fit
         UnknownModelError       404
+        UnknownFileError        404
+        UnknownResponseError    404
+        UnknownPreviousError    previous_response_id names nothing
         SlowBodyError           408
         BodyTooLargeError       413
+        QuotaError              413, the store is full
     BackendError                502, another backend may do better
         BackendDownError        503, no connection; the backend is marked down
         BackendTimeoutError     504
@@ -18,8 +22,10 @@ GatewayError                    becomes an OpenAI error body
     UnavailableError            503, worth retrying
         BusyError               429, every backend is full and so is the queue
     DeadlineError               504
+    DiskFullError               507
 """
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -65,6 +71,20 @@ class UnknownModelError(InvalidRequestError):
     code = "model_not_found"
 
 
+class UnknownFileError(InvalidRequestError):
+    status = 404
+    code = "file_not_found"
+
+
+class UnknownResponseError(InvalidRequestError):
+    status = 404
+    code = "response_not_found"
+
+
+class UnknownPreviousError(InvalidRequestError):
+    code = "previous_response_not_found"
+
+
 class SlowBodyError(InvalidRequestError):
     status = 408
     code = "body_timeout"
@@ -73,6 +93,11 @@ class SlowBodyError(InvalidRequestError):
 class BodyTooLargeError(InvalidRequestError):
     status = 413
     code = "body_too_large"
+
+
+class QuotaError(InvalidRequestError):
+    status = 413
+    code = "storage_quota_exceeded"
 
 
 class BackendError(GatewayError):
@@ -126,6 +151,15 @@ class BusyError(UnavailableError):
 class DeadlineError(GatewayError):
     status = 504
     code = "deadline_exceeded"
+
+
+class DiskFullError(GatewayError):
+    status = 507
+    code = "insufficient_storage"
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager

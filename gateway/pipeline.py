@@ -2,46 +2,32 @@
 
 import logging
 import time
-from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
-from dataclasses import dataclass, field
 
 from gateway.backends.payload import build_payload
 from gateway.chat.request import ChatRequest
 from gateway.config.settings import Settings
 from gateway.errors import BackendError
+from gateway.exchange import Batches, Exchange, Report
 from gateway.fit.plan import Plan
 from gateway.fit.scan import orders_for
+from gateway.fit.speech import with_estimate
 from gateway.fleet.aliases import with_alias
 from gateway.fleet.attempts import Attempts, distinct, screen
 from gateway.fleet.fleet import Fleet
-from gateway.fleet.router import Bid, Job
+from gateway.fleet.member import Member
+from gateway.fleet.preview import Preview, preview
+from gateway.fleet.router import Job
 from gateway.fleet.timing import TimedReply
 from gateway.media.service import MediaService
-from gateway.media.workspace import Workspace
+from gateway.reply.completion import CompletionReader
 from gateway.reply.events import Update
 from gateway.reply.expectation import Expectation
 from gateway.reply.reader import ReplyReader
+from gateway.speech.transcriber import Transcriber
 
 log = logging.getLogger(__name__)
 MAX_SILENT_UPDATES = 4096
-
-
-@dataclass
-class Report:
-    """What the client is told about how its request was served."""
-
-    backend: str = ""
-    media_tokens: int = 0
-    notes: list[str] = field(default_factory=list)
-
-
-@dataclass
-class Exchange:
-    id: str
-    workspace: Workspace
-    report: Report = field(default_factory=Report)
-    queued: bool = False
 
 
 class Pipeline:
@@ -51,21 +37,42 @@ class Pipeline:
         self._router = fleet.dispatcher.router
         self._media = media
         self._settings = settings
+        self.transcriber = Transcriber(media, settings.media.speech, self._answer)
 
-    async def plan(self, request: ChatRequest, exchange: Exchange) -> tuple[Plan, list[Bid]]:
-        """The plan for the backend that would get the request now, and every backend's bid."""
-        attempts = await self._prepare(request, exchange.workspace)
-        bids = self._router.bids(attempts, attempts.offers(), time.monotonic())
-        listed = {member for member, _ in self._router.shortlist(attempts)}
-        able = [bid for bid in bids if bid.member in listed]
-        free = [bid for bid in able if bid.member.has_room]
-        return self._router.best(free or able).own_plan, bids
+    async def plan(self, request: ChatRequest, exchange: Exchange) -> Preview:
+        """What would happen to the request now. No model runs."""
+        attempts, pool = await self._prepare(request, exchange, rehearsal=True)
+        return preview(self._router, attempts, pool, time.monotonic())
 
-    async def chat(
-        self, request: ChatRequest, exchange: Exchange
-    ) -> AsyncGenerator[list[Update], None]:
+    async def chat(self, request: ChatRequest, exchange: Exchange) -> Batches:
+        attempts, _ = await self._prepare(request, exchange, rehearsal=False)
+        async with aclosing(self._answer(attempts, exchange)) as batches:
+            async for batch in batches:
+                yield batch
+
+    async def _prepare(
+        self, request: ChatRequest, exchange: Exchange, *, rehearsal: bool
+    ) -> tuple[Attempts, list[Member]]:
+        if alias := self._fleet.aliases.get(request.model or ""):
+            request = with_alias(request, alias)
+        pool = await self._fleet.pool(request.model)
+        if not request.media:
+            return Attempts(request, [], [], pool), pool
+        probed = await self._media.probe(request.media, exchange.workspace)
+        members, needed = screen(request, probed, pool)
+        video = self._settings.media.video
+        orders = orders_for(needed, request.wishes.video, video, distinct(members))
+        items = await self._media.analyse(needed, orders, request, exchange.workspace)
+        if unheard := self.transcriber.needed_for(request, items, members, pool):
+            if rehearsal:
+                items = [with_estimate(item) if item in unheard else item for item in items]
+            else:
+                items = await self.transcriber.replace(request, items, unheard, pool, exchange)
+        return Attempts(request, probed, items, members), pool
+
+    async def _answer(self, attempts: Attempts, exchange: Exchange) -> Batches:
         """Yields nothing until the model has produced output: up to then, it can fail over."""
-        attempts = await self._prepare(request, exchange.workspace)
+        stream = attempts.request.stream
         while True:
             job = await self._place(attempts, exchange)
             held: list[Update] = []
@@ -74,7 +81,7 @@ class Pipeline:
                 async with aclosing(self._send(job, exchange)) as reply:
                     async for updates in reply:
                         held += updates
-                        started = started or _has_output(updates, held, stream=request.stream)
+                        started = started or _has_output(updates, held, stream=stream)
                         if started and held:
                             yield held
                             held = []
@@ -88,19 +95,6 @@ class Pipeline:
             finally:
                 self._dispatcher.release(job)
 
-    async def _prepare(self, request: ChatRequest, workspace: Workspace) -> Attempts:
-        if alias := self._fleet.aliases.get(request.model or ""):
-            request = with_alias(request, alias)
-        pool = await self._fleet.pool(request.model)
-        if not request.media:
-            return Attempts(request, [], [], pool)
-        probed = await self._media.probe(request.media, workspace)
-        members, needed = screen(request, probed, pool)
-        video = self._settings.media.video
-        orders = orders_for(needed, request.wishes.video, video, distinct(members))
-        items = await self._media.analyse(needed, orders, request, workspace)
-        return Attempts(request, probed, items, members)
-
     async def _place(self, attempts: Attempts, exchange: Exchange) -> Job:
         if (job := self._dispatcher.take(attempts)) is None:
             exchange.report, exchange.queued = Report(), True
@@ -111,14 +105,16 @@ class Pipeline:
         exchange.report, exchange.queued = Report(member.name, job.plan.media_tokens, notes), False
         return job
 
-    async def _send(self, job: Job, exchange: Exchange) -> AsyncGenerator[list[Update], None]:
+    async def _send(self, job: Job, exchange: Exchange) -> Batches:
         request, plan, member = job.attempts.request, job.plan, job.member
         notes = exchange.report.notes
         rendered = await self._media.render(plan.pieces, exchange.workspace)
         payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
-        reader = ReplyReader(expectation(request, plan), notes)
+        reader = _reader(request, plan, notes)
         limits, streamed = self._settings.timeouts, bool(payload.get("stream"))
-        batches = member.backend.chat(payload, exchange.id, notes, raw=plan.backend.raw_tokens)
+        batches = member.backend.chat(
+            payload, exchange.id, notes, raw=plan.backend.raw_tokens, task=request.task
+        )
         async with aclosing(batches):
             with closing(TimedReply(batches, job, limits, streamed=streamed)) as reply:
                 while not reader.may_stop and (chunks := await reply.next()) is not None:
@@ -136,6 +132,12 @@ def _has_output(updates: list[Update], held: list[Update], *, stream: bool) -> b
         return False
     steps = (step for update in updates for step in update.steps)
     return len(held) > MAX_SILENT_UPDATES or any(step.events for step in steps)
+
+
+def _reader(request: ChatRequest, plan: Plan, notes: list[str]) -> ReplyReader | CompletionReader:
+    if request.task == "completion":
+        return CompletionReader(request.n)
+    return ReplyReader(expectation(request, plan), notes)
 
 
 def expectation(request: ChatRequest, plan: Plan) -> Expectation:

@@ -1,4 +1,4 @@
-"""Write one HTTP response: JSON, an event stream, or an error in whichever has begun."""
+"""Write one HTTP response: a body, an event stream, or an error in whichever has begun."""
 
 import asyncio
 import json
@@ -6,20 +6,15 @@ import time
 from collections.abc import Callable
 
 import msgspec
-from starlette.types import Send
+from starlette.responses import Response
+from starlette.types import Message, Scope, Send
 
-from gateway.api.chat_format import DONE, sse
+from gateway.api.formats.wire import DONE, body_of, error_event
 from gateway.chat.request import Json
 from gateway.errors import GatewayError
-from gateway.pipeline import Report
+from gateway.exchange import Report
 
 MAX_NOTES_HEADER = 2048  # proxies commonly allow 4 KiB for all headers
-
-
-def error_body(status: int, code: str, message: str, param: str | None = None) -> Json:
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    kind = "rate_limit_error" if status == 429 else kind
-    return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 class Responder:
@@ -30,19 +25,40 @@ class Responder:
         self._streaming = False
         self._status = 200
         self._headers: dict[str, str] = {}
+        self._type = "application/json"
         self._last = DONE
+        self._handed_over = False
+        self.as_event: Callable[[GatewayError], bytes] = error_event
         self._wrote_at = time.monotonic()
 
     def describe(self, report: Report) -> None:
-        if not report.backend:
-            return
-        self._headers["x-gateway-backend"] = report.backend
-        self._headers["x-gateway-media-tokens"] = str(report.media_tokens)
+        if report.backend:
+            self._headers["x-gateway-backend"] = report.backend
+            self._headers["x-gateway-media-tokens"] = str(report.media_tokens)
         if report.notes:
             self._headers["x-gateway-notes"] = _notes_header(report.notes)
 
     def json(self, body: Json) -> None:
         self._last = msgspec.json.encode(body)
+
+    def text(self, body: str, kind: str) -> None:
+        self._last, self._type = body.encode(), f"{kind}; charset=utf-8"
+
+    def end_with(self, events: bytes) -> None:
+        """For a stream that has its own ending."""
+        self._last = events
+
+    async def hand_over(self, response: Response, scope: Scope) -> None:
+        """It writes itself. The endpoint is already watching for the client to leave."""
+
+        async def never() -> Message:
+            return await asyncio.get_running_loop().create_future()  # type: ignore[no-any-return]
+
+        async def send(message: Message) -> None:
+            self._handed_over = True
+            await self._send(message)
+
+        await response(scope, never, send)
 
     async def stream(self, events: bytes) -> None:
         if not self._streaming:
@@ -74,19 +90,20 @@ class Responder:
         return self._streaming
 
     def fail(self, error: GatewayError) -> None:
-        body = error_body(error.status, error.code, error.message, error.param)
         if self._streaming:
-            self._last = sse(body) + DONE
+            self._last = self.as_event(error)
             return
         self._status = error.status
         if error.status in (429, 503):
             self._headers["retry-after"] = str(error.retry_after_s)
-        self.json(body)
+        self.json(body_of(error))
 
     async def finish(self) -> None:
+        if self._handed_over:
+            return
         if not self._streaming:
             length = str(len(self._last))
-            await self._start({"content-type": "application/json", "content-length": length})
+            await self._start({"content-type": self._type, "content-length": length})
         await self._send({"type": "http.response.body", "body": self._last})
 
     async def _start(self, headers: dict[str, str]) -> None:

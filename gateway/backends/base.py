@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gateway.chat.request import Json
+from gateway.chat.request import Json, Task
 from gateway.config.traits import Traits
-from gateway.errors import BackendError
+from gateway.errors import BackendError, BackendRefusedError
 from gateway.fit.capabilities import Capabilities
 
 FRAME_TIMES = "times_ms"  # beside the URL of a sequence, for a backend that takes it as images
@@ -52,12 +52,13 @@ class Backend(Protocol):
         """Find out what the operator has not written."""
 
     def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool
+        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
         """The reply as OpenAI chunks, batched as they arrive. Closing it stops the model.
 
         A backend that cannot apply part of the payload says so in `notes`. `raw` asks for the
-        text as the model wrote it, before any parser.
+        text as the model wrote it, before any parser. The payload of a `completion` has a prompt
+        in place of messages, and its chunks have text in place of deltas.
         """
 
     def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
@@ -66,3 +67,9 @@ class Backend(Protocol):
     def says_too_long(self, error: BackendError) -> bool: ...
 
     async def close(self) -> None: ...
+
+
+def no_completions() -> BackendRefusedError:
+    refusal = BackendRefusedError("Only vLLM backends take /v1/completions. Use chat.", "model")
+    refusal.anywhere = False
+    return refusal

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gateway.backends.base import FRAME_TIMES, Attachment
-from gateway.chat.defuse import QUOTED, Defuser
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.defuse import Defuser
+from gateway.chat.request import QUOTED, ChatRequest, Json
 from gateway.chat.tool_results import with_media_turns
 from gateway.chat.turns import arrange
 from gateway.fit.pieces import VideoForm
@@ -16,6 +16,8 @@ def build_payload(
     request: ChatRequest, plan: Plan, rendered: Sequence[Path | str], model: str, notes: list[str]
 ) -> Json:
     """`rendered` holds, for each of the plan's pieces, the file of its data URL or its text."""
+    if request.task == "completion":
+        return _completion(request, plan, model)
     generation, family = plan.generation, plan.backend.family
     payload = {**request.fields, **generation.sampling, "model": model}
     kwargs = (payload.pop("chat_template_kwargs", None) or {}) | generation.template_kwargs
@@ -55,6 +57,15 @@ def build_payload(
         payload |= request.media_kwargs
         if clock := _video_kwargs(plan):
             payload["media_io_kwargs"] = payload.get("media_io_kwargs", {}) | {"video": clock}
+    return payload
+
+
+def _completion(request: ChatRequest, plan: Plan, model: str) -> Json:
+    payload: Json = request.fields | {"model": model}
+    if plan.max_tokens != request.max_tokens:
+        payload["max_tokens"] = plan.max_tokens
+    if request.stream:
+        payload["stream_options"] = (payload.get("stream_options") or {}) | {"include_usage": True}
     return payload
 
 

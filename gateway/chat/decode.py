@@ -7,7 +7,7 @@ from gateway.chat.history import repair_history
 from gateway.chat.length import estimate_prompt
 from gateway.chat.media_kwargs import take_wishes
 from gateway.chat.messages import take_media
-from gateway.chat.request import ChatRequest, Json
+from gateway.chat.request import ChatRequest, Json, MediaPart
 from gateway.chat.thinking import take_thinking
 from gateway.chat.tools import read_tools
 from gateway.errors import BodyTooLargeError, InvalidRequestError
@@ -18,23 +18,27 @@ MAX_STOPS, MAX_STOP_CHARS = 64, 256
 
 
 def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> ChatRequest:
-    fields = _parse(body)
+    return chat_from(parse_object(body), max_text_bytes)
+
+
+def chat_from(fields: Json, max_text_bytes: int) -> ChatRequest:
     messages = required(fields.pop("messages", None), list, "messages")
     if not messages:
         raise InvalidRequestError("messages is empty; send at least one.", "messages")
     notes: list[str] = []
-    media = take_media(messages, notes)
+    return build_request(fields, messages, take_media(messages, notes), notes, max_text_bytes)
 
-    # What is left after the media travels through the event loop, so it has a limit of its own.
+
+def build_request(
+    fields: Json,
+    messages: list[Json],
+    media: list[MediaPart],
+    notes: list[str],
+    max_text_bytes: int,
+) -> ChatRequest:
+    """From chat's `fields`, and `messages` whose media has been taken out."""
     text_tokens = estimate_prompt(msgspec.json.encode([messages, fields.get("tools")]))
-    rest = [fields, [(p.extra, None if is_data_url(p.source) else p.source) for p in media]]
-    size = len(msgspec.json.encode([messages, rest]))
-    if size > max_text_bytes:
-        raise BodyTooLargeError(
-            f"Apart from its media the request is {size} bytes, and the limit is "
-            f"{max_text_bytes} (server.max_text_bytes). Send less text."
-        )
-
+    check_text_size([messages, fields], media, max_text_bytes)
     repair_history(messages, notes, prefilled=bool(fields.get("continue_final_message")))
     has_sequence = any(is_sequence(part.source) for part in media)
     wishes, clock, media_kwargs = take_wishes(fields, notes, has_sequence=has_sequence)
@@ -64,6 +68,18 @@ def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> ChatRequest:
     )
 
 
+def check_text_size(text: object, media: list[MediaPart], max_text_bytes: int) -> int:
+    """What is left after the media travels through the event loop, so it has a limit of its own."""
+    urls = [p.source for p in media if isinstance(p.source, str) and not is_data_url(p.source)]
+    size = len(msgspec.json.encode([text, urls, [part.extra for part in media]]))
+    if size > max_text_bytes:
+        raise BodyTooLargeError(
+            f"Apart from its media the request is {size} bytes, and the limit is "
+            f"{max_text_bytes} (server.max_text_bytes). Send less text."
+        )
+    return size
+
+
 def is_data_url(source: object) -> bool:
     return isinstance(source, str) and source[:5].lower() == "data:"
 
@@ -73,16 +89,18 @@ def is_sequence(source: object) -> bool:
     return isinstance(source, str) and source[:16].lower() == "data:video/jpeg;"
 
 
-def _parse(body: bytes | memoryview) -> Json:
+def parse_object(body: bytes | memoryview, param: str | None = None) -> Json:
+    """`param` names the form field that holds it, if it is not the whole body."""
+    what = param or "The body"
     try:
         # Windows tools start their files with a byte order mark.
         document = msgspec.json.decode(body[3:] if body[:3] == b"\xef\xbb\xbf" else body)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InvalidRequestError(f"The body is not valid JSON: {error}.") from None
+        raise InvalidRequestError(f"{what} is not valid JSON: {error}.", param) from None
     except RecursionError:
         raise _too_deep() from None
     if not isinstance(document, dict):
-        raise InvalidRequestError("The body must be a JSON object with a 'messages' array.")
+        raise InvalidRequestError(f"{what} must be a JSON object.", param)
     _check_depth(document)
     return document
 

@@ -13,12 +13,11 @@ from typing import Any
 
 import msgspec
 
-from gateway.chat.request import Json
+from gateway.chat.request import QUOTED, Json
 from gateway.chat.thinking import texts_of
 from gateway.models.base import Family
 
 SPACE = "\u200b"
-QUOTED = "\0quoted"  # a key that marks a part as a file's text, in which no switch is meant
 # In a tool's result or a file, these could close the result or pose as the model's own words.
 _MARKUP = r"</?(?:think|tool_call|tool_response)>"
 # Omni's template finds these anywhere, except in a closing think tag.

@@ -50,28 +50,46 @@ def take_media(messages: list[Any], notes: list[str]) -> list[MediaPart]:
                     f"one's role is {roles[at][:20]!r}. Move the part to a user message.",
                     param,
                 )
-            if len(found) == MAX_PARTS:
-                raise MediaLimitError(
-                    f"{param}: a request may hold {MAX_PARTS} media parts, and this is one more.",
-                    param,
-                )
+            check_count(len(found) + 1, param)
             if part.get("uuid") is not None:
                 notes.append(f"{param}: uuid was not forwarded; the content identifies the media.")
-            source, keys = _source(part, spelling, param)
-            found.append(
-                MediaPart(
-                    message=at,
-                    index=index,
-                    declared=_MEDIA_TYPES[spelling][0],
-                    source=source,
-                    old=at < last_answer,
-                    extra={k: v for k, v in keys.items() if k not in _NOT_FORWARDED},
-                    name=_name(keys.get("filename"), source),
-                    mime=_mime(source),
-                )
-            )
+            declared, payload_key, source_key = _MEDIA_TYPES[spelling]
+            payload, path = part.get(payload_key), f"{param}.{payload_key}"
+            keys = {source_key: payload} if isinstance(payload, str) else payload
+            item = read_part(required(keys, dict, path), source_key, declared, path)
+            item.message, item.index, item.old = at, index, at < last_answer
+            found.append(item)
             content[index] = {}
     return found
+
+
+def check_count(count: int, param: str) -> None:
+    if count > MAX_PARTS:
+        raise MediaLimitError(
+            f"{param}: a request may hold {MAX_PARTS} media parts, and this is one more.", param
+        )
+
+
+def read_part(keys: Json, source_key: str, declared: Kind | None, param: str) -> MediaPart:
+    """A part that has no place in a conversation yet. `param` is the path of `keys`."""
+    source = file_id = ""
+    if keys.get("file_id") and not keys.get(source_key):
+        file_id = required(keys["file_id"], str, f"{param}.file_id")[:MAX_NAME]
+    else:
+        source = required(keys.get(source_key), str, f"{param}.{source_key}")
+        if not source_key.endswith("url") and ":" not in source[:16]:
+            source = f"data:;base64,{source}"
+    return MediaPart(
+        message=0,
+        index=0,
+        declared=declared,
+        source=source,
+        old=False,
+        extra={k: v for k, v in keys.items() if k != source_key and k not in _NOT_FORWARDED},
+        name=_name(keys.get("filename"), source),
+        mime=_mime(source),
+        file_id=file_id,
+    )
 
 
 def _media_type(part: object, param: str) -> str | None:
@@ -91,23 +109,6 @@ def _media_type(part: object, param: str) -> str | None:
         f"Use one of: text, {', '.join(_MEDIA_TYPES)}.",
         param,
     )
-
-
-def _source(part: Json, spelling: str, param: str) -> tuple[str, Json]:
-    _, payload_key, source_key = _MEDIA_TYPES[spelling]
-    payload = part.get(payload_key)
-    if isinstance(payload, str):
-        payload = {source_key: payload}
-    keys = required(payload, dict, f"{param}.{payload_key}")
-    if keys.get("file_id") and not keys.get(source_key):
-        raise InvalidRequestError(
-            f"{param}: this gateway stores no files, so file_id names nothing. Send file_data.",
-            param,
-        )
-    source = required(keys.get(source_key), str, f"{param}.{payload_key}.{source_key}")
-    if source_key != "url" and ":" not in source[:16]:
-        source = f"data:;base64,{source}"
-    return source, {k: v for k, v in keys.items() if k != source_key}
 
 
 def _name(filename: object, source: str) -> str:

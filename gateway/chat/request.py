@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from gateway.chat.wishes import Wishes
 from gateway.models.base import Kind
 
 Json = dict[str, Any]
+Task = Literal["chat", "completion", "transcription"]
+QUOTED = "\0quoted"  # a key that marks a part as a file's text, in which no switch is meant
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class MediaPart:
     extra: Json = field(default_factory=dict)  # keys beside the URL, such as `detail`
     name: str = ""  # the file name and type that the client gave, if any
     mime: str = ""
+    file_id: str = ""  # of an upload, which then supplies `source`
+    label: str = ""  # its path in a request that was not written as messages
 
     @property
     def stored(self) -> Stored:
@@ -37,7 +41,7 @@ class MediaPart:
 
     @property
     def param(self) -> str:
-        return f"messages[{self.message}].content[{self.index}]"
+        return self.label or f"messages[{self.message}].content[{self.index}]"
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,7 @@ class ChatRequest:
     clock: SequenceClock
     text_tokens: int  # estimated, with the tools
     notes: list[str]
+    task: Task = "chat"  # a completion's prompt is in `fields`, and gets no template
 
     @property
     def must_call(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.chat.fields import optional, required, whole
-from gateway.chat.request import Json, Thinking
+from gateway.chat.request import QUOTED, Json, Thinking
 from gateway.errors import InvalidRequestError
 from gateway.models.base import Family
 
@@ -102,12 +102,15 @@ def switch_in_text(messages: list[Json], family: Family) -> bool | None:
         return None
     for message in reversed(messages):
         if message["role"] in ("user", "system"):
-            words = {w[0] for text in texts_of(message) for w in family.switch_word.finditer(text)}
+            texts = texts_of(message, quoted=False)
+            words = {word[0] for text in texts for word in family.switch_word.finditer(text)}
             if words:
                 return "/think" in words
     return None
 
 
-def texts_of(message: Json) -> list[str]:
+def texts_of(message: Json, *, quoted: bool = True) -> list[str]:
     content = message["content"]
-    return [content] if isinstance(content, str) else [part.get("text", "") for part in content]
+    if isinstance(content, str):
+        return [content]
+    return [part.get("text", "") for part in content if quoted or QUOTED not in part]

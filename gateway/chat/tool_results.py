@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-from gateway.chat.defuse import QUOTED
-from gateway.chat.request import Json
+from gateway.chat.request import QUOTED, Json
 from gateway.models.base import Family
 
 

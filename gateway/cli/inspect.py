@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gateway.api.plan_format import plan_body
+from gateway.api.formats.plan import plan_body
 from gateway.chat.decode import decode_chat
 from gateway.chat.request import ChatRequest, Json
 from gateway.cli.terminal import printable
@@ -18,6 +18,7 @@ from gateway.errors import ConfigError, GatewayError, InvalidRequestError
 from gateway.fit.capabilities import Capabilities, resolve
 from gateway.fit.plan import Plan, make_plan
 from gateway.fit.scan import orders_for
+from gateway.fit.speech import unheard_by, with_estimate
 from gateway.media.files import stored
 from gateway.media.service import MediaService
 from gateway.media.sheet import draw_sheet
@@ -84,6 +85,9 @@ async def _plan(
         probed = await media.probe(request.media, workspace)
         orders = orders_for(probed, request.wishes.video, settings.video, [backend])
         items = await media.analyse(probed, orders, request, workspace)
+    if settings.speech.transcribe and backend.limits["audio"]:
+        unheard = unheard_by([backend], request, items)
+        items = [with_estimate(item) if item in unheard else item for item in items]
     return make_plan(request, probed, items, backend)
 
 

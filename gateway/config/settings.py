@@ -1,5 +1,6 @@
 """Every config key, with its type and default. docs/configuration.md explains them."""
 
+import re
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
@@ -47,6 +48,20 @@ def _existing(path: Path) -> Path:
     if not path.is_dir():
         raise ValueError(f"{path} is not a folder; create it or correct the path")
     return path
+
+
+def _origin(text: str) -> str:
+    """As a browser writes it, since the two are compared as strings."""
+    found = re.fullmatch(
+        r"([a-z][\w+.-]*)://([\w.-]+|\[[\da-f:]+\])(:\d+)?/?", text.strip().lower()
+    )
+    if found is None:
+        if text == "*":
+            return text
+        raise ValueError("write an origin like https://chat.example.com, with no path, or '*'")
+    scheme, host, port = found.groups("")
+    usual = (scheme, port) in (("http", ":80"), ("https", ":443"))
+    return f"{scheme}://{host}{'' if usual else port}"
 
 
 Folder = Annotated[Path, AfterValidator(_absolute)]
@@ -185,6 +200,11 @@ class DocumentSettings(Options):
     max_text_bytes: PositiveInt = 16 * MIB
 
 
+class SpeechSettings(Options):
+    transcribe: bool = True
+    segment_s: Annotated[float, Field(ge=2, le=600)] = 30
+
+
 class CacheSettings(Options):
     dir: Folder | None = None
     memory_bytes: NonNegativeInt = 128 * MIB
@@ -204,6 +224,7 @@ class FetchSettings(Options):
 class MediaSettings(Options):
     video: VideoSettings = VideoSettings()
     document: DocumentSettings = DocumentSettings()
+    speech: SpeechSettings = SpeechSettings()
     fetch: FetchSettings = FetchSettings()
     cache: CacheSettings = CacheSettings()
     max_pixels: PositiveInt = 150_000_000
@@ -218,9 +239,18 @@ class ServerSettings(Options):
     host: Name = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8080
     max_body_bytes: PositiveInt = 512 * MIB
+    max_upload_bytes: PositiveInt = 16384 * MIB
     max_text_bytes: PositiveInt = 16 * MIB
     max_requests: PositiveInt = 4096
     spool_dir: DirectoryPath | None = None
+    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+
+
+class StoreSettings(Options):
+    dir: Folder | None = None
+    max_bytes: NonNegativeInt = 65536 * MIB
+    max_key_bytes: NonNegativeInt = 32768 * MIB
+    ttl_s: Annotated[int, Field(gt=0, le=100 * 365 * 86400)] = 30 * 86400
 
 
 class Timeouts(Options):
@@ -249,6 +279,7 @@ class Settings(Options):
     aliases: list[Alias] = Field(default_factory=list)
     media: MediaSettings = MediaSettings()
     server: ServerSettings = ServerSettings()
+    store: StoreSettings = StoreSettings()
     routing: RoutingSettings = RoutingSettings()
     breaker: BreakerSettings = BreakerSettings()
     timeouts: Timeouts = Timeouts()

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from gateway.chat.decode import decode_chat
 from gateway.chat.request import Json
 from gateway.config.settings import BackendSettings, CacheSettings, Settings
+from gateway.exchange import Exchange, Report
 from gateway.fleet.fleet import Fleet, member_for
 from gateway.fleet.health import Watch
 from gateway.fleet.member import Member
 from gateway.media.service import MediaService
 from gateway.media.workspace import Workspace
-from gateway.pipeline import Exchange, Pipeline, Report
-from gateway.reply.events import Text
+from gateway.pipeline import Pipeline
+from gateway.reply.events import events_in, text_of
 
 _NO_CACHE = CacheSettings(disk_bytes=0)
 
@@ -44,8 +45,7 @@ class Patient:
                 updates = [update async for batch in batches for update in batch]
         finally:
             exchange.workspace.close()
-        events = (event for update in updates for step in update.steps for event in step.events)
-        text = "".join(event.text for event in events if isinstance(event, Text))
+        text = text_of(events_in(updates))
         counted = (updates[-1].fields.get("usage") or {}).get("prompt_tokens")
         return Answer(text.strip(), counted if isinstance(counted, int) else 0, exchange.report)
 

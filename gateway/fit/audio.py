@@ -30,7 +30,7 @@ def lay_out_audio(
         )
         yield Note(part, text)
     for first, end in pairwise([0, *cuts, sound.samples]):
-        form = AudioForm(sound.file, first, end - first)
+        form = AudioForm(sound.file, sound.first + first, end - first)
         yield Piece(part, form, backend.family.audio_tokens(form.samples))
 
 

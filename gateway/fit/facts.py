@@ -1,6 +1,6 @@
 """What probing and analysis found out about each media part.
 
-All but `Probed` and `Item` depend only on content and settings, and so can be cached.
+All but `Probed`, `Transcript` and `Item` depend only on content and settings, and so can be cached.
 """
 
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ class Headers:
     kind: Content
     size: Size | None = None  # of an image, upright
     has_sound: bool = False
+    sound_delay_s: float = 0  # after the first picture, in a video that is taken as audio
     notes: tuple[str, ...] = ()
 
 
@@ -45,6 +46,7 @@ class AudioFacts:
     silent: bool
     loudness: bytes = b""  # a level for each LOUDNESS_HOP samples; a step is 6 dB
     notes: tuple[str, ...] = ()
+    first: int = 0  # where in the file the samples start
 
     @property
     def duration_s(self) -> float:
@@ -96,9 +98,23 @@ Facts = ImageFacts | AudioFacts | VideoFacts | DocumentFacts | TextFacts
 
 
 @dataclass(frozen=True)
+class Transcript:
+    """Goes to the model in place of a sound."""
+
+    text: str
+    tokens: int  # estimated
+
+
+@dataclass(frozen=True)
 class Item:
     part: MediaPart
     facts: Facts
     notes: tuple[str, ...] = ()
     sound: AudioFacts | None = None  # a video's
     max_frames: int | None = None  # the most to send of a video's samples
+    transcript: Transcript | None = None
+
+    @property
+    def audio(self) -> AudioFacts | None:
+        """The recording or the soundtrack, whether or not it is sent as such."""
+        return self.facts if isinstance(self.facts, AudioFacts) else self.sound

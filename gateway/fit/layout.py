@@ -8,7 +8,7 @@ from gateway.fit.audio import lay_out_audio
 from gateway.fit.capabilities import Capabilities
 from gateway.fit.document import lay_out_document, lay_out_text
 from gateway.fit.facts import AudioFacts, DocumentFacts, ImageFacts, Item, TextFacts, VideoFacts
-from gateway.fit.pieces import ImageForm, Note, Piece, Squeeze
+from gateway.fit.pieces import ImageForm, Note, Piece, Squeeze, TextForm
 from gateway.fit.slots import audio_slots, image_slots
 from gateway.fit.video import lay_out_video
 from gateway.models.base import Size
@@ -26,7 +26,7 @@ def lay_out(
         match facts:
             case ImageFacts():
                 yield from _image(part, facts, backend, squeeze)
-            case AudioFacts():
+            case AudioFacts() if not item.transcript:
                 if facts.silent:
                     yield Note(part, "the audio is silent.")
                 yield from lay_out_audio(part, facts, backend, audio[part.param])
@@ -34,17 +34,20 @@ def lay_out(
                 mp4 = backend.needs_mp4(first=item is first_video)
                 yield from lay_out_video(item, facts, backend, squeeze, mp4=mp4)
                 if item.sound:
+                    yield from (Note(part, text) for text in item.sound.notes)
+                if item.sound and not item.transcript:
                     yield from _soundtrack(part, item.sound, backend, audio[part.param])
             case DocumentFacts():
                 yield from lay_out_document(part, facts, backend, images[part.param], squeeze)
             case TextFacts():
                 yield lay_out_text(part, facts)
+        if transcript := item.transcript:
+            yield Piece(part, TextForm(part.stored, (transcript.text,)), transcript.tokens)
 
 
 def _soundtrack(
     part: MediaPart, sound: AudioFacts, backend: Capabilities, slots: int
 ) -> Iterator[Piece | Note]:
-    yield from (Note(part, text) for text in sound.notes)
     if sound.silent:
         yield Note(part, "the soundtrack was not sent: it is silent.")
     elif slots:

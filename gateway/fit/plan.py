@@ -107,6 +107,8 @@ def make_plan(
 def _padded(item: Item) -> Item:
     """With half as much again for a file's text, whose estimate is closer than a message's."""
     facts = item.facts
+    if said := item.transcript:
+        return replace(item, transcript=replace(said, tokens=said.tokens * 3 // 2))
     if isinstance(facts, TextFacts):
         return replace(item, facts=replace(facts, tokens=facts.tokens * 3 // 2))
     if isinstance(facts, DocumentFacts):

@@ -61,7 +61,7 @@ def audio_slots(items: Sequence[Item], backend: Capabilities, *, drop_old: bool)
     slots = {item.part.param: _audio_needed(item, backend) for item in items}
     free = backend.limits["audio"] - sum(slots.values())
     for item in reversed(items):
-        if free and item.sound and not item.sound.silent:
+        if free and item.sound and not item.sound.silent and not item.transcript:
             if (needed := fewest_items(item.sound, backend)) <= free:
                 slots[item.part.param] = needed
                 free -= needed
@@ -82,4 +82,6 @@ def _images_needed(item: Item) -> int:
 
 
 def _audio_needed(item: Item, backend: Capabilities) -> int:
-    return fewest_items(item.facts, backend) if isinstance(item.facts, AudioFacts) else 0
+    if isinstance(item.facts, AudioFacts) and not item.transcript:
+        return fewest_items(item.facts, backend)
+    return 0

@@ -30,10 +30,10 @@ def lay_out_video(
         yield Note(item.part, _mp4_note(facts, frames, backend))
     elif backend.video_as_images:
         yield Note(item.part, f"the video went as {len(frames.picks)} images with their times.")
-    yield Piece(item.part, VideoForm(facts, frames), _tokens(facts, frames, backend))
+    yield Piece(item.part, VideoForm(facts, frames), video_tokens(facts, frames, backend))
 
 
-def _tokens(facts: VideoFacts, frames: Frames, backend: Capabilities) -> int:
+def video_tokens(facts: VideoFacts, frames: Frames, backend: Capabilities) -> int:
     family = backend.family
     if backend.video_as_images:
         return len(frames.picks) * (family.image_tokens(facts.size) + _TIME_LABEL_TOKENS)

@@ -1,5 +1,6 @@
 """The backends that may still get a request, each with its plan, and when to give up. No I/O."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
@@ -64,7 +65,7 @@ class Attempts:
         self.request = request
         self.probed = probed
         self.members = list(members)
-        self._items = items
+        self.items = items
         self._plans: dict[tuple[str, bool], Plan | InvalidRequestError] = {}
         self._tries: Counter[Member] = Counter()
         self._too_long: set[Member] = set()
@@ -97,6 +98,14 @@ class Attempts:
             if isinstance(refusal, GatewayError) and member.capabilities.shape == roomiest
         )
 
+    def refusal(self, member: Member) -> str | None:
+        """Why this one could not take the request."""
+        plan = self._shared_plan(member)
+        if isinstance(plan, Plan):
+            return None
+        # It may have been worded for another backend of the same shape.
+        return re.sub(r"backend '[^']*'", "this backend", plan.message)
+
     def failed(self, member: Member, plan: Plan, error: BackendError) -> None:
         """Raises `error` if no other attempt could end differently."""
         self._tries[member] += 1
@@ -117,7 +126,7 @@ class Attempts:
         key = backend.shape, cautious
         if (plan := self._plans.get(key)) is None:
             try:
-                plan = make_plan(self.request, self.probed, self._items, backend, cautious=cautious)
+                plan = make_plan(self.request, self.probed, self.items, backend, cautious=cautious)
             except InvalidRequestError as refusal:
                 plan = refusal
             self._plans[key] = plan

@@ -91,7 +91,9 @@ class TimedReply:
 def _has_output(chunk: Json) -> bool:
     try:
         return any(
-            choice.get("finish_reason") or any(map((choice.get("delta") or {}).get, _OUTPUT))
+            choice.get("finish_reason")
+            or choice.get("text")
+            or any(map((choice.get("delta") or {}).get, _OUTPUT))
             for choice in chunk.get("choices") or ()
         )
     except (AttributeError, TypeError):

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import NoneType
@@ -23,7 +22,7 @@ from gateway.fit.facts import (
     TextFacts,
     VideoFacts,
 )
-from gateway.fit.pieces import Piece, TextForm
+from gateway.fit.pieces import Piece, TextForm, VideoForm
 from gateway.fit.scan import Order
 from gateway.media.audio import analyse_audio
 from gateway.media.cache.cache import Cache
@@ -34,9 +33,9 @@ from gateway.media.fetch import Allowance
 from gateway.media.pool import Workers
 from gateway.media.probe import probe
 from gateway.media.render import render_media, render_text
+from gateway.media.sheet import Thumbnail, draw_thumbnails
 from gateway.media.sniff import promises_media
 from gateway.media.sources import Sources
-from gateway.media.spooled import decode_spooled
 from gateway.media.video.analyse import analyse_video
 from gateway.media.video.sequence import analyse_sequence
 from gateway.media.workspace import Workspace
@@ -60,17 +59,18 @@ class MediaService:
         self._cache.close()
         await self._sources.close()
 
-    async def decode_spooled(self, body: Path, max_text_bytes: int) -> ChatRequest:
-        return await self._intake.run(decode_spooled, body, max_text_bytes)
+    async def parse(self, job: Callable[[*Args], T], *args: *Args) -> T:
+        """Run a decoder whose input is too large for the event loop."""
+        return await self._intake.run(job, *args)
 
     async def probe(self, parts: Sequence[MediaPart], workspace: Workspace) -> list[Probed]:
+        """Afterwards each part's source is a file."""
         allowance = Allowance(self._settings.fetch.max_bytes)
 
         async def one(part: MediaPart) -> Probed:
             with blaming(part.param):
                 if not isinstance(part.source, Stored):
-                    file = await self._sources.store(part.source, workspace, allowance)
-                    part = replace(part, source=file)
+                    part.source = await self._sources.store(part.source, workspace, allowance)
                 may_be_text = not part.declared and not promises_media(part.name, part.mime)
                 args = part.stored, part.declared, may_be_text, self._settings.max_pixels
                 job = partial(self._intake.run, probe, *args)
@@ -110,12 +110,27 @@ class MediaService:
 
         return await self._each(one, pieces)
 
+    async def sound(
+        self, file: Stored, clip: Clip, origin_s: float | None, out: Path
+    ) -> AudioFacts:
+        args = file, clip, origin_s, self._settings.max_duration_s
+        return await self._once(AudioFacts, out, analyse_audio, *args)
+
+    async def thumbnails(self, video: VideoForm, workspace: Workspace) -> list[Thumbnail]:
+        return await self._once(list[Thumbnail], workspace.new_path(), draw_thumbnails, video)
+
+    async def remembered(
+        self, key: object, kind: type[T], workspace: Workspace, job: Callable[[], Awaitable[T]]
+    ) -> T:
+        """For what a backend made of some media. `key` is all that decides it."""
+        return await self._cache.get(key_for(key), kind, workspace.new_path(), job)
+
     async def _facts(self, probed: Probed, request: ChatRequest, out: Path) -> Facts:
         file, wishes, limits = probed.part.stored, request.wishes, self._settings
         if probed.headers.size:
             return ImageFacts(probed.headers.size)
         if probed.kind == "audio":
-            return await self._sound(file, wishes.audio, None, out)
+            return await self.sound(file, wishes.audio, None, out)
         if probed.kind == "text":
             max_bytes = limits.document.max_text_bytes
             return await self._once(TextFacts, out, analyse_text, file, max_bytes)
@@ -140,14 +155,8 @@ class MediaService:
         sound = None
         if probed.headers.has_sound and order.soundtrack:
             clip = Clip(start_s=scan.start_s, end_s=scan.end_s)
-            sound = await self._sound(file, clip, facts.origin_s, workspace.new_path())
+            sound = await self.sound(file, clip, facts.origin_s, workspace.new_path())
         return Item(probed.part, facts, probed.headers.notes + order.notes, sound, order.max_frames)
-
-    async def _sound(
-        self, file: Stored, clip: Clip, origin_s: float | None, out: Path
-    ) -> AudioFacts:
-        args = file, clip, origin_s, self._settings.max_duration_s
-        return await self._once(AudioFacts, out, analyse_audio, *args)
 
     async def _once(
         self, kind: type[T], out: Path, job: Callable[[*Args, Path], T], *args: *Args

@@ -1,11 +1,13 @@
-"""A contact sheet: each picture that a plan considered, and whether the model gets it."""
+"""Each picture that a plan considered, and whether the model gets it: as a sheet, or a strip."""
 
 import io
 import math
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import NamedTuple
 
+import pybase64
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from gateway.fit.pieces import Form, ImageForm, VideoForm
@@ -14,6 +16,7 @@ from gateway.media.files import read_spans
 from gateway.media.render import draw_image
 
 MAX_CELLS = 1024
+_THUMBNAIL = (192, 192)
 _WIDTH, _MARGIN, _GAP, _LABEL, _TITLE = 1920, 20, 10, 24, 48
 _PAPER, _INK, _KEPT, _FAINT = "#15171c", "#f2f2f2", "#5fd38d", "#8b909c"
 
@@ -22,6 +25,23 @@ class _Cell(NamedTuple):
     data: bytes
     label: str
     kept: bool
+
+
+class Thumbnail(NamedTuple):
+    time_s: float
+    fate: str
+    url: str
+
+
+def draw_thumbnails(video: VideoForm, out: Path) -> list[Thumbnail]:
+    strip = []
+    for jpeg, time_s, fate in _fates(video, _samples_shown(video)):
+        picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
+        picture.thumbnail(_THUMBNAIL)
+        picture.save(small, "JPEG", quality=70)
+        encoded = pybase64.b64encode(small.getvalue()).decode()
+        strip.append(Thumbnail(time_s, fate, f"data:image/jpeg;base64,{encoded}"))
+    return strip
 
 
 def draw_sheet(title: str, forms: Sequence[Form], max_pixels: int) -> Image.Image | None:
@@ -62,12 +82,17 @@ def _samples_shown(video: VideoForm) -> list[int]:
 
 
 def _frames(video: VideoForm, samples: list[int]) -> Iterator[_Cell]:
+    for jpeg, time_s, fate in _fates(video, samples):
+        yield _Cell(jpeg, f"{time_s:.2f} s  {fate}", fate == "kept")
+
+
+def _fates(video: VideoForm, samples: list[int]) -> Iterator[tuple[bytes, float, str]]:
     facts, picks = video.facts, set(video.frames.picks)
     telling = set(chain(*facts.groups) if facts.groups else samples)
     jpegs = read_spans(facts.file.path, (facts.spans[sample] for sample in samples))
     for sample, jpeg in zip(samples, jpegs, strict=True):
         fate = "kept" if sample in picks else "thinned" if sample in telling else "still"
-        yield _Cell(jpeg, f"{facts.times_ms[sample] / 1000:.2f} s  {fate}", sample in picks)
+        yield jpeg, facts.times_ms[sample] / 1000, fate
 
 
 def _image(form: ImageForm, max_pixels: int) -> _Cell:

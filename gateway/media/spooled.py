@@ -6,14 +6,14 @@ memory does not grow with the files. If one turns out not to be media, the body 
 
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol, TypeVar
 
 import msgspec
 
-from gateway.chat.decode import decode_chat, is_data_url
-from gateway.chat.request import ChatRequest
+from gateway.chat.decode import is_data_url
+from gateway.chat.request import MediaPart
 from gateway.errors import MediaError, blaming
 from gateway.media.data_urls import store_base64, store_data_url
 
@@ -27,12 +27,20 @@ _LONG_VALUE = re.compile(
 _ESCAPE_BYTES = len(r"\u002b")
 
 
-def decode_spooled(path: Path, max_text_bytes: int) -> ChatRequest:
+class HasMedia(Protocol):
+    media: list[MediaPart]
+
+
+Decoded = TypeVar("Decoded", bound=HasMedia)
+Decoder = Callable[[bytes, int], Decoded]  # of a body, within a limit on its text
+
+
+def decode_spooled(path: Path, max_text_bytes: int, decode: Decoder[Decoded]) -> Decoded:
     with path.open("rb") as body:
         rest, lifted = _lift(body)
-        request = decode_chat(rest, max_text_bytes)
+        request = decode(rest, max_text_bytes)
         if lifted.keys() - {_payload(part.source) for part in request.media}:
-            request, lifted = decode_chat(path.read_bytes(), max_text_bytes), {}
+            request, lifted = decode(path.read_bytes(), max_text_bytes), {}
         for number, part in enumerate(request.media):
             out = path.with_name(f"{path.name}-{number}")
             with blaming(part.param):

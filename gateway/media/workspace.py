@@ -14,6 +14,7 @@ class Workspace:
     def __init__(self, parent: Path | None) -> None:
         self._parent = parent
         self._files = 0
+        self._annexes: dict[Path, Workspace] = {}
 
     @cached_property
     def folder(self) -> Path:
@@ -24,6 +25,10 @@ class Workspace:
         # No suffix and nothing of the client's: FFmpeg would take a name as a hint.
         self._files += 1
         return self.folder / f"file-{self._files}"
+
+    def annex(self, parent: Path) -> "Workspace":
+        """A second folder that goes with this one. A hard link cannot cross file systems."""
+        return self._annexes.setdefault(parent, Workspace(parent))
 
     async def write(self, chunks: AsyncIterable[bytes]) -> Path:
         path = self.new_path()
@@ -38,6 +43,8 @@ class Workspace:
 
     def close(self) -> None:
         """Never waits, so it also works in a cancelled task."""
+        for annex in self._annexes.values():
+            annex.close()
         if "folder" in vars(self):
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, self.folder, True)
 

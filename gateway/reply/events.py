@@ -1,5 +1,6 @@
 """The one event type that every outward format encodes from."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,3 +48,11 @@ class Update:
     fields: dict[str, Any]  # such as id and usage
     steps: list[Step]
     last: bool = False  # it holds every choice's Finish, and the final usage
+
+
+def events_in(updates: Iterable[Update]) -> Iterator[Event]:
+    return (event for update in updates for step in update.steps for event in step.events)
+
+
+def text_of(events: Iterable[Event]) -> str:
+    return "".join(event.text for event in events if isinstance(event, Text))

@@ -11,6 +11,21 @@ from gateway.reply.expectation import Expectation
 _FAILED = ("abort", "error")
 
 
+def check_reason(reason: object) -> None:
+    if reason in _FAILED:
+        raise BackendError(f"The backend gave up on the request (finish reason {reason!r}).")
+
+
+def check_index(index: object, n: int) -> None:
+    if index not in range(n):
+        raise BackendError(f"The backend sent choice {index!r}, which was not asked for.")
+
+
+def check_endings(count: int, n: int) -> None:
+    if count < n:
+        raise BackendError("The backend's reply ended before the model had finished.")
+
+
 class ReplyReader:
     def __init__(self, expect: Expectation, notes: list[str]) -> None:
         """Anything left out of the reply is explained in `notes`."""
@@ -44,14 +59,13 @@ class ReplyReader:
     @property
     def used(self) -> int:
         """The tokens that the model wrote, or 0 if the backend has not said."""
-        return _count(self._fields.get("usage"), "completion_tokens")
+        return count_in(self._fields.get("usage"), "completion_tokens")
 
     def close(self) -> Update:
         """Finishing waits for this, because only the usage shows a call cut by max_tokens."""
         expect = self._expect
-        if len(self._endings) < expect.n:
-            raise BackendError("The backend's reply ended before the model had finished.")
-        prompt, used = _count(self._fields.get("usage"), "prompt_tokens"), self.used
+        check_endings(len(self._endings), expect.n)
+        prompt, used = count_in(self._fields.get("usage"), "prompt_tokens"), self.used
         limit = min(expect.max_tokens or math.inf, (expect.context or math.inf) - prompt)
         at_limit = bool(used) and used >= limit * expect.n
         if expect.own_budget and used > expect.own_budget * expect.n:
@@ -75,18 +89,17 @@ class ReplyReader:
     def _add_up(self, index: object, chunk: dict[str, Any]) -> None:
         """vLLM's running usage is for one choice, and a stop string keeps its total from coming."""
         usage = chunk["usage"]
-        self._used[index] = _count(usage, "completion_tokens")
+        self._used[index] = count_in(usage, "completion_tokens")
         if len(self._used) > 1:
             used = sum(self._used.values())
-            total = used + _count(usage, "prompt_tokens")
+            total = used + count_in(usage, "prompt_tokens")
             chunk["usage"] = usage | {"completion_tokens": used, "total_tokens": total}
 
     def _step(self, choice: dict[str, Any]) -> Step | None:
         index = choice.pop("index", 0)
         reader = self._choices.get(index)
         if reader is None:
-            if index not in range(self._expect.n):
-                raise BackendError(f"The backend sent choice {index!r}, which was not asked for.")
+            check_index(index, self._expect.n)
             reader = self._choices[index] = ChoiceReader(self._expect, self._notes)
         if reader.stopped_at is not None:
             return None
@@ -97,8 +110,7 @@ class ReplyReader:
         names = message.pop("reasoning", None), message.pop("reasoning_content", None)
         content, calls = message.pop("content", None), message.pop("tool_calls", None)
         reason = choice.pop("finish_reason", None)
-        if reason in _FAILED:
-            raise BackendError(f"The backend gave up on the request (finish reason {reason!r}).")
+        check_reason(reason)
         events = reader.feed(names[0] or names[1], content, calls, whole=whole)
         if reader.stopped_at is not None:
             choice["stop_reason"] = reader.stopped_at
@@ -111,6 +123,6 @@ class ReplyReader:
         return None
 
 
-def _count(usage: object, key: str) -> int:
+def count_in(usage: object, key: str) -> int:
     count = usage.get(key) if isinstance(usage, dict) else 0
     return count if isinstance(count, int) else 0

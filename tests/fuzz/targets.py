@@ -60,7 +60,9 @@ def large_body(data, folder):
     body %= LONG.encode() + middle
     (folder / "body").write_bytes(body)
     with mock.patch.object(spooled, "_BLOCK", 1000 + len(data) % 37):
-        lifted = _outcome(lambda: spooled.decode_spooled(folder / "body", 2**20), folder)
+        lifted = _outcome(
+            lambda: spooled.decode_spooled(folder / "body", 2**20, decode_chat), folder
+        )
     assert lifted == _outcome(lambda: decode_chat(body, 2**20), folder)
 
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.chat.decode import decode_chat
 from gateway.media.spooled import decode_spooled
 from tests.fuzz.targets import TARGETS, WORDS
 from tests.support.media import part, user
@@ -30,7 +31,7 @@ def test_a_large_body_is_not_held_in_memory(tmp_path, escapes):
     (tmp_path / "body").write_text(body.replace("*", text))
     tracemalloc.start()
     try:
-        request = decode_spooled(tmp_path / "body", 2**20)
+        request = decode_spooled(tmp_path / "body", 2**20, decode_chat)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()

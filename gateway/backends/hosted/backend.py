@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from gateway.backends.base import Discovery, Model, Status
+from gateway.backends.base import Discovery, Model, Status, no_completions
 from gateway.backends.hosted.wire import Provider, arguments_for, tidy
 from gateway.backends.vllm import refusals
-from gateway.chat.request import Json
+from gateway.chat.request import Json, Task
 from gateway.config.settings import BackendSettings, Timeouts
 from gateway.config.traits import Limits, Traits
 from gateway.errors import BackendError, BackendRefusedError
@@ -95,8 +95,10 @@ class HostedBackend:
         return Discovery(self._settings.preset.over(usual))
 
     async def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool
+        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
+        if task == "completion":
+            raise no_completions()
         provider = self._provider
         assert provider, "a backend gets requests only once it has listed its models"
         arguments = await asyncio.to_thread(arguments_for, payload, provider, notes)

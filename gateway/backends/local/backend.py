@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
-from gateway.backends.base import Discovery, Model, Status
+from gateway.backends.base import Discovery, Model, Status, no_completions
 from gateway.backends.local.engine import Ears, Eyes, show_only_downloads
 from gateway.backends.local.options import Options, read_options
 from gateway.backends.local.prompt import Prompt, build_prompt
-from gateway.chat.request import Json
+from gateway.chat.request import Json, Task
 from gateway.config.settings import LocalSettings
 from gateway.config.traits import Limits, Traits
 from gateway.errors import BackendError, BackendRefusedError, UnavailableError
@@ -59,14 +59,18 @@ class LocalBackend:
         return Discovery(traits)
 
     async def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool
+        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
+        if task == "completion":
+            raise no_completions()
         options, unused = read_options(payload)
         notes += unused
+        if task == "transcription" and len(payload["messages"][0]["content"]) > 2:
+            notes.append("The built-in model does not apply: language, prompt, keywords.")
         if self._requests > MAX_WAITING:
             raise UnavailableError(f"{MAX_WAITING} requests are waiting for the built-in model.")
         left = threading.Event()
-        chunks = self._reply(payload, options, left, notes)
+        chunks = self._reply(payload, task, options, left, notes)
         step = partial(asyncio.get_running_loop().run_in_executor, self._thread, next, chunks, None)
         self._requests += 1
         try:
@@ -88,13 +92,17 @@ class LocalBackend:
         self._thread.shutdown(wait=False, cancel_futures=True)
 
     def _reply(
-        self, payload: Json, options: Options, left: threading.Event, notes: list[str]
+        self, payload: Json, task: Task, options: Options, left: threading.Event, notes: list[str]
     ) -> Iterator[Json]:
         def checkpoint() -> None:
             if left.is_set():
                 raise BackendError("The client has left.")
 
         prompt = build_prompt(payload, partial(self._ears.transcribe, checkpoint=checkpoint))
+        if task == "transcription":  # SmolVLM2 could only garble what Whisper heard
+            words = {"content": " ".join(prompt.heard)}
+            yield {"choices": [{"index": 0, "delta": words, "finish_reason": "stop"}]}
+            return
         ids = self._eyes.encode(prompt)
         if len(ids) >= self._eyes.context:
             raise BackendRefusedError(

@@ -10,7 +10,7 @@ from gateway.backends.vllm.metrics import read_status
 from gateway.backends.vllm.prober import PROBE_S, Prober
 from gateway.backends.vllm.raw_text import RawText, may_rebuild
 from gateway.backends.vllm.vocabulary import Vocabulary
-from gateway.chat.request import Json
+from gateway.chat.request import Json, Task
 from gateway.config.settings import BackendSettings, Timeouts
 from gateway.config.traits import Traits
 from gateway.errors import BackendError
@@ -57,8 +57,10 @@ class VllmBackend:
         return await discovery.reveal(self._connection, self._vocabulary(model.id), model, written)
 
     def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool
+        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
+        if task == "completion":
+            return self._connection.chat(payload, None, request_id, "completions")
         if raw and may_rebuild(payload):
             return self._raw_chat(payload, request_id)
         return self._connection.chat(payload, None, request_id)

@@ -99,9 +99,13 @@ class Connection:
             return bytes(page) if response.status == 200 else None
 
     async def chat(
-        self, payload: Json, silence_s: float | None, request_id: str = ""
+        self,
+        payload: Json,
+        silence_s: float | None,
+        request_id: str = "",
+        route: str = "chat/completions",
     ) -> AsyncGenerator[list[Json], None]:
-        url = f"{self.api}/chat/completions"
+        url = f"{self.api}/{route}"
         async with self.open(url, payload, silence_s, request_id) as response:
             await _raise_for_status(response)
             if response.content_type != "text/event-stream":

@@ -1,20 +1,15 @@
-"""Encode updates as OpenAI chat completions, streamed or whole. No I/O."""
+"""Encode updates as OpenAI chat completions, streamed or whole."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
-import msgspec
-
+from gateway.api.formats.wire import sse
 from gateway.chat.request import ChatRequest, Json
-from gateway.pipeline import Report
-from gateway.reply.events import Call, Event, Finish, Step, Text, Thought, Update
-
-DONE = b"data: [DONE]\n\n"
-
-
-def sse(data: Json) -> bytes:
-    return b"data: " + msgspec.json.encode(data) + b"\n\n"
+from gateway.exchange import Report
+from gateway.reply.events import Call, Event, Finish, Step, Text, Thought, Update, text_of
 
 
 def reasoning_names(setting: str) -> tuple[str, ...]:
@@ -24,10 +19,12 @@ def reasoning_names(setting: str) -> tuple[str, ...]:
 class StreamEncoder:
     """One event a chunk, because some clients read only one field of a delta."""
 
+    kind, id_prefix = "chat.completion.chunk", "chatcmpl"
+
     def __init__(self, request: ChatRequest, reasoning: tuple[str, ...]) -> None:
         self._reasoning = reasoning
         self._include_usage = request.include_usage
-        self._own = _own_fields(request, "chat.completion.chunk")
+        self._own = _own_fields(request, self.kind)
         options = request.fields.get("stream_options") or {}
         self._running_usage = self._include_usage and options.get("continuous_usage_stats")
         self._begun: set[int] = set()
@@ -36,7 +33,10 @@ class StreamEncoder:
     def empty_chunk(self, request_id: str) -> bytes:
         """A sign of life for clients that do not count comments."""
         if not self._fields:  # every chunk must have the id of the first
-            self._own = {"id": f"chatcmpl-{request_id}", "created": int(time.time())} | self._own
+            self._own = {
+                "id": f"{self.id_prefix}-{request_id}",
+                "created": int(time.time()),
+            } | self._own
             self._fields = {"model": ""} | self._own
         head = {key: self._fields.get(key) for key in ("id", "object", "created", "model")}
         return sse(head | {"choices": self._choices(Step(0, [], {}, {})) or [_choice(0, {})]})
@@ -81,39 +81,48 @@ class StreamEncoder:
 def whole_completion(
     request: ChatRequest, updates: list[Update], reasoning: tuple[str, ...], report: Report
 ) -> Json:
+    choice = partial(_whole_choice, reasoning=reasoning)
+    return whole_reply(request, "chat.completion", updates, choice, report)
+
+
+def whole_reply(
+    request: ChatRequest,
+    kind: str,
+    updates: list[Update],
+    choice: Callable[[int, list[Step]], Json],
+    report: Report,
+) -> Json:
     steps: dict[int, list[Step]] = {}
     fields: Json = {}
     for update in updates:
         fields |= update.fields
         for step in update.steps:
             steps.setdefault(step.choice, []).append(step)
-    choices = [_whole_choice(index, steps[index], reasoning) for index in sorted(steps)]
-    own = _own_fields(request, "chat.completion")
-    return fields | own | {"choices": choices, "gateway": asdict(report)}
+    choices = [choice(index, steps[index]) for index in sorted(steps)]
+    return fields | _own_fields(request, kind) | {"choices": choices, "gateway": asdict(report)}
 
 
 def _whole_choice(index: int, steps: list[Step], reasoning: tuple[str, ...]) -> Json:
     events = [event for step in steps for event in step.events]
-    text = "".join(event.text for event in events if isinstance(event, Text))
     thought = "".join(event.text for event in events if isinstance(event, Thought))
-    message: Json = {"role": "assistant", "content": text or None}
+    message: Json = {"role": "assistant", "content": text_of(events) or None}
     message |= dict.fromkeys(reasoning, thought or None)
     if calls := [_call(event) for event in events if isinstance(event, Call)]:
         message["tool_calls"] = calls
     reason = next(event.reason for event in events if isinstance(event, Finish))
     choice: Json = {"index": index, "message": message, "finish_reason": reason}
     for step in steps:
-        _gather(choice, step.choice_fields)
-        _gather(message, step.message_fields)
+        gather(choice, step.choice_fields)
+        gather(message, step.message_fields)
     return choice
 
 
-def _gather(whole: Json, part: Json) -> None:
+def gather(whole: Json, part: Json) -> None:
     """Join what a backend sent in pieces, such as logprobs."""
     for key, value in part.items():
         known = whole.get(key)
         if isinstance(known, dict) and isinstance(value, dict):
-            _gather(known, value)
+            gather(known, value)
         elif isinstance(known, list) and isinstance(value, list):
             known += value
         elif value is not None or key not in whole:

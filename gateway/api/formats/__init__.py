@@ -1,0 +1,1 @@
+"""Encoders from reply events to each wire format. No I/O."""

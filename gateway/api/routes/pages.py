@@ -1,0 +1,59 @@
+"""The pages for people: the playground, and the API's description."""
+
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import yaml
+from starlette.requests import Request
+from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from gateway import __version__
+from gateway.chat.request import Json
+
+_FOLDER = Path(__file__).parent.parent
+_STATIC = _FOLDER / "static"
+# Even a slip that let a model's words into the page could load and send nothing.
+_POLICY = (
+    "default-src 'self'; img-src 'self' data: blob:; media-src blob:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'"
+)
+_HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-cache"}
+
+
+class _Assets(StaticFiles):
+    def file_response(self, *args: Any, **kwargs: Any) -> Response:
+        response = super().file_response(*args, **kwargs)
+        response.headers.update(_HEADERS | {"content-security-policy": _POLICY})
+        return response
+
+
+def page_routes() -> list[BaseRoute]:
+    swagger = Path(str(files("fastapi_offline"))) / "static"
+    return [
+        Route("/", lambda _: _page("playground.html", _POLICY)),
+        Route(
+            "/docs", lambda _: _page("docs.html", f"{_POLICY}; style-src 'self' 'unsafe-inline'")
+        ),
+        Route("/openapi.json", _openapi),
+        Mount("/static/swagger", _Assets(directory=swagger)),
+        Mount("/static", _Assets(directory=_STATIC)),
+    ]
+
+
+def _page(name: str, policy: str) -> Response:
+    return FileResponse(_STATIC / name, headers=_HEADERS | {"content-security-policy": policy})
+
+
+def _openapi(_: Request) -> Response:
+    return JSONResponse(_description())
+
+
+@cache
+def _description() -> Json:
+    description: Json = yaml.safe_load((_FOLDER / "openapi.yaml").read_bytes())
+    description["info"]["version"] = __version__
+    return description

@@ -1,0 +1,1 @@
+"""The Responses API's request, as a chat request."""

@@ -1,0 +1,1 @@
+"""Transcription, built on chat: vLLM offers none for Omni."""

@@ -19,7 +19,7 @@ class Headers:
     kind: Content
     size: Size | None = None  # of an image, upright
     has_sound: bool = False
-    sound_delay_s: float = 0  # after the first picture, in a video that is taken as audio
+    picture_start_s: float | None = None  # in a video that is taken as audio
     notes: tuple[str, ...] = ()
 
 
@@ -46,7 +46,8 @@ class AudioFacts:
     silent: bool
     loudness: bytes = b""  # a level for each LOUDNESS_HOP samples; a step is 6 dB
     notes: tuple[str, ...] = ()
-    first: int = 0  # where in the file the samples start
+    origin_s: float = 0  # the source's own time of the moment that is counted as 0
+    first: int = 0  # where in `file` the samples start
 
     @property
     def duration_s(self) -> float:

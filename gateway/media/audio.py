@@ -60,7 +60,8 @@ def analyse_audio(
         notes += (f"{decoder.damaged} damaged audio packets were skipped.",)
     if decoder.tracks > 1:
         notes += (f"only the default of its {decoder.tracks} audio tracks was used.",)
-    return AudioFacts(stored(out), count, peak < SILENT_PEAK, _loudness(out), notes)
+    silent = peak < SILENT_PEAK
+    return AudioFacts(stored(out), count, silent, _loudness(out), notes, decoder.origin_s or 0)
 
 
 def to_wav(form: AudioForm) -> bytes:
@@ -113,7 +114,7 @@ def _loudness(path: Path) -> bytes:
 class _Decoder:
     def __init__(self, container: InputContainer, origin_s: float | None, start_s: float) -> None:
         self._container = container
-        self._origin_s = origin_s
+        self.origin_s = origin_s
         self._start_s = start_s
         stream = sound_stream(container)
         assert stream is not None, "probing found sound here"
@@ -126,7 +127,7 @@ class _Decoder:
         """Blocks of one or two channels at 16 kHz, each with the position of its first sample."""
         resampler, shape, position, due_s = None, None, 0, 0.0
         for frame in self._frames():
-            time_s = due_s if frame.time is None else frame.time - (self._origin_s or 0)
+            time_s = due_s if frame.time is None else frame.time - (self.origin_s or 0)
             late_s = time_s - due_s
             jumped = shape is None or MIN_GAP_S < late_s < longest_gap_s(self._container)
             if jumped or shape != _shape(frame):
@@ -152,9 +153,9 @@ class _Decoder:
 
     def _frames(self) -> Iterator[av.AudioFrame]:
         for packet in packets(self._container, self._stream):
-            if self._origin_s is not None and packet.pts is not None:
+            if self.origin_s is not None and packet.pts is not None:
                 ends_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                if ends_s - self._origin_s < self._start_s - _PRE_ROLL_S:
+                if ends_s - self.origin_s < self._start_s - _PRE_ROLL_S:
                     continue
             try:
                 frames = self._stream.decode(packet)
@@ -163,8 +164,8 @@ class _Decoder:
             except av.FFmpegError:
                 self.damaged += 1
                 continue
-            if self._origin_s is None and frames:
-                self._origin_s = frames[0].time or 0.0
+            if self.origin_s is None and frames:
+                self.origin_s = frames[0].time or 0.0
             yield from frames
 
 

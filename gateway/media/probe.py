@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from av.stream import Stream
 from PIL import Image
 
 from gateway.chat.request import Stored
@@ -60,14 +59,14 @@ def _probe_container(path: Path, declared: Kind | None, max_pixels: int, cause: 
         with open_media(path) as container:
             picture, sound = picture_stream(container), sound_stream(container)
             size = Size(picture.width, picture.height) if picture else None
-            delay_s = _start_s(sound) - _start_s(picture) if picture and sound else 0
+            start_s = picture and float((picture.start_time or 0) * (picture.time_base or 0))
             streams = {stream.type for stream in container.streams}
     except MediaError:
         raise MediaError(cause) from None
     if sound and (size is None or declared == "audio"):
         lost_picture = size is not None or ("video" in streams and declared == "video")
         notes = ("only the sound of this file was sent.",) if lost_picture else ()
-        return Headers("audio", sound_delay_s=max(0, delay_s), notes=notes)
+        return Headers("audio", picture_start_s=start_s, notes=notes)
     if size is None:
         unknown = "The file has no picture or sound that can be decoded. It may be damaged."
         raise MediaError(unknown if streams else cause)
@@ -75,7 +74,3 @@ def _probe_container(path: Path, declared: Kind | None, max_pixels: int, cause: 
     lost_sound = sound is None and "audio" in streams
     notes = ("the soundtrack was not sent: its codec cannot be decoded.",) if lost_sound else ()
     return Headers("video", has_sound=sound is not None, notes=notes)
-
-
-def _start_s(stream: Stream) -> float:
-    return float((stream.start_time or 0) * (stream.time_base or 0))

@@ -44,10 +44,13 @@ def test_a_soundtrack_is_split_too(short_items):
     ("kind", "make"),
     [("audio", lambda: talk(41)), ("video", lambda: media.video(41, fps=2, sound="tones"))],
 )
-def test_what_does_not_fit_is_refused_with_a_way_out(short_items, kind, make):
+def test_with_overflow_reject_what_does_not_fit_is_refused_with_a_way_out(short_items, kind, make):
     gateway, message = short_items[0], user(part(kind, make()))
-    assert f"gateway.{kind}.start_s and end_s" in gateway.refusal(message)
-    assert gateway.chat(message, gateway={kind: {"start_s": 1, "end_s": 41}}).status == 200
+    assert f"gateway.{kind}.start_s and end_s" in gateway.refusal(
+        message, gateway={"overflow": "reject"}
+    )
+    clip = gateway.chat(message, gateway={kind: {"start_s": 1, "end_s": 41}})
+    assert "transcribed" not in clip.notes
 
 
 def test_a_long_silent_track_is_no_obstacle(short_items):

@@ -1,5 +1,6 @@
 """Gateways in front of stand-in backends."""
 
+import uuid
 from contextlib import ExitStack
 
 import pytest
@@ -59,6 +60,18 @@ def backend(_shared):
 def strict(_shared):
     """Serves "strict": it refuses request kwargs and runs both parsers."""
     return _shared[1][1]
+
+
+@pytest.fixture
+def key():
+    """An API key that no other test has stored anything under."""
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def sdk(gateway, backend, key):
+    with gateway.sdk(key) as client:
+        yield client
 
 
 @pytest.fixture

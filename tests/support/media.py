@@ -88,7 +88,7 @@ def wav(*channels, rate=16000):
     return out.getvalue()
 
 
-def _add_sound(container, stream, samples, start_s=0):
+def add_sound(container, stream, samples, start_s=0):
     rate = stream.rate
     planes = np.tile(samples.astype(np.float32), (stream.layout.nb_channels, 1))
     frame = av.AudioFrame.from_ndarray(planes, "fltp", stream.layout.name)
@@ -100,7 +100,7 @@ def _add_sound(container, stream, samples, start_s=0):
 def audio(seconds=2, container="mp3", codec="libmp3lame", rate=44100, layout="stereo"):
     out = io.BytesIO()
     with av.open(out, "w", container) as muxer:
-        _add_sound(muxer, muxer.add_stream(codec, rate, layout=layout), tones(seconds, rate))
+        add_sound(muxer, muxer.add_stream(codec, rate, layout=layout), tones(seconds, rate))
     return out.getvalue()
 
 
@@ -158,7 +158,7 @@ def video(
         muxer.mux(stream.encode())
         if track:
             samples = tones(seconds - sound_start_s, 48000) * (sound == "tones")
-            _add_sound(muxer, track, samples, start_s + sound_start_s)
+            add_sound(muxer, track, samples, start_s + sound_start_s)
     return out.getvalue()
 
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 from openai import OpenAI
+from urllib3 import encode_multipart_formdata
 
 from gateway.cli.serve import address_of, listen, make_server
 from gateway.config.settings import Settings
@@ -49,6 +50,23 @@ class Reply:
         return [json.loads(event) for event in events]
 
     @property
+    def named_events(self):
+        """Of a stream whose events each have a name, and which has no [DONE]."""
+        events = []
+        for block in filter(None, self.data.split(b"\n\n")):
+            if not block.startswith(b":"):
+                name, data = block.split(b"\n")
+                events.append(json.loads(data.removeprefix(b"data: ")))
+                assert name.decode() == f"event: {events[-1]['type']}"
+        return events
+
+    @property
+    def error(self):
+        """The status, code and param."""
+        error = self.json["error"]
+        return self.status, error["code"], error["param"]
+
+    @property
     def notes(self):
         assert self.status == 200, self.data
         body = self.json
@@ -67,16 +85,21 @@ class Client:
     def __init__(self, url):
         self.url = url
 
-    def send(self, path, body=None, headers=None):
+    def send(self, path, body=None, headers=None, method=None):
         data = json.dumps(body).encode() if isinstance(body, dict) else body
         headers = {"content-type": "application/json"} | (headers or {})
-        request = urllib.request.Request(self.url + path, data, headers)
+        request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
             response = _DIRECT.open(request, timeout=600)
         except urllib.error.HTTPError as error:
             response = error
         with response:
             return Reply(response.status, response.headers, response.read())
+
+    def form(self, path, *fields, headers=None):
+        """Each field is a name with text, or with a file's name and bytes."""
+        body, kind = encode_multipart_formdata(fields)
+        return self.send(path, body, {"content-type": kind} | (headers or {}))
 
     def refusal(self, *messages, **fields):
         return refusal(self.chat(*messages, **fields))
@@ -94,8 +117,11 @@ class Client:
     def plan(self, *messages, **fields):
         return self.chat(*messages, path="/v1/gateway/plan", **fields)
 
-    def sdk(self):
-        return OpenAI(base_url=f"{self.url}/v1", api_key="any", max_retries=0)
+    def sdk(self, key="any", kind=OpenAI):
+        """It checks each reply and event against its own types."""
+        return kind(
+            base_url=f"{self.url}/v1", api_key=key, max_retries=0, _strict_response_validation=True
+        )
 
 
 @contextmanager

@@ -38,6 +38,7 @@ class StandIn(WebServer):
                 web.get("/v1/models", self._models),
                 web.post("/tokenize", self._tokenize),
                 web.post("/v1/chat/completions", self._chat),
+                web.post("/v1/completions", self._complete),
             ]
         )
         self.model, self.parsers, self.media_kwargs = model, parsers, media_kwargs
@@ -82,6 +83,24 @@ class StandIn(WebServer):
             return error_response(refusal.status, refusal.message, refusal.param)
         finally:
             self.running -= 1
+
+    async def _complete(self, request):
+        """Continues each prompt with itself in capitals."""
+        body = await request.json()
+        self.requests.append(body)
+        if self.answer:
+            return await self.answer(request)
+        prompts = [body["prompt"]] if isinstance(body["prompt"], str) else body["prompt"]
+        texts = [prompt.upper() for prompt in prompts for _ in range(body.get("n", 1))]
+        head = {"id": "cmpl-1", "object": "text_completion", "created": 1, "model": self.model}
+        usage = {"usage": {"prompt_tokens": 1, "completion_tokens": 2, "total_tokens": 3}}
+        choices = [{"index": i, "text": t, "finish_reason": "stop"} for i, t in enumerate(texts)]
+        if not body.get("stream"):
+            return web.json_response(head | usage | {"choices": choices})
+        firsts = [c | {"text": c["text"][:2], "finish_reason": None} for c in choices]
+        steps = [*firsts, *(c | {"text": c["text"][2:]} for c in choices)]
+        chunks = [head | {"choices": [step]} for step in steps]
+        return await stream_response(request, [*chunks, head | usage | {"choices": []}, "[DONE]"])
 
     def _check_kwargs(self, body):
         for name in ("media_io_kwargs", "mm_processor_kwargs"):

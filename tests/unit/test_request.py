@@ -27,8 +27,8 @@ def decode(**fields):
         ({"messages": [user({"type": "hologram"})]}, "messages[0].content[0]"),
         ({"messages": [user({"type": "image_url"})]}, "messages[0].content[0].image_url"),
         (
-            {"messages": [user({"type": "file", "file": {"file_id": "f"}})]},
-            "messages[0].content[0]",
+            {"messages": [user({"type": "file", "file": {"file_id": 7}})]},
+            "messages[0].content[0].file.file_id",
         ),
         ({"stream": "yes"}, "stream"),
         ({"n": 0}, "n"),

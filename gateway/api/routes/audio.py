@@ -71,7 +71,9 @@ async def _recording(call: Call, order: Order) -> Recording:
             raise MediaError(f"This {probed.kind} has no sound that can be decoded.")
         sound = await media.sound(upload.file, Clip(), None, workspace.new_path())
     call.exchange.report.notes += [f"file: {note}" for note in sound.notes]
-    return Recording(part, sound, probed.headers.sound_delay_s)
+    # Subtitles run on the picture's clock, and a video's sound may start later.
+    start_s = probed.headers.picture_start_s
+    return Recording(part, sound, 0 if start_s is None else max(0, sound.origin_s - start_s))
 
 
 def _delta(text: str) -> bytes:

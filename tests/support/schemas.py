@@ -1,0 +1,56 @@
+"""Hold replies to the SDK's own types, and to the gateway's OpenAPI description."""
+
+import json
+from functools import cache
+from pathlib import Path
+
+import yaml
+from jsonschema import Draft202012Validator
+from openai.types.responses import ResponseStreamEvent
+from pydantic import TypeAdapter
+
+import gateway.api
+
+DESCRIPTION = yaml.safe_load(Path(gateway.api.__file__).with_name("openapi.yaml").read_bytes())
+_adapter = cache(TypeAdapter)
+
+
+def check(value, schema, sdk_type=None):
+    """With no coercion: a string is not a number, and a missing field is an error."""
+    root = {"$ref": f"#/components/schemas/{schema}", "components": DESCRIPTION["components"]}
+    Draft202012Validator(root).validate(value)
+    if sdk_type is not None:
+        _adapter(sdk_type).validate_json(json.dumps(value), strict=True)
+    return value
+
+
+def check_response_events(events):
+    """Replays a Responses stream, and returns the final response."""
+    assert [event["sequence_number"] for event in events] == list(range(len(events)))
+    assert [event["type"] for event in events[:2]] == ["response.created", "response.in_progress"]
+    done, item, text = [], None, ""
+    for event in events:
+        kind = check(event, "ResponseEvent", ResponseStreamEvent)["type"].removeprefix("response.")
+        if "output_index" in event:
+            assert event["output_index"] == len(done)
+        if kind == "output_item.added":
+            assert item is None
+            item, text = event["item"], ""
+            assert not any(map(item.get, ("content", "summary", "arguments")))
+        elif kind == "output_item.done":
+            assert (event["item"]["id"], _text_of(event["item"])) == (item["id"], text)
+            done, item = [*done, event["item"]], None
+        elif "item_id" in event:
+            assert event["item_id"] == item["id"]
+            text += event.get("delta", "")
+            if kind.endswith(".done"):
+                assert _text_of(event) == text
+    final = events[-1]["response"]
+    assert (item, final["output"]) == (None, done)
+    assert events[-1]["type"] == f"response.{final['status']}"
+    return final
+
+
+def _text_of(holder):
+    parts = holder.get("content") or holder.get("summary") or [holder.get("part", holder)]
+    return "".join(part.get("text", part.get("arguments")) for part in parts)

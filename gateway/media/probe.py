@@ -59,7 +59,9 @@ def _probe_container(path: Path, declared: Kind | None, max_pixels: int, cause: 
         with open_media(path) as container:
             picture, sound = picture_stream(container), sound_stream(container)
             size = Size(picture.width, picture.height) if picture else None
-            start_s = picture and float((picture.start_time or 0) * (picture.time_base or 0))
+            start_s = (
+                float((picture.start_time or 0) * (picture.time_base or 0)) if picture else None
+            )
             streams = {stream.type for stream in container.streams}
     except MediaError:
         raise MediaError(cause) from None

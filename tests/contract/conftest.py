@@ -1,17 +1,7 @@
-import json
-import subprocess
-
 import pytest
 
-from tests.contract.servers import FRONT, LAUNCHES, python, running_vllm
+from tests.contract.servers import LAUNCHES, running_vllm
 from tests.support.serving import running_gateway
-
-
-@pytest.fixture(scope="session")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("vllm") / "weightless"
-    subprocess.run([python(), FRONT / "make_model.py", folder], check=True)
-    return folder
 
 
 @pytest.fixture(scope="session", params=list(LAUNCHES))
@@ -24,14 +14,6 @@ def vllm(request, model):
 def gateway(vllm):
     with running_gateway(backends=[vllm.entry]) as client:
         yield client
-
-
-@pytest.fixture
-def script(model):
-    """Sets what the engine says to every request."""
-    file = model / "script.json"
-    yield lambda **keys: file.write_text(json.dumps(keys))
-    file.unlink(missing_ok=True)
 
 
 def pytest_collection_modifyitems(items):

@@ -39,6 +39,7 @@ def page_routes() -> list[BaseRoute]:
             "/docs", lambda _: _page("docs.html", f"{_POLICY}; style-src 'self' 'unsafe-inline'")
         ),
         Route("/openapi.json", _openapi),
+        Route("/static/sample.mp4", lambda _: FileResponse(_FOLDER.parent / "cli/sample.mp4")),
         Mount("/static/swagger", _Assets(directory=swagger)),
         Mount("/static", _Assets(directory=_STATIC)),
     ]

@@ -44,7 +44,7 @@ function row(backend) {
   return el(
     "li",
     el("b.name", el(`i.${backend.state}`), backend.name),
-    el("span.faint.figure", backend.state + load),
     el("span.why", backend.limits ? facts.filter(Boolean).join(" · ") : "It has not been reached."),
+    el("span.faint.figure", backend.state + load),
   );
 }

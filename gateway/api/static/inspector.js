@@ -75,6 +75,8 @@ function tokenBars(plan, after) {
   );
 }
 
+const firstSentence = (refusal) => refusal.replace(/^\S+: /, "").split(/(?<=\.) /)[0];
+
 function routeSection(plan, report) {
   const row = (name, kind, why, figure) =>
     el(`li.${kind}`, el("b.name", name), el("span.faint.figure", figure), el("span.why", why));
@@ -87,7 +89,7 @@ function routeSection(plan, report) {
     el(
       "ul.rows.route",
       candidates.map((each) => row(each.backend, chosen(each) ? "chosen" : "passed", each.why, `about ${each.expected_s.toFixed(1)} s`)),
-      plan.refused.map((each) => row(each.backend, "passed", each.why.replace(/^\S+: /, ""), "cannot take it")),
+      plan.refused.map((each) => row(each.backend, "passed", firstSentence(each.why), "cannot take it")),
     ),
   );
 }

@@ -95,6 +95,12 @@ prompt.onkeydown = (event) => {
   event.preventDefault();
   run(sendMessage);
 };
+byId("sample").onclick = () =>
+  run(async (signal) => {
+    const video = await (await fetch("static/sample.mp4", { signal })).blob();
+    attachments.attach(new File([video], "sample.mp4", { type: video.type }));
+    prompt.value ||= "What happens in this video?";
+  });
 byId("stop").onclick = stop;
 byId("record").onclick = () => toggleRecording().catch((error) => complain(error.message));
 byId("new-chat").onclick = async () => {

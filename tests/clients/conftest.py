@@ -1,0 +1,26 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.contract.servers import running_vllm
+from tests.support.serving import running_gateway
+
+
+@pytest.fixture(scope="session")
+def gateway(model):
+    with running_vllm("parsers", model) as vllm, running_gateway(backends=[vllm.entry]) as client:
+        yield client
+
+
+@pytest.fixture
+def tool():
+    """Where scripts/clients has installed a program."""
+    return lambda name, version: Path(os.environ["TOOLS"], f"{name}-{version}", "bin", name)
+
+
+@pytest.fixture
+def offline(tmp_path):
+    """An environment in which a tool reports to nobody, downloads nothing and leaves nothing."""
+    switches = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK", "VLLM_NO_USAGE_STATS")
+    return dict.fromkeys(switches, "1") | {"HOME": str(tmp_path), "NO_PROXY": "127.0.0.1"}

@@ -1,0 +1,76 @@
+"""Completions, responses and transcription, against real vLLM."""
+
+import pytest
+from openai.types import Completion
+
+from tests.support import media
+from tests.support.media import part, user
+from tests.support.schemas import check, check_response_events
+from tests.support.serving import running_gateway
+from tests.support.speech import filmed_talk, talk
+
+pytestmark = pytest.mark.launch("bare", "parsers")
+
+
+@pytest.mark.parametrize("prompt", ["Once", ["One", "Two"], [10, 11], [[10], [11, 12]]], ids=str)
+def test_a_completion_is_what_vllm_itself_gives(gateway, vllm, prompt):
+    body = {"model": "omni", "prompt": prompt, "n": 2, "logprobs": 1, "max_tokens": 30}
+    body["vllm_xargs"] = {"reply": " upon a</think> time"}
+    direct, whole = (server.send("/v1/completions", body).json for server in (vllm, gateway))
+    check(whole, "Completion", Completion)
+    assert (whole["choices"], whole["usage"]) == (direct["choices"], direct["usage"])
+    streamed = body | {"stream": True, "stream_options": {"include_usage": True}}
+    *chunks, last = gateway.send("/v1/completions", streamed).events
+    for choice in whole["choices"]:
+        own = [c for chunk in chunks for c in chunk["choices"] if c["index"] == choice["index"]]
+        assert "".join(c["text"] for c in own) == choice["text"]
+    assert last["usage"]["total_tokens"] == whole["usage"]["total_tokens"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_response_about_a_video_has_the_logprobs_of_its_answer_alone(gateway, stream):
+    clip = {"type": "input_file", "file_data": media.b64(media.video(sound="tones"))}
+    body = {"input": [{"role": "user", "content": [clip]}], "stream": stream, "top_logprobs": 2}
+    reply = gateway.send(
+        "/v1/responses", body | {"vllm_xargs": {"reply": "Hm.</think>A red card."}}
+    )
+    response = check_response_events(reply.named_events) if stream else reply.json
+    thought, (answer,) = (item["content"] for item in response["output"])
+    assert (thought[0]["text"], answer["text"]) == ("Hm.", "A red card.")
+    tokens = "".join(entry["token"] for entry in answer["logprobs"])
+    assert tokens.removesuffix("<|im_end|>") == answer["text"]
+    assert 0 < response["usage"]["input_tokens"] - response["gateway"]["media_tokens"] < 40
+
+
+def test_each_piece_of_a_transcription_is_accepted(gateway, script):
+    script(reply="Some words.")
+    fields = (
+        ("file", ("a.wav", talk(50))),
+        ("response_format", "verbose_json"),
+        ("prompt", "<so_start>"),
+    )
+    body = gateway.form("/v1/audio/transcriptions", *fields).json
+    assert [segment["text"] for segment in body["segments"]] == ["Some words."] * 4
+    assert 1250 <= body["gateway"]["media_tokens"] < 1270
+
+
+@pytest.mark.launch("bare")
+def test_half_an_hour_of_speech_is_answered_on_a_16k_context(gateway, script):
+    script(reply="Words. " * 40, step=1000)
+    podcast = media.wav(media.tones(1800, 8000), rate=8000)
+    reply = gateway.form(
+        "/v1/chat/completions", ("file", ("a.wav", podcast)), ("prompt", "Sum up.")
+    )
+    assert "(1800.0 s), so it was transcribed" in reply.notes
+    assert 60 * 80 < reply.json["usage"]["prompt_tokens"] < 16384
+
+
+def test_a_transcript_sits_beside_a_videos_frames(vllm, script):
+    script(reply="Some words.")
+    entry = vllm.entry | {"max_audio_s": 10, "limits": {"audio": 1}}
+    with running_gateway(backends=[entry]) as spark:
+        reply = spark.chat(user(part("video", filmed_talk(8))), return_token_ids=True)
+    ids = reply.json["prompt_token_ids"]
+    prompt = vllm.send("/detokenize", {"model": "omni", "tokens": ids}).json["prompt"]
+    assert all(text in prompt for text in ("Frame 1 sampled at 0.00", "-16 s] Some words."))
+    assert "<so_embedding>" not in prompt

@@ -8,8 +8,8 @@ RUN python -m venv /opt/gateway \
 
 FROM python:3.12-slim
 COPY --from=build /opt/gateway /opt/gateway
-RUN useradd --uid 10001 --create-home gateway
-ENV PATH=/opt/gateway/bin:$PATH
+RUN useradd --uid 10001 --create-home gateway && install -d -o gateway /data
+ENV PATH=/opt/gateway/bin:$PATH XDG_DATA_HOME=/data
 USER 10001
 EXPOSE 8080
 HEALTHCHECK --interval=15s --timeout=5s --start-period=15s \

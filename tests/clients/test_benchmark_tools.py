@@ -49,15 +49,18 @@ def test_llama_benchy(gateway, model, tool, offline, tmp_path):
 
 
 @pytest.mark.parametrize("endpoint", ["chat", "completions", "responses"])
-def test_aiperf(gateway, model, tool, offline, tmp_path, endpoint):
+def test_aiperf(gateway, model, tool, offline, tmp_path, script, endpoint):
+    if endpoint == "responses":  # it reads no usage from a response that max_output_tokens cut
+        script(reply="So</think>" + " word" * (TOKENS - 3))
     pictures = ["--image-width-mean=320", "--image-height-mean=180"] * (endpoint != "completions")
     succeed(
         *(tool("aiperf", "0.13.0"), "profile", f"--url={gateway.url}", "--model=omni"),
         *(f"--tokenizer={model}", f"--endpoint-type={endpoint}", "--streaming", *pictures),
         *("--request-count=6", "--concurrency=2", "--isl=64", f"--osl={TOKENS}", "--ui=none"),
         *("--use-server-token-count", "--no-gpu-telemetry", "--no-server-metrics"),
+        "--tokenizer-trust-remote-code",
         f"--artifact-dir={tmp_path}",
-        env=offline,
+        env=offline | {"HF_HUB_OFFLINE": ""},  # offline, it takes a folder for a hub's name
         cwd=tmp_path,
     )
     figures = json.loads((tmp_path / "profile_export_aiperf.json").read_text())

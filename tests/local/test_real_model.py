@@ -2,6 +2,8 @@
 
 import re
 
+import av
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -59,6 +61,17 @@ def test_it_sees_and_hears_the_sample_video(gateway):
 def test_it_repeats_a_recording(gateway):
     said, _ = answer(gateway, real_file("speech_jfk.mp3"), "Repeat the words spoken in this audio.")
     assert "ask not what your country can do for you ask what you can do for your country" in said
+
+
+def test_real_speech_is_cut_between_words_and_transcribed_in_order(gateway):
+    with av.open(real_file("speech_jfk.mp3")) as file:
+        mono = av.AudioResampler("flt", "mono", 16000)
+        frames = [out for frame in file.decode(audio=0) for out in mono.resample(frame)]
+    speech = np.tile(np.concatenate([frame.to_ndarray()[0] for frame in frames]), 4)
+    fields = ("file", ("a.wav", media.wav(speech))), ("response_format", "verbose_json")
+    body = gateway.form("/v1/audio/transcriptions", *fields).json
+    assert len(body["segments"]) == 2
+    assert words(body["text"]).count("ask not what your country can do for you ask what") == 4
 
 
 def test_it_describes_a_narrated_video(gateway):

@@ -48,6 +48,8 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     try:
         with serving("--config=fleet.yaml", log=tmp_path / "log", command=command) as (client, _):
             assert succeed(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
+            pages = "/", "/static/main.js", "/openapi.json", "/static/swagger/swagger-ui.css"
+            assert all(map(client.answers, pages))
     finally:
         backend.stop()
 

@@ -1,0 +1,105 @@
+"""Open WebUI through its own pages, set up as docs/compatibility.md says."""
+
+import os
+import subprocess
+
+import pytest
+from playwright.sync_api import expect
+
+from gateway.backends.vllm.backend import VllmBackend
+from tests.support import media
+from tests.support.serving import Client, free_port, wait_until
+
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def webui(gateway, tool, offline, tmp_path):
+    documented = {
+        "OPENAI_API_BASE_URL": f"{gateway.url}/v1",
+        "OPENAI_API_KEY": "unused",
+        "AUDIO_STT_ENGINE": "openai",
+        "AUDIO_STT_OPENAI_API_BASE_URL": f"{gateway.url}/v1",
+        "AUDIO_STT_MODEL": "omni",
+        "BYPASS_PYDUB_PREPROCESSING": "true",
+    }
+    alone = {"OFFLINE_MODE": "true", "DATA_DIR": str(tmp_path), "RAG_EMBEDDING_ENGINE": "openai"}
+    # Each of these has OpenAI's own address as its default.
+    for service in ("RAG", "AUDIO_TTS", "IMAGES", "IMAGES_EDIT"):
+        alone[f"{service}_OPENAI_API_BASE_URL"] = f"{gateway.url}/v1"
+    off = (
+        "WEBUI_AUTH",
+        "ENABLE_OLLAMA_API",
+        "ANONYMIZED_TELEMETRY",
+        "ENABLE_EVALUATION_ARENA_MODELS",
+    )
+    port, log = free_port(), tmp_path / "log"
+    client = Client(f"http://127.0.0.1:{port}")
+    command = [tool("open-webui", "0.12.4"), "serve", "--host=127.0.0.1", f"--port={port}"]
+    env = os.environ | offline | documented | alone | dict.fromkeys(off, "false")
+    with (
+        log.open("w") as output,
+        subprocess.Popen(command, env=env, cwd=tmp_path, stdout=output, stderr=output) as process,
+    ):
+        try:
+            wait_until(lambda: process.poll() is not None or client.answers("/health"), 600)
+            assert process.poll() is None, log.read_text()[-4000:]
+            yield client
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The kinds of media in each request that reaches vLLM, and its task."""
+    requests, chat = [], VllmBackend.chat
+
+    def recorded(self, payload, *args, **options):
+        lists = (m["content"] for m in payload["messages"] if isinstance(m["content"], list))
+        kinds = [part["type"] for parts in lists for part in parts if part["type"] != "text"]
+        requests.append((options["task"], *kinds))
+        return chat(self, payload, *args, **options)
+
+    monkeypatch.setattr(VllmBackend, "chat", recorded)
+    return requests
+
+
+def attach(page, name, mime, data):
+    page.locator("input[type=file]").first.set_input_files(
+        {"name": name, "mimeType": mime, "buffer": data}
+    )
+
+
+def test_pictures_thoughts_and_voice_work_and_a_videos_picture_never_arrives(
+    webui, tab, script, sent
+):
+    tab.goto(webui.url)
+    tab.get_by_role("button", name="Okay, Let's Go!").click()
+    box = tab.locator("#chat-input")
+
+    script(reply="What colour is it?")
+    tab.get_by_label("Voice Input").click()
+    tab.wait_for_timeout(3000)
+    tab.get_by_label("Confirm recording").click()
+    expect(box).to_have_text("What colour is it?")
+    assert sent == [("transcription", "audio_url")]
+
+    script(reply="Pondering the card.</think>It is mostly red.")
+    with tab.expect_response("**/api/v1/files/**"):
+        attach(tab, "card.jpg", "image/jpeg", media.image())
+    tab.wait_for_timeout(1000)
+    tab.locator("#send-message-button").click()
+    answer = tab.locator("#response-content-container")
+    expect(answer).to_contain_text("It is mostly red.")
+    assert "Pondering" not in answer.inner_text()
+    answer.get_by_text("Thought for").click()
+    expect(answer.get_by_text("Pondering the card.")).to_have_count(1)
+    assert ("chat", "image_url") in sent
+
+    script(reply="Hm.</think>A second answer.")
+    attach(tab, "clip.mp4", "video/mp4", media.video(sound="tones"))
+    tab.wait_for_timeout(5000)
+    box.fill("And this?")
+    tab.locator("#send-message-button").click()
+    expect(answer.last).to_contain_text("A second answer.")
+    assert not any("video_url" in request for request in sent)

@@ -108,7 +108,9 @@ class Pipeline:
     async def _send(self, job: Job, exchange: Exchange) -> Batches:
         request, plan, member = job.attempts.request, job.plan, job.member
         notes = exchange.report.notes
-        rendered = await self._media.render(plan.pieces, exchange.workspace)
+        # An hour's pieces are never sent again, and would push all else out of the cache.
+        keep = request.task != "transcription"
+        rendered = await self._media.render(plan.pieces, exchange.workspace, keep=keep)
         payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
         reader = _reader(request, plan, notes)
         limits, streamed = self._settings.timeouts, bool(payload.get("stream"))

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from gateway.chat.decode import chat_from
 from gateway.config.settings import Settings
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, MediaLimitError
 from gateway.exchange import Exchange
 from gateway.fleet.fleet import Fleet
 from gateway.media.workspace import Workspace
@@ -43,18 +43,20 @@ class HeadStart:
             exchange = Exchange(file_id, Workspace(self._server.spool_dir))
             try:
                 await self._prepare(owner, file_id, exchange)
+            except GatewayError:
+                pass  # its first question will hear of it
             except Exception:
                 log.exception("Preparing %s failed", file_id)
             finally:
                 exchange.workspace.close()
 
     async def _prepare(self, owner: str, file_id: str, exchange: Exchange) -> None:
-        """For the first model that can take it. A refusal is for its first question to hear."""
+        """For the first model that can take it."""
         files = Files(self._store, owner, exchange.workspace.annex(self._store.work).new_path)
         for model in await self._fleet.models():
             content = [{"type": "file", "file": {"file_id": file_id}}]
             body = {"model": model, "messages": [{"role": "user", "content": content}]}
-            with suppress(GatewayError):
+            with suppress(MediaLimitError):
                 request = chat_from(body, self._server.max_text_bytes)
                 await files.attach(request.media)
                 await self._pipeline.plan(request, exchange)

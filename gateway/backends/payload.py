@@ -17,7 +17,7 @@ def build_payload(
 ) -> Json:
     """`rendered` holds, for each of the plan's pieces, the file of its data URL or its text."""
     if request.task == "completion":
-        return _completion(request, plan, model)
+        return _completion(request, model)
     generation, family = plan.generation, plan.backend.family
     payload = {**request.fields, **generation.sampling, "model": model}
     kwargs = (payload.pop("chat_template_kwargs", None) or {}) | generation.template_kwargs
@@ -60,10 +60,8 @@ def build_payload(
     return payload
 
 
-def _completion(request: ChatRequest, plan: Plan, model: str) -> Json:
+def _completion(request: ChatRequest, model: str) -> Json:
     payload: Json = request.fields | {"model": model}
-    if plan.max_tokens != request.max_tokens:
-        payload["max_tokens"] = plan.max_tokens
     if request.stream:
         payload["stream_options"] = (payload.get("stream_options") or {}) | {"include_usage": True}
     return payload

@@ -86,7 +86,8 @@ def make_plan(
     needed = max_tokens if max_tokens and request.fields.get("ignore_eos") else room.answer
     if 0 < left < needed:
         loss += 1 - left / needed
-    if max_tokens and 0 < left < max_tokens:
+    # Completions are mostly load tests, which a cut made on an estimate would falsify.
+    if max_tokens and 0 < left < max_tokens and request.task != "completion":
         notes.append(f"max_tokens was lowered from {max_tokens} to {left} to fit the context.")
         max_tokens = int(left)
     prompt_tokens = text_tokens + cost

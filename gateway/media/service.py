@@ -97,15 +97,21 @@ class MediaService:
 
         return await self._each(one, media)
 
-    async def render(self, pieces: Sequence[Piece], workspace: Workspace) -> list[Path | str]:
+    async def render(
+        self, pieces: Sequence[Piece], workspace: Workspace, *, keep: bool
+    ) -> list[Path | str]:
         """For each piece, the file that holds its data URL, or its text."""
 
         async def one(piece: Piece) -> Path | str:
             if isinstance(piece.form, TextForm):
                 return await asyncio.to_thread(render_text, piece.form)
             out = workspace.new_path()
+            args = piece.form, self._settings.max_pixels
             with blaming(piece.part.param):
-                await self._once(NoneType, out, render_media, piece.form, self._settings.max_pixels)
+                if keep:
+                    await self._once(NoneType, out, render_media, *args)
+                else:
+                    await self._decoders.run(render_media, *args, out)
             return out
 
         return await self._each(one, pieces)

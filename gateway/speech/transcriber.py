@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,7 @@ from gateway.fit.speech import Segment, unheard_by, with_transcript
 from gateway.fleet.attempts import Attempts, distinct
 from gateway.fleet.member import Member
 from gateway.media.service import MediaService
+from gateway.media.workspace import Workspace
 from gateway.models.base import SAMPLE_RATE
 from gateway.reply.events import Finish, events_in, text_of
 from gateway.speech.pieces import Dictation, pieces_of, request_for
@@ -133,10 +134,10 @@ class Transcriber:
         request = request_for(piece, dictation, param)
         (part,) = request.media
         attempts = Attempts(request, [Probed(part, Headers("audio"))], [Item(part, piece)], ears)
-        # vLLM takes the id for its own, and needs it to be unique.
-        own = Exchange(f"{exchange.id}.{piece.first}", exchange.workspace)
-        async with aclosing(self._answer(attempts, own)) as batches:
-            events = [event async for batch in batches for event in events_in(batch)]
+        own = Exchange(f"{exchange.id}.{piece.first}", Workspace(exchange.workspace.folder.parent))
+        with closing(own.workspace):
+            async with aclosing(self._answer(attempts, own)) as batches:
+                events = [event async for batch in batches for event in events_in(batch)]
         return _Heard(" ".join(text_of(events).split()), Finish("length") in events, own.report)
 
 

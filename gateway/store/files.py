@@ -48,6 +48,8 @@ class Files:
         record = await self._record(file_id)
         public, digest = record["object"], record["sha256"]
         path = await self._store.lend(self._place(file_id), digest, self._new_path)
+        if path is None:
+            raise _unknown(file_id)
         return Upload(public["filename"], record["mime"], Stored(path, digest), public["bytes"])
 
     async def attach(self, media: list[MediaPart]) -> None:
@@ -78,10 +80,14 @@ class Files:
     async def _record(self, file_id: str) -> Json:
         if record := await self._store.get(self._place(file_id)):
             return record
-        raise UnknownFileError(
-            f"There is no file {file_id[:100]!r} for this API key. It may have expired or been "
-            "deleted, or belong to another key. Upload it again."
-        )
+        raise _unknown(file_id)
 
     def _place(self, file_id: str) -> Place:
         return Place(self._owner, "files", file_id)
+
+
+def _unknown(file_id: str) -> UnknownFileError:
+    return UnknownFileError(
+        f"There is no file {file_id[:100]!r} for this API key. It may have expired or been "
+        "deleted, or belong to another key. Upload it again."
+    )

@@ -81,10 +81,8 @@ class Responses:
     async def history(self, response_id: str) -> History:
         record = await self._store.get(self._place(response_id))
         if record is None:
-            raise UnknownPreviousError(
-                f"There is no response {response_id[:100]!r} {_GONE}", "previous_response_id"
-            )
-        items = await self._opened(response_id, record["input"], "previous_response")
+            raise _no_previous(response_id)
+        items = await self._opened(response_id, record["input"])
         return History(items + record["object"]["output"], record["gateway"])
 
     async def resolve(self, items: list[Json]) -> list[Json]:
@@ -108,7 +106,7 @@ class Responses:
             resolved.append(item)
         return resolved
 
-    async def _opened(self, response_id: str, items: list[Json], label: str) -> list[Json]:
+    async def _opened(self, response_id: str, items: list[Json]) -> list[Json]:
         def part_for(keys: Json) -> Json:
             digest = keys.get("sha256")
             source = Stored(Path(), digest) if digest else keys.get("url", "")
@@ -118,10 +116,12 @@ class Responses:
 
         opened = map_media(items, part_for)
         for at, part in enumerate(media_in(opened)):
-            part.label = f"{label}.media[{at}]"
+            part.label = f"previous_response.media[{at}]"
             if isinstance(part.source, Stored):
                 digest = part.source.digest
                 path = await self._store.lend(self._place(response_id), digest, self._new_path)
+                if path is None:
+                    raise _no_previous(response_id)
                 part.source = Stored(path, digest)
         return opened
 
@@ -132,3 +132,8 @@ class Responses:
 
     def _place(self, response_id: str) -> Place:
         return Place(self._owner, "responses", response_id)
+
+
+def _no_previous(response_id: str) -> UnknownPreviousError:
+    message = f"There is no response {response_id[:100]!r} {_GONE}"
+    return UnknownPreviousError(message, "previous_response_id")

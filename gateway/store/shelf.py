@@ -64,6 +64,7 @@ class Shelf:
     def put(self, place: Place, record: bytes, files: Mapping[str, Path], expires_at: int) -> None:
         """`files` are by their SHA-256."""
         self.prepare()
+        home = self._path(place)
         draft = Path(tempfile.mkdtemp(prefix=_WORK, dir=self.work))
         try:
             for digest, source in files.items():
@@ -72,14 +73,13 @@ class Shelf:
             (draft / _META).write_bytes(msgspec.json.encode(_Meta(FORMAT, expires_at)))
             for path in (*draft.iterdir(), draft):
                 _sync(path)
-            home = self._path(place)
             (self._folder / place.owner).mkdir(mode=0o700, exist_ok=True)
             home.parent.mkdir(exist_ok=True)
-            draft.rename(home)
+            draft = draft.rename(home)
+            _sync(home.parent)
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise
-        _sync(home.parent)
         for digest in files:
             with suppress(OSError):  # it is there already, or the disk has no links
                 self._shared(place.owner, digest).parent.mkdir(exist_ok=True)
@@ -98,14 +98,14 @@ class Shelf:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def lend(self, place: Place, digest: str, link: Path | None) -> Path:
+    def lend(self, place: Place, digest: str, link: Path | None) -> Path | None:
         """A link outlasts the entry. Where none can be made, reading must still work."""
         own = self._path(place) / digest
         if link:
             with suppress(OSError):
                 os.link(own, link)
                 return link
-        return own
+        return own if own.exists() else None
 
     def ids(self, owner: str, kind: Kind) -> list[str]:
         """Oldest first. Some may have expired."""
@@ -148,17 +148,23 @@ class Shelf:
 def _sweep_entry(home: Path) -> dict[int, int]:
     """The sizes of its files by inode, if it stays."""
     try:
-        meta = _meta(home)
-        if meta is None or meta.format != FORMAT or meta.expires_at > time.time():
-            return {s.st_ino: _on_disk(s.st_size) for s in map(Path.stat, home.iterdir())}
-        (home / _META).unlink()
+        if _has_ended(home):
+            (home / _META).unlink(missing_ok=True)
+            shutil.rmtree(home, ignore_errors=True)
+        return {s.st_ino: _on_disk(s.st_size) for s in map(Path.stat, home.iterdir())}
     except FileNotFoundError:
-        pass
+        return {}
     except OSError as error:
         log.warning("The store's entry %s cannot be read: %s", home, error)
         return {}
-    shutil.rmtree(home, ignore_errors=True)
-    return {}
+
+
+def _has_ended(home: Path) -> bool:
+    try:
+        meta = _meta(home)
+    except FileNotFoundError:  # half deleted, or half copied back from a backup
+        return _is_abandoned(home)
+    return meta is not None and meta.format == FORMAT and meta.expires_at <= time.time()
 
 
 def _meta(home: Path) -> _Meta | None:

@@ -74,8 +74,8 @@ class Store:
     async def get(self, place: Place) -> Json | None:
         return await self._on_thread(self._read, place)
 
-    async def lend(self, place: Place, digest: str, new_path: Callable[[], Path]) -> Path:
-        """One of an entry's files, for as long as the folder of `new_path` lasts."""
+    async def lend(self, place: Place, digest: str, new_path: Callable[[], Path]) -> Path | None:
+        """An entry's file, while the folder of `new_path` lasts. None if it is gone."""
         link = None
         with suppress(OSError):  # the disk is full or read-only
             link = new_path()

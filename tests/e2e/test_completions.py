@@ -18,6 +18,11 @@ def test_a_prompt_goes_as_it_is_and_nothing_is_parsed(gateway, backend):
     assert (reply["gateway"]["backend"], reply["gateway"]["notes"]) == ("a", [])
 
 
+def test_max_tokens_is_never_lowered_on_an_estimate(gateway, backend):
+    assert gateway.send(PATH, {"model": "omni", "prompt": "a", "max_tokens": 131071}).notes == ""
+    assert backend.requests[-1]["max_tokens"] == 131071
+
+
 def test_a_batch_streams_every_choice_and_its_usage(gateway, backend):
     body = {"model": "omni", "prompt": ["one", "two"], "n": 2, "stream": True}
     *chunks, last = gateway.send(PATH, body | {"stream_options": {"include_usage": True}}).events

@@ -1,13 +1,17 @@
 """The Files API, through the OpenAI SDK."""
 
+import asyncio
+
 import openai
 import pytest
 from openai.types import FileDeleted, FileObject
 
 from tests.support import media
+from tests.support.faults import fails
 from tests.support.media import user
 from tests.support.schemas import check
 from tests.support.serving import wait_until
+from tests.support.stand_in import StandIn
 
 
 def upload(sdk, data=b"Some words.", name="a.txt", purpose="user_data", **options):
@@ -66,6 +70,23 @@ def test_another_key_cannot_see_use_or_delete_a_file(gateway, sdk):
     reply = gateway.chat(user(by_id(made)), model="omni")
     assert reply.error == (404, "file_not_found", "messages[0].content[0]")
     assert sdk.files.retrieve(made.id) == made
+
+
+def test_a_request_that_is_running_outlives_its_files_deletion(start):
+    failing, sound = StandIn(), StandIn()
+    gateway = start(
+        failing, (sound, {"priority": 1}), media={"cache": {"memory_bytes": 0, "disk_bytes": 0}}
+    )
+    with gateway.sdk() as sdk:
+        made = upload(sdk, media.image(number=6), "a.jpg")
+
+        async def delete_then_fail(request):
+            await asyncio.to_thread(sdk.files.delete, made.id)
+            return await fails(500)(request)
+
+        failing.answer = delete_then_fail
+        sdk.chat.completions.create(model="omni", messages=[user(by_id(made))])
+    assert media.number_on(sound.seen[0].pictures[0]) == 6
 
 
 def test_a_file_expires(sdk):

@@ -216,6 +216,14 @@ def test_a_long_conversation_outlasts_its_first_response(sdk, backend):
     assert kinds == ["message", "reasoning", "message"] * 2 + ["message"]
 
 
+def test_references_cannot_multiply_a_conversation_past_its_limits(gateway):
+    first = respond(gateway, stream=False, **says("Hm.</think>" + "word " * 20_000))
+    reference = {"id": first["output"][1]["id"]}
+    for count, status in ((200, 413), (20_000, 400)):
+        reply = gateway.send(PATH, {"model": "omni", "input": [reference] * count})
+        assert (reply.status, reply.json["error"]["param"]) == (status, "input")
+
+
 def test_what_is_unstored_deleted_or_anothers_cannot_be_reached(gateway, sdk):
     unstored, deleted = (
         sdk.responses.create(model="omni", input="Hi", store=s) for s in (False, True)

@@ -69,6 +69,17 @@ def test_a_killed_gateway_keeps_what_was_stored_and_shows_no_half_upload(tmp_pat
     backend.stop()
 
 
+def test_two_gateways_share_a_folder(start, tmp_path):
+    with (
+        start(StandIn(), store={"dir": tmp_path}).sdk() as one,
+        start(StandIn(), store={"dir": tmp_path}).sdk() as two,
+    ):
+        file = upload(one, KIB)
+        assert two.files.list().data == [file]
+        two.files.delete(file.id)
+        assert one.files.list().data == []
+
+
 def test_a_store_of_format_1_opens_whole(start, tmp_path):
     """Users have stores like this one. Never make it again: migrate it."""
     store, backend = shutil.copytree(FORMAT_1, tmp_path / "store"), StandIn()
@@ -161,7 +172,7 @@ def check_full_disk(sdk, kept, fill):
     assert sdk.files.content(kept.id).read() == random.Random(0).randbytes(kept.bytes)
 
 
-@pytest.mark.parametrize("failing", range(4))
+@pytest.mark.parametrize("failing", range(5))
 def test_a_write_that_fails_at_any_step_loses_nothing(start, tmp_path, monkeypatch, failing):
     with start(StandIn(), store={"dir": tmp_path}).sdk() as sdk:
         kept, calls = upload(sdk, KIB), iter(range(9))

@@ -49,7 +49,10 @@ async def _listeners(
     served = await fleet.models()
     if model not in served and (model is None or _OPENAI_NAME.fullmatch(model)):
         ears = [member for member in hearing(fleet.members) if member.models]
-        asked, model = model, min(ears, key=lambda m: m.fallback).names[0] if ears else None
+        asked, model = (
+            model,
+            min(ears, key=lambda m: (not m.up, m.fallback)).names[0] if ears else None,
+        )
         if asked and model:
             notes.append(f"{asked[:100]} is not served here, so {model} was used.")
     if alias := fleet.aliases.get(model or ""):

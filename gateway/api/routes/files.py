@@ -13,6 +13,7 @@ from gateway.errors import InvalidRequestError, UnavailableError
 from gateway.store.store import explaining_disk
 
 MAX_PAGE = 10_000
+_BLOCK_BYTES = 1024 * 1024  # each is a trip to a thread
 PURPOSES = ("user_data", "vision", "assistants", "batch", "fine-tune", "evals")
 _ANCHOR, _SECONDS = "expires_after[anchor]", "expires_after[seconds]"
 
@@ -87,6 +88,7 @@ async def content(call: Call, _: None) -> None:
     response = FileResponse(
         upload.file.path, headers=headers, media_type="application/octet-stream"
     )
+    response.chunk_size = _BLOCK_BYTES
     await call.out.hand_over(response, call.http.scope)
 
 

@@ -10,8 +10,9 @@ from gateway.api.formats.responses import ResponseBuilder
 from gateway.api.formats.wire import page_body
 from gateway.chat.request import ChatRequest, Json
 from gateway.chat.responses.conversation import request_for, text_chars
+from gateway.chat.responses.items import check_items
 from gateway.chat.responses.turn import Turn, decode_turn
-from gateway.errors import GatewayError, InvalidRequestError
+from gateway.errors import BodyTooLargeError, GatewayError, InvalidRequestError
 from gateway.store.store import new_id
 
 DEFAULT_PAGE, MAX_PAGE = 20, 100
@@ -59,7 +60,15 @@ async def _conversation(call: Call, turn: Turn) -> list[Json]:
 
 async def _request(call: Call, turn: Turn, items: list[Json]) -> ChatRequest:
     limit = call.services.settings.server.max_text_bytes
-    if turn.text_bytes + text_chars(items) > INLINE_BYTES:
+    check_items(len(items))
+    # Checked before anything is joined, since a short reference can stand for a long item.
+    if (chars := text_chars(items)) > limit:
+        raise BodyTooLargeError(
+            f"With what it continues, the conversation has {chars} characters, and the limit is "
+            f"{limit} bytes (server.max_text_bytes). Start a new one.",
+            "input",
+        )
+    if turn.text_bytes + chars > INLINE_BYTES:
         request = await call.services.media.parse(request_for, turn, items, limit)
     else:
         request = request_for(turn, items, limit)

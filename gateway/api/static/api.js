@@ -20,7 +20,11 @@ async function call(path, { body, ...options } = {}) {
   throw failure(await response.json().catch(() => null), response.status);
 }
 
-const failure = (body, status) => new Error(body?.error?.message ?? `The gateway answered ${status}.`);
+function failure(body, status) {
+  const message = body?.error?.message ?? `The gateway answered ${status}.`;
+  return Object.assign(new Error(message), { status });
+}
+
 const json = async (path, options) => (await call(path, options)).json();
 
 export const models = () => json("v1/models");

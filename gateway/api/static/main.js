@@ -61,9 +61,12 @@ async function answer(added, files, signal) {
   const unlockCalls = lockCalls();
   let problem = null;
   try {
-    turn.plan = await api.plan(request, signal);
+    // A proxy may give up on a slow plan, which has no keep-alives. The chat has them.
+    turn.plan = await api.plan(request, signal).catch((error) => {
+      if (!(error.status >= 500)) throw error;
+    });
     inspect(turn);
-    reply.waitFor(turn.plan.backend);
+    reply.waitFor(turn.plan?.backend ?? "the model");
     for await (const chunk of api.chat(request, signal)) reply.feed(chunk);
   } catch (error) {
     problem = signal.aborted ? "Stopped." : named(error.message, turn);

@@ -36,7 +36,9 @@ def request_for(turn: Turn, items: list[Json], max_text_bytes: int) -> ChatReque
 
 
 def text_chars(items: list[Json]) -> int:
-    texts = [part.get("text") for item in items for part in parts_of(item)]
+    texts = [
+        part.get("text") for item in items for part in parts_of(item) or item.get("summary", ())
+    ]
     texts += [item.get("arguments") or item.get("output") for item in items]
     return sum(len(text) for text in texts if isinstance(text, str))
 

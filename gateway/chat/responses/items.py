@@ -14,6 +14,7 @@ from gateway.chat.request import Json, MediaPart
 from gateway.errors import InvalidRequestError
 from gateway.models.base import Kind
 
+MAX_ITEMS = 16_384
 _ROLES = ("user", "assistant", "system", "developer")
 _TEXT_KEYS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 # Part type -> the kind it declares, and the keys that may hold its source. Chat's spellings are
@@ -34,7 +35,15 @@ def read_items(given: object) -> list[Json]:
     listed = [{"role": "user", "content": given}] if isinstance(given, str) else given
     if not isinstance(listed, list):
         raise InvalidRequestError("input must be a string or an array of items.", "input")
+    check_items(len(listed))
     return [_item(item, f"input[{at}]") for at, item in enumerate(listed)]
+
+
+def check_items(count: int) -> None:
+    if count > MAX_ITEMS:
+        raise InvalidRequestError(
+            f"The conversation has {count} items, and the limit is {MAX_ITEMS}.", "input"
+        )
 
 
 def parts_of(item: Json) -> list[Json]:

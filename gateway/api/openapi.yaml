@@ -1,4 +1,5 @@
 # Served as /openapi.json. The tests hold it to the routes, and real replies to its schemas.
+# A schema extends another by allOf, because Swagger UI shows keys beside a $ref in its place.
 openapi: 3.1.0
 info:
   title: omni-gateway
@@ -113,7 +114,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/Page"
+                allOf: [{$ref: "#/components/schemas/Page"}]
                 properties: {data: {items: {$ref: "#/components/schemas/Item"}}}
         default: *error
 
@@ -186,7 +187,7 @@ paths:
           content:
             application/json:
               schema:
-                $ref: "#/components/schemas/Page"
+                allOf: [{$ref: "#/components/schemas/Page"}]
                 properties: {data: {items: {$ref: "#/components/schemas/File"}}}
         default: *error
   /v1/files/{file_id}:
@@ -407,13 +408,15 @@ components:
         tool_call_id: *text
 
     ChatRequest:
-      $ref: "#/components/schemas/Sampling"
+      allOf: [{$ref: "#/components/schemas/Sampling"}]
       required: [messages]
       properties:
         messages:
           type: array
           minItems: 1
-          items: {$ref: "#/components/schemas/Message", required: [role]}
+          items:
+            allOf: [{$ref: "#/components/schemas/Message"}]
+            required: [role]
         gateway: {$ref: "#/components/schemas/Wishes"}
         max_tokens: *positive
         max_completion_tokens: *positive
@@ -461,7 +464,7 @@ components:
         gateway: {$ref: "#/components/schemas/Report"}
 
     ChatCompletion:
-      $ref: "#/components/schemas/Reply"
+      allOf: [{$ref: "#/components/schemas/Reply"}]
       required: [gateway]
       properties:
         object: {const: chat.completion}
@@ -472,14 +475,14 @@ components:
 
     ChatChunk:
       description: The last chunk has `gateway`.
-      $ref: "#/components/schemas/Reply"
+      allOf: [{$ref: "#/components/schemas/Reply"}]
       properties:
         object: {const: chat.completion.chunk}
         choices:
           items: {required: [delta], properties: {delta: {$ref: "#/components/schemas/Message"}}}
 
     CompletionRequest:
-      $ref: "#/components/schemas/Sampling"
+      allOf: [{$ref: "#/components/schemas/Sampling"}]
       required: [prompt]
       properties:
         prompt:
@@ -493,7 +496,7 @@ components:
         stream_options: *stream_options
 
     Completion:
-      $ref: "#/components/schemas/Reply"
+      allOf: [{$ref: "#/components/schemas/Reply"}]
       properties:
         object: {const: text_completion}
         choices: {items: {required: [text], properties: {text: *text}}}
@@ -560,7 +563,9 @@ components:
                 schema: {type: object}
         tools:
           type: array
-          items: {$ref: "#/components/schemas/Function", properties: {type: {const: function}}}
+          items:
+            allOf: [{$ref: "#/components/schemas/Function"}]
+            properties: {type: {const: function}}
         tool_choice: *tool_choice
         parallel_tool_calls: *switch
         top_logprobs: *count
@@ -576,7 +581,7 @@ components:
       examples: [{input: Hello}]
 
     Response:
-      $ref: "#/components/schemas/ResponseSettings"
+      allOf: [{$ref: "#/components/schemas/ResponseSettings"}]
       required: [id, object, created_at, status, model, output]
       properties:
         id: *text

@@ -3,13 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from gateway.chat.decode import build_request, check_text_size, parse_object
-from gateway.chat.fields import optional, positive, whole
+from gateway.chat.decode import MAX_CHOICES, build_request, check_text_size, parse_object
+from gateway.chat.fields import positive, whole
 from gateway.chat.length import estimate_prompt
 from gateway.chat.request import ChatRequest, Thinking
 from gateway.errors import InvalidRequestError
 
-MAX_SEQUENCES = 1024
 _SHARED = ("model", "stream", "stream_options")
 _REFUSED = {
     "messages": "Send messages to /v1/chat/completions.",
@@ -26,18 +25,17 @@ def decode_completion(body: bytes, max_text_bytes: int) -> ChatRequest:
             raise InvalidRequestError(f"{name} is not accepted here. {advice}", name)
     prompts = _prompts(fields.get("prompt"))
     sequences = len(prompts) * (positive(fields.get("n"), "n") or 1)
-    if sequences > MAX_SEQUENCES:
+    if sequences > MAX_CHOICES:
         raise InvalidRequestError(
-            f"The prompts times n make {sequences} choices, and the limit is {MAX_SEQUENCES}.", "n"
+            f"The prompts times n make {sequences} choices, and the limit is {MAX_CHOICES}.", "n"
         )
     lengths = (estimate_prompt(p.encode()) if isinstance(p, str) else len(p) for p in prompts)
     # No template reads this message. The router does, to find a backend that has seen its start.
     messages = [{"role": "prompt", "content": str(prompts[0])}]
     shared = {name: fields[name] for name in _SHARED if name in fields}
-    optional(fields.get("echo"), bool, "echo")
     fields.pop("model", None)
     return replace(
-        build_request(shared, messages, [], [], 4 * max_text_bytes),
+        build_request(shared, messages, [], [], 2 * max_text_bytes),  # str() adds spaces
         task="completion",
         fields=fields,
         n=sequences,

@@ -76,10 +76,9 @@ class Transcriber:
                 clip = request.wishes.video if item.sound else request.wishes.audio
                 recording = Recording(item.part, item.audio, clip.start_s)
                 own = Exchange(exchange.id, exchange.workspace)
-                async with aclosing(
-                    self.segments(recording, dictation, pool, own, cached=True)
-                ) as s:
-                    item = with_transcript(item, [each async for each in s], own.report.notes)
+                heard = self.segments(recording, dictation, pool, own, cached=True)
+                async with aclosing(heard):
+                    item = with_transcript(item, [each async for each in heard], own.report.notes)
             changed.append(item)
         return changed
 

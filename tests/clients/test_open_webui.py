@@ -64,10 +64,18 @@ def sent(monkeypatch):
     return requests
 
 
-def attach(page, name, mime, data):
-    page.locator("input[type=file]").first.set_input_files(
-        {"name": name, "mimeType": mime, "buffer": data}
-    )
+def send_with(page, name, mime, data):
+    with page.expect_response("**/api/v1/files/**"):
+        file = {"name": name, "mimeType": mime, "buffer": data}
+        page.locator("input[type=file]").first.set_input_files(file)
+
+    def went():  # it refuses to send while a file is being processed
+        page.wait_for_timeout(2000)
+        if left := page.locator("#chat-input").inner_text().strip():
+            page.locator("#send-message-button").click()
+        return not left
+
+    wait_until(went, 120)
 
 
 def test_pictures_thoughts_and_voice_work_and_a_videos_picture_never_arrives(
@@ -85,10 +93,7 @@ def test_pictures_thoughts_and_voice_work_and_a_videos_picture_never_arrives(
     assert sent == [("transcription", "audio_url")]
 
     script(reply="Pondering the card.</think>It is mostly red.")
-    with tab.expect_response("**/api/v1/files/**"):
-        attach(tab, "card.jpg", "image/jpeg", media.image())
-    tab.wait_for_timeout(1000)
-    tab.locator("#send-message-button").click()
+    send_with(tab, "card.jpg", "image/jpeg", media.image())
     answer = tab.locator("#response-content-container")
     expect(answer).to_contain_text("It is mostly red.")
     assert "Pondering" not in answer.inner_text()
@@ -97,9 +102,8 @@ def test_pictures_thoughts_and_voice_work_and_a_videos_picture_never_arrives(
     assert ("chat", "image_url") in sent
 
     script(reply="Hm.</think>A second answer.")
-    attach(tab, "clip.mp4", "video/mp4", media.video(sound="tones"))
-    tab.wait_for_timeout(5000)
     box.fill("And this?")
-    tab.locator("#send-message-button").click()
+    send_with(tab, "clip.mp4", "video/mp4", media.video(sound="tones"))
     expect(answer.last).to_contain_text("A second answer.")
-    assert not any("video_url" in request for request in sent)
+    expect(tab.locator(".user-message").last).to_contain_text("clip.mp4")
+    assert {kind for _, *kinds in sent[1:] for kind in kinds} == {"image_url"}

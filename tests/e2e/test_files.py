@@ -90,8 +90,8 @@ def test_a_request_that_is_running_outlives_its_files_deletion(start):
 
 
 def test_a_file_expires(sdk):
-    made = upload(sdk, expires_after={"anchor": "created_at", "seconds": 2})
-    assert made.expires_at == made.created_at + 2
+    made = upload(sdk, expires_after={"anchor": "created_at", "seconds": 3})
+    assert made.expires_at == made.created_at + 3
     assert sdk.files.list().data == [made]
     wait_until(lambda: not sdk.files.list().data)
     with pytest.raises(openai.NotFoundError):

@@ -148,8 +148,8 @@ def test_media_is_kept_once_and_goes_with_the_last_entry_that_holds_it(start, tm
         made.append(
             sdk.responses.create(model="omni", input="And?", previous_response_id=made[0].id)
         )
-        assert 500 * KIB < stored_bytes(tmp_path) < 600 * KIB
         wait_until(lambda: not list(tmp_path.glob("work/*")))
+        assert 500 * KIB < stored_bytes(tmp_path) < 600 * KIB
         for response in made:
             sdk.responses.delete(response.id)
         assert stored_bytes(tmp_path) == 0

@@ -141,7 +141,7 @@ def test_a_limit_is_learned_from_the_server_and_named(vllm):
 def test_a_soundtrack_gives_way_to_the_clients_own_audio(vllm):
     parts = part("video", media.video(sound="tones")), part("audio", media.audio())
     with running_gateway(backends=[vllm.entry]) as fresh:
-        assert "soundtrack was not sent" in fresh.chat(user(*parts)).notes
+        assert "soundtrack (3.0 s), so it was transcribed" in fresh.chat(user(*parts)).notes
 
 
 @pytest.mark.launch("parsers")

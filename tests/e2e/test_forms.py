@@ -111,7 +111,7 @@ PART = b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\
     ],
 )
 def test_a_broken_form_is_a_400(gateway, boundary, body):
-    reply = gateway.send(CHAT, body, {"content-type": f"multipart/form-data{boundary}"})
+    reply = gateway.upload(CHAT, body, {"content-type": f"multipart/form-data{boundary}"})
     assert reply.status == 400
     assert "form cannot be read" in reply.json["error"]["message"]
 

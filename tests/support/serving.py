@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 from openai import OpenAI
-from urllib3 import encode_multipart_formdata
+from urllib3 import PoolManager, encode_multipart_formdata
 
 from gateway.cli.serve import address_of, listen, make_server
 from gateway.config.settings import Settings
@@ -99,7 +99,13 @@ class Client:
     def form(self, path, *fields, headers=None):
         """Each field is a name with text, or with a file's name and bytes."""
         body, kind = encode_multipart_formdata(fields)
-        return self.send(path, body, {"content-type": kind} | (headers or {}))
+        return self.upload(path, body, {"content-type": kind} | (headers or {}))
+
+    def upload(self, path, body, headers):
+        """Not urllib, whose `Connection: close` lets an early refusal break the pipe."""
+        with PoolManager(retries=False, timeout=600) as pool:
+            response = pool.request("POST", self.url + path, body=body, headers=headers)
+        return Reply(response.status, response.headers, response.data)
 
     def refusal(self, *messages, **fields):
         return refusal(self.chat(*messages, **fields))

@@ -11,7 +11,7 @@ from gateway.errors import BackendError
 from gateway.exchange import Batches, Exchange, Report
 from gateway.fit.plan import Plan
 from gateway.fit.scan import orders_for
-from gateway.fit.speech import with_estimate
+from gateway.fit.speech import with_estimates
 from gateway.fleet.aliases import with_alias
 from gateway.fleet.attempts import Attempts, distinct, screen
 from gateway.fleet.fleet import Fleet
@@ -65,7 +65,7 @@ class Pipeline:
         items = await self._media.analyse(needed, orders, request, exchange.workspace)
         if unheard := self.transcriber.needed_for(request, items, members, pool):
             if rehearsal:
-                items = [with_estimate(item) if item in unheard else item for item in items]
+                items = with_estimates(items, unheard)
             else:
                 items = await self.transcriber.replace(request, items, unheard, pool, exchange)
         return Attempts(request, probed, items, members), pool

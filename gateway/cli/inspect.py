@@ -18,7 +18,7 @@ from gateway.errors import ConfigError, GatewayError, InvalidRequestError
 from gateway.fit.capabilities import Capabilities, resolve
 from gateway.fit.plan import Plan, make_plan
 from gateway.fit.scan import orders_for
-from gateway.fit.speech import unheard_by, with_estimate
+from gateway.fit.speech import unheard_by, with_estimates
 from gateway.media.files import stored
 from gateway.media.service import MediaService
 from gateway.media.sheet import draw_sheet
@@ -86,8 +86,7 @@ async def _plan(
         orders = orders_for(probed, request.wishes.video, settings.video, [backend])
         items = await media.analyse(probed, orders, request, workspace)
     if settings.speech.transcribe and backend.limits["audio"]:
-        unheard = unheard_by([backend], request, items)
-        items = [with_estimate(item) if item in unheard else item for item in items]
+        items = with_estimates(items, unheard_by([backend], request, items))
     return make_plan(request, probed, items, backend)
 
 

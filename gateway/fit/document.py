@@ -23,7 +23,7 @@ LABEL_TOKENS = 14
 
 
 def lay_out_text(part: MediaPart, facts: TextFacts) -> Piece:
-    runs = (f"[File{_named(part)}]\n", facts.span, "\n[End of file]\n")
+    runs = (f"[File{named(part)}]\n", facts.span, "\n[End of file]\n")
     return Piece(part, TextForm(facts.file, runs), facts.tokens + HEADER_TOKENS)
 
 
@@ -121,7 +121,7 @@ def _runs(
     count = f"{facts.total} page{'s' * (facts.total != 1)}"
     if len(facts.pages) < facts.total:
         count = f"pages {write_pages(page.number for page in facts.pages)} of {facts.total}"
-    yield f"[Document{_named(part)}, {count}]\n"
+    yield f"[Document{named(part)}, {count}]\n"
     for page in facts.pages:
         if page.number in shown:
             yield f"[Page {page.number}: attached as an image]\n"
@@ -134,7 +134,7 @@ def _runs(
     yield "[End of document]\n"
 
 
-def _named(part: MediaPart) -> str:
+def named(part: MediaPart) -> str:
     return f" {json.dumps(part.name, ensure_ascii=False)}" if part.name else ""
 
 

@@ -1,6 +1,5 @@
 """Which sounds fit no backend, and so go as a transcript."""
 
-import json
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,6 +11,7 @@ from gateway.chat.request import ChatRequest
 from gateway.errors import ContextError
 from gateway.fit.audio import fewest_items
 from gateway.fit.capabilities import Capabilities
+from gateway.fit.document import named
 from gateway.fit.facts import AudioFacts, Item, TextFacts, Transcript
 from gateway.fit.pieces import PIECE_TOKENS
 from gateway.fit.plan import TEMPLATE_TOKENS
@@ -79,17 +79,20 @@ def _holds(room: Room, sounds: list[AudioFacts], beside: int) -> bool:
 
 def with_transcript(item: Item, segments: Sequence[Segment], notes: Iterable[str]) -> Item:
     """Times are in seconds, as beside a video's frames."""
-    name = f" {json.dumps(item.part.name, ensure_ascii=False)}" if item.part.name else ""
     lines = [f"[{s.start_s:.0f}-{s.end_s:.0f} s] {s.text}" for s in segments]
-    heading = f"[Transcript of the {'video' if item.sound else 'recording'}{name}]"
+    heading = f"[Transcript of the {'video' if item.sound else 'recording'}{named(item.part)}]"
     text = "\n".join([heading, *(lines or ["(No speech.)"]), "[End of transcript]\n"])
     transcript = Transcript(text, estimate_prompt(text.encode()))
     said = f"{_subject(item)} it was transcribed. The model got a timed transcript, and no sound."
     return replace(item, transcript=transcript, notes=(*item.notes, said, *notes))
 
 
-def with_estimate(item: Item) -> Item:
+def with_estimates(items: Sequence[Item], unheard: Sequence[Item]) -> list[Item]:
     """For a plan, which runs no model."""
+    return [_with_estimate(item) if item in unheard else item for item in items]
+
+
+def _with_estimate(item: Item) -> Item:
     assert item.audio
     transcript = Transcript("", math.ceil(item.audio.duration_s * SPOKEN_TOKENS_PER_S))
     said = f"{_subject(item)} it will be transcribed. The transcript's tokens are a guess."

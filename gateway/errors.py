@@ -13,6 +13,11 @@ GatewayError                    becomes an OpenAI error body
         SlowBodyError           408
         BodyTooLargeError       413
         QuotaError              413, the store is full
+    KeyRefusedError             401, the API key is missing or unknown
+    ForbiddenError              403, the key may not use this route
+        ModelForbiddenError     nor this model
+        SiteForbiddenError      there is no key, and another site or host is asking
+    RateLimitError              429, the key is over one of its limits
     BackendError                502, another backend may do better
         BackendDownError        503, no connection; the backend is marked down
         BackendTimeoutError     504
@@ -21,6 +26,7 @@ GatewayError                    becomes an OpenAI error body
         BackendRefusedError     the backend answered with an error status
     UnavailableError            503, worth retrying
         BusyError               429, every backend is full and so is the queue
+        StoppingError           the gateway is shutting down
     DeadlineError               504
     DiskFullError               507
 """
@@ -37,7 +43,7 @@ class ConfigError(Exception):
 class GatewayError(Exception):
     status = 500
     code = "internal_error"
-    retry_after_s = 2  # for a 429 or a 503
+    retry_after_s: float | None = 2  # for a 429 or a 503; None if waiting cannot help
 
     def __init__(self, message: str, param: str | None = None) -> None:
         # Both go to Exception so that the error survives the trip back from a worker process.
@@ -100,6 +106,29 @@ class QuotaError(InvalidRequestError):
     code = "storage_quota_exceeded"
 
 
+class KeyRefusedError(GatewayError):
+    status = 401
+    code = "invalid_api_key"
+
+
+class ForbiddenError(GatewayError):
+    status = 403
+    code = "permission_denied"
+
+
+class ModelForbiddenError(ForbiddenError):
+    code = "model_not_allowed"
+
+
+class SiteForbiddenError(ForbiddenError):
+    code = "origin_not_allowed"
+
+
+class RateLimitError(GatewayError):
+    status = 429
+    code = "rate_limit_exceeded"
+
+
 class BackendError(GatewayError):
     status = 502
     code = "backend_error"
@@ -146,6 +175,10 @@ class UnavailableError(GatewayError):
 class BusyError(UnavailableError):
     status = 429
     code = "queue_full"
+
+
+class StoppingError(UnavailableError):
+    code = "shutting_down"
 
 
 class DeadlineError(GatewayError):

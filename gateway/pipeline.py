@@ -3,7 +3,9 @@
 import logging
 import time
 from contextlib import aclosing, closing
+from dataclasses import replace
 
+from gateway.access.keys import model_for
 from gateway.backends.payload import build_payload
 from gateway.chat.request import ChatRequest
 from gateway.config.settings import Settings
@@ -16,6 +18,7 @@ from gateway.fleet.aliases import with_alias
 from gateway.fleet.attempts import Attempts, distinct, screen
 from gateway.fleet.fleet import Fleet
 from gateway.fleet.member import Member
+from gateway.fleet.meter import Meter
 from gateway.fleet.preview import Preview, preview
 from gateway.fleet.router import Job
 from gateway.fleet.timing import TimedReply
@@ -33,7 +36,6 @@ MAX_SILENT_UPDATES = 4096
 class Pipeline:
     def __init__(self, fleet: Fleet, media: MediaService, settings: Settings) -> None:
         self._fleet = fleet
-        self._dispatcher = fleet.dispatcher
         self._router = fleet.dispatcher.router
         self._media = media
         self._settings = settings
@@ -53,16 +55,23 @@ class Pipeline:
     async def _prepare(
         self, request: ChatRequest, exchange: Exchange, *, rehearsal: bool
     ) -> tuple[Attempts, list[Member]]:
-        if alias := self._fleet.aliases.get(request.model or ""):
+        record, asked = exchange.record, model_for(exchange.key, request.model)
+        if asked != request.model:
+            request = replace(request, model=asked)
+        if alias := self._fleet.aliases.get(asked or ""):
             request = with_alias(request, alias)
         pool = await self._fleet.pool(request.model)
+        record.model = asked or pool[0].names[0]
+        record.repairs.update(request.repairs)
         if not request.media:
             return Attempts(request, [], [], pool), pool
-        probed = await self._media.probe(request.media, exchange.workspace)
+        with record.stage("probe"):
+            probed = await self._media.probe(request.media, exchange.workspace)
         members, needed = screen(request, probed, pool)
         video = self._settings.media.video
         orders = orders_for(needed, request.wishes.video, video, distinct(members))
-        items = await self._media.analyse(needed, orders, request, exchange.workspace)
+        with record.stage("analyse"):
+            items = await self._media.analyse(needed, orders, request, exchange.workspace)
         if unheard := self.transcriber.needed_for(request, items, members, pool):
             if rehearsal:
                 items = with_estimates(items, unheard)
@@ -73,8 +82,12 @@ class Pipeline:
     async def _answer(self, attempts: Attempts, exchange: Exchange) -> Batches:
         """Yields nothing until the model has produced output: up to then, it can fail over."""
         stream = attempts.request.stream
+        if exchange.account and exchange.account.counts_tokens:
+            offers = self._router.shortlist(attempts)
+            await exchange.account.reserve(min(plan.prompt_tokens for _, plan in offers))
         while True:
-            job = await self._place(attempts, exchange)
+            with exchange.record.stage("queue"):
+                job = await self._place(attempts, exchange)
             held: list[Update] = []
             started = False
             try:
@@ -93,12 +106,13 @@ class Pipeline:
                     raise
                 attempts.failed(job.member, job.plan, error)
             finally:
-                self._dispatcher.release(job)
+                self._fleet.release(job)
 
     async def _place(self, attempts: Attempts, exchange: Exchange) -> Job:
-        if (job := self._dispatcher.take(attempts)) is None:
+        def queued() -> None:
             exchange.report, exchange.queued = Report(), True
-            job = await self._dispatcher.wait(attempts)
+
+        job = await self._fleet.place(attempts, queued)
         member, notes = job.member, list(job.plan.notes)
         if member.fallback and attempts.request.model != member.models[0].id:
             notes.append("No other backend could take the request, so the fallback did.")
@@ -107,21 +121,24 @@ class Pipeline:
 
     async def _send(self, job: Job, exchange: Exchange) -> Batches:
         request, plan, member = job.attempts.request, job.plan, job.member
-        notes = exchange.report.notes
+        notes, record = exchange.report.notes, exchange.record
         # An hour's pieces are never sent again, and would push all else out of the cache.
         keep = request.task != "transcription"
-        rendered = await self._media.render(plan.pieces, exchange.workspace, keep=keep)
+        with record.stage("render"):
+            rendered = await self._media.render(plan.pieces, exchange.workspace, keep=keep)
         payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
         reader = _reader(request, plan, notes)
         limits, streamed = self._settings.timeouts, bool(payload.get("stream"))
-        batches = member.backend.chat(
-            payload, exchange.id, notes, raw=plan.backend.raw_tokens, task=request.task
-        )
-        async with aclosing(batches):
-            with closing(TimedReply(batches, job, limits, streamed=streamed)) as reply:
-                while not reader.may_stop and (chunks := await reply.next()) is not None:
-                    yield [reader.feed(chunk) for chunk in chunks]
-        last = reader.close()
+        with Meter(record, job, payload, reader) as meter:
+            headers = {"X-Request-Id": exchange.id} | record.trace.begin(meter.attempt)
+            batches = member.backend.chat(
+                payload, headers, notes, raw=plan.backend.raw_tokens, task=request.task
+            )
+            async with aclosing(batches):
+                with closing(TimedReply(batches, job, limits, streamed=streamed)) as reply:
+                    while not reader.may_stop and (chunks := await reply.next()) is not None:
+                        yield meter.passed([reader.feed(chunk) for chunk in chunks])
+            last = meter.ended(reader.close())
         self._router.succeeded(job, reader.used, time.monotonic(), timed=reply.paced_by_backend)
         yield [last]
 

@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 Location = Sequence[int | str]
 
-_SECRET_KEYS = {"api_key", "url"}
+_SECRET_KEYS = {"api_key", "key", "url"}
 _EXPECTED = {
     "model_type": "should be a mapping of keys to values",
     "list_type": "should be a list",

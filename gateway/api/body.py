@@ -36,7 +36,9 @@ async def read_json(call: Call, decode: Decoder[Decoded]) -> Decoded:
         head += chunk
         if len(head) > INLINE_BYTES:
             path = await call.exchange.workspace.write(_joined(bytes(head), chunks))
-            return await call.services.media.parse(decode_spooled, path, max_text_bytes, decode)
+            request = await call.services.media.parse(decode_spooled, path, max_text_bytes, decode)
+            await asyncio.to_thread(path.unlink)
+            return request
     return decode(bytes(head), max_text_bytes)
 
 

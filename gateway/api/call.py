@@ -8,30 +8,15 @@ from pathlib import Path
 
 from starlette.requests import Request
 
-from gateway.api.head_start import HeadStart
+from gateway.access.keys import token_in
 from gateway.api.responder import Responder
-from gateway.config.settings import Settings
+from gateway.api.services import Services
 from gateway.errors import InvalidRequestError
 from gateway.exchange import Exchange
-from gateway.fleet.fleet import Fleet
-from gateway.media.service import MediaService
 from gateway.media.workspace import Workspace
-from gateway.pipeline import Pipeline
 from gateway.store.files import Files
 from gateway.store.responses import Responses
-from gateway.store.store import Store, owner_of
-
-
-@dataclass
-class Services:
-    settings: Settings
-    fleet: Fleet
-    media: MediaService
-    pipeline: Pipeline
-    store: Store
-    head_start: HeadStart
-    started: int
-    requests: int = 0
+from gateway.store.store import owner_of
 
 
 @dataclass
@@ -43,9 +28,7 @@ class Call:
 
     @property
     def owner(self) -> str:
-        header = self.http.headers.get("authorization", "").strip()
-        scheme, _, key = header.partition(" ")
-        return owner_of(key.strip() if scheme.lower() == "bearer" else header)
+        return owner_of(token_in(self.http.headers.get("authorization", "")))
 
     @property
     def files(self) -> Files:
@@ -76,7 +59,7 @@ class Call:
 
     async def stream(self, events: bytes) -> None:
         if not self.out.streaming:
-            self.out.describe(self.exchange.report)
+            self.out.describe(self.exchange)
         await self.out.stream(events)
 
     @contextmanager
@@ -92,7 +75,7 @@ class Call:
         def sign_of_life() -> bytes | None:
             if self.exchange.queued and not self.out.streaming:
                 return None  # it would spend the status, which a refusal needs
-            self.out.describe(self.exchange.report)
+            self.out.describe(self.exchange)
             return empty_event() if settings.keep_alive == "delta" else b": keep-alive\n\n"
 
         beat = asyncio.create_task(

@@ -243,8 +243,19 @@ paths:
           description: The fleet
           content: {application/json: {schema: {$ref: "#/components/schemas/Fleet"}}}
         default: *error
+  /metrics:
+    get:
+      tags: [Fleet]
+      operationId: metrics
+      summary: Metrics for Prometheus
+      responses:
+        "200":
+          description: Those of all this gateway's workers
+          content: {text/plain: {schema: {type: string}}}
+        default: *error
   /health:
     get:
+      security: []
       tags: [Fleet]
       operationId: health
       summary: 200 while the process lives
@@ -256,6 +267,7 @@ paths:
               schema: {type: object, required: [status], properties: {status: {const: ok}}}
   /ready:
     get:
+      security: []
       tags: [Fleet]
       operationId: ready
       summary: 200 once a backend can take requests
@@ -263,14 +275,16 @@ paths:
         "200":
           description: A backend is up
           content: &ready {application/json: {schema: {$ref: "#/components/schemas/Ready"}}}
-        "503": {description: None is up, content: *ready}
+        "503": {description: "None is up, or the gateway is stopping", content: *ready}
 
 components:
   securitySchemes:
     key:
       type: http
       scheme: bearer
-      description: Any token is accepted. Files and responses belong to the one that made them.
+      description: >-
+        One of the gateway's API keys, or anything if it has none. Files and responses belong to
+        the token that made them.
 
   requestBodies:
     Chat:
@@ -777,5 +791,9 @@ components:
 
     Ready:
       type: object
-      required: [ready, backends]
-      properties: {ready: *switch, backends: {type: object, additionalProperties: *state}}
+      required: [ready]
+      properties:
+        ready: *switch
+        stopping: *switch
+        redis: {enum: [up, down]}
+        backends: {type: object, additionalProperties: *state, description: Shown only to a key}

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import time
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ from starlette.types import Message, Scope, Send
 from gateway.api.formats.wire import DONE, body_of, error_event
 from gateway.chat.request import Json
 from gateway.errors import GatewayError
-from gateway.exchange import Report
+from gateway.exchange import Exchange
 
 MAX_NOTES_HEADER = 2048  # proxies commonly allow 4 KiB for all headers
 
@@ -28,10 +29,14 @@ class Responder:
         self._type = "application/json"
         self._last = DONE
         self._handed_over = False
+        self._held: Message | None = None
         self.as_event: Callable[[GatewayError], bytes] = error_event
         self._wrote_at = time.monotonic()
 
-    def describe(self, report: Report) -> None:
+    def describe(self, exchange: Exchange) -> None:
+        report = exchange.report
+        if exchange.account:
+            self._headers |= exchange.account.headers
         if report.backend:
             self._headers["x-gateway-backend"] = report.backend
             self._headers["x-gateway-media-tokens"] = str(report.media_tokens)
@@ -56,8 +61,12 @@ class Responder:
 
         async def send(message: Message) -> None:
             self._handed_over = True
-            await self._send(message)
+            if message["type"] == "http.response.body" and not message.get("more_body"):
+                self._held = message
+            else:
+                await self._send(message)
 
+        response.headers.update(self._headers)
         await response(scope, never, send)
 
     async def stream(self, events: bytes) -> None:
@@ -94,12 +103,16 @@ class Responder:
             self._last = self.as_event(error)
             return
         self._status = error.status
-        if error.status in (429, 503):
-            self._headers["retry-after"] = str(error.retry_after_s)
+        if error.status == 401:
+            self._headers["www-authenticate"] = "Bearer"
+        elif error.status in (429, 503):
+            self._headers |= _retry_headers(error.retry_after_s)
         self.json(body_of(error))
 
     async def finish(self) -> None:
         if self._handed_over:
+            if self._held:
+                await self._send(self._held)
             return
         if not self._streaming:
             length = str(len(self._last))
@@ -109,6 +122,13 @@ class Responder:
     async def _start(self, headers: dict[str, str]) -> None:
         raw = [(name.encode(), value.encode()) for name, value in (self._headers | headers).items()]
         await self._send({"type": "http.response.start", "status": self._status, "headers": raw})
+
+
+def _retry_headers(wait_s: float | None) -> dict[str, str]:
+    """OpenAI's SDKs obey all three."""
+    if wait_s is None:
+        return {"x-should-retry": "false"}
+    return {"retry-after": str(math.ceil(wait_s)), "retry-after-ms": str(math.ceil(wait_s * 1000))}
 
 
 def _notes_header(notes: list[str]) -> str:

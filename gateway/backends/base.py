@@ -1,6 +1,6 @@
 """The interface that every kind of backend offers."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -10,6 +10,7 @@ from gateway.config.traits import Traits
 from gateway.errors import BackendError, BackendRefusedError
 from gateway.fit.capabilities import Capabilities
 
+Tracing = Mapping[str, str]  # the headers that tie a request to its upstream one
 FRAME_TIMES = "times_ms"  # beside the URL of a sequence, for a backend that takes it as images
 
 
@@ -52,7 +53,7 @@ class Backend(Protocol):
         """Find out what the operator has not written."""
 
     def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
+        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
         """The reply as OpenAI chunks, batched as they arrive. Closing it stops the model.
 

@@ -25,7 +25,7 @@ async def try_out(backend: Backend, model: str, known: Capabilities) -> None:
     try:
         async with asyncio.timeout(TRIAL_S):
             async with aclosing(
-                backend.chat(payload, "trial", [], raw=known.raw_tokens)
+                backend.chat(payload, {"X-Request-Id": "trial"}, [], raw=known.raw_tokens)
             ) as batches:
                 async for chunks in batches:
                     for chunk in chunks:

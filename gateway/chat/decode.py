@@ -39,7 +39,7 @@ def build_request(
     """From chat's `fields`, and `messages` whose media has been taken out."""
     text_tokens = estimate_prompt(msgspec.json.encode([messages, fields.get("tools")]))
     check_text_size([messages, fields], media, max_text_bytes)
-    repair_history(messages, notes, prefilled=bool(fields.get("continue_final_message")))
+    repairs = repair_history(messages, notes, prefilled=bool(fields.get("continue_final_message")))
     has_sequence = any(is_sequence(part.source) for part in media)
     wishes, clock, media_kwargs = take_wishes(fields, notes, has_sequence=has_sequence)
     options = optional(fields.get("stream_options"), dict, "stream_options") or {}
@@ -65,6 +65,7 @@ def build_request(
         clock=clock,
         text_tokens=text_tokens,
         notes=notes,
+        repairs=repairs,
     )
 
 

@@ -7,26 +7,34 @@ from gateway.chat.request import Json
 from gateway.chat.thinking import CLOSE, OPEN
 
 RAW_ARGUMENTS = "raw_arguments"
+_NOTES = {
+    "developer_role": "The developer role was sent as system, which the template knows.",
+    "past_thought": "Think tags in a past answer were moved to its reasoning.",
+    "past_arguments": f"Past tool arguments that were no JSON object went in '{RAW_ARGUMENTS}'.",
+}
 
 
-def repair_history(messages: list[Json], notes: list[str], *, prefilled: bool) -> None:
-    """In place. Afterwards all content is a string, or a list of objects whose `text` is one."""
+def repair_history(messages: list[Json], notes: list[str], *, prefilled: bool) -> list[str]:
+    """In place. Afterwards all content is a string, or a list of objects whose `text` is one.
+
+    Returns the kinds of repair.
+    """
     done = []
     for at, message in enumerate(messages):
         param = f"messages[{at}]"
         if message["role"] == "developer":
             message["role"] = "system"
-            done.append("The developer role was sent as system, which the template knows.")
+            done.append("developer_role")
         _plain_content(message, param)
         if message["role"] != "assistant":
             continue
         if not (prefilled and at == len(messages) - 1) and _lift_thought(message):
-            done.append("Think tags in a past answer were moved to its reasoning.")
+            done.append("past_thought")
         if _repair_calls(message, param):
-            done.append(
-                f"Past tool arguments that were no JSON object were put in '{RAW_ARGUMENTS}'."
-            )
-    notes += dict.fromkeys(done)
+            done.append("past_arguments")
+    kinds = list(dict.fromkeys(done))
+    notes += (_NOTES[kind] for kind in kinds)
+    return kinds
 
 
 def _plain_content(message: Json, param: str) -> None:

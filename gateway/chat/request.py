@@ -91,6 +91,7 @@ class ChatRequest:
     clock: SequenceClock
     text_tokens: int  # estimated, with the tools
     notes: list[str]
+    repairs: list[str] = field(default_factory=list)  # their kinds, for metrics
     task: Task = "chat"  # a completion's prompt is in `fields`, and gets no template
 
     @property

@@ -6,28 +6,29 @@ import socket
 import sys
 from pathlib import Path
 
-import uvicorn
-
 from gateway.cli.ask import ask
-from gateway.cli.serve import address_of, listen, make_server
-from gateway.config.settings import LocalSettings, Settings
+from gateway.cli.serve import address_of, listen
+from gateway.cli.server import Server
+from gateway.config.settings import LocalSettings, Settings, TelemetrySettings
 from gateway.errors import ConfigError
+from gateway.telemetry.outlet import logging_to_stderr
 
 SAMPLE = Path(__file__).with_name("sample.mp4")
 QUESTION = "What happens in this video?"
 
 
 def run() -> None:
-    settings = Settings(local=LocalSettings())
+    settings = Settings(local=LocalSettings(), telemetry=TelemetrySettings(request_log=False))
+    server = settings.server
     try:
-        listener = listen(settings.server.host, settings.server.port)
+        listener = listen(server.host, server.port, server.stall_s)
     except ConfigError:
-        listener = listen(settings.server.host, 0)
-    with listener:
-        asyncio.run(_show(make_server(settings, listener), listener))
+        listener = listen(server.host, 0, server.stall_s)
+    with logging_to_stderr(), listener:
+        asyncio.run(_show(Server(settings), listener))
 
 
-async def _show(server: uvicorn.Server, listener: socket.socket) -> None:
+async def _show(server: Server, listener: socket.socket) -> None:
     url, command = address_of(listener), shlex.quote(sys.argv[0])
     serving = asyncio.create_task(server.serve([listener]))
     try:

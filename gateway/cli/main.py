@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -57,6 +58,14 @@ def serve(
     ] = None,
     host: Annotated[str | None, Option(show_default="127.0.0.1", help="Where to listen.")] = None,
     port: Annotated[int | None, Option(show_default="8080", help="0 picks a free one.")] = None,
+    workers: Annotated[int | None, Option(show_default="1", help="Server processes.")] = None,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help="Listen beyond loopback with no API key.")
+    ] = False,
+    allowed_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A name to answer to when there is no key. Repeatable."),
+    ] = None,
 ) -> None:
     """Run the gateway.
 
@@ -69,11 +78,27 @@ def serve(
     from gateway.cli.serve import run
     from gateway.config.load import load_settings
 
-    overrides = {"server": _given(host=host, port=port)}
+    server = _given(host=host, port=port, workers=workers, allowed_hosts=allowed_host or None)
+    overrides = {"server": server | _given(allow_anonymous=allow_anonymous or None)}
     if (models := _given(model=local_model, speech_model=local_speech_model)) or local:
         overrides["local"] = models
+    load = partial(
+        load_settings, config, os.environ, backend_urls=backend or (), overrides=overrides
+    )
     with _explained():
-        run(load_settings(config, os.environ, backend_urls=backend or (), overrides=overrides))
+        run(config, load)
+
+
+@app.command()
+def key(name: Annotated[str, Argument(help="Whose it is, as logs and metrics will say.")]) -> None:
+    """Make an API key. It goes to standard output, and its config entry to standard error.
+
+    omni-gateway key alice
+    """
+    from gateway.cli.key import run
+
+    with _explained():
+        run(name)
 
 
 @app.command()

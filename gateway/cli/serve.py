@@ -1,35 +1,73 @@
-"""`serve`: bind the port, load the built-in model if it is wanted, and run the server."""
+"""`serve`: bind the port, and run one server or a supervisor of several."""
 
+import asyncio
 import logging
+import resource
 import socket
+from collections.abc import Callable
+from contextlib import suppress
 from ipaddress import ip_address
+from pathlib import Path
 
-import uvicorn
+import uvloop
 
-from gateway.api.app import create_app
-from gateway.backends.base import Backend
-from gateway.config.settings import LocalSettings, Settings
+from gateway.cli.orders import Reloader
+from gateway.config.changes import check_exposure
+from gateway.config.settings import Settings
 from gateway.errors import ConfigError
+from gateway.telemetry.outlet import logging_to_stderr
 
 log = logging.getLogger(__name__)
-SHUTDOWN_S = 30
-KEEP_ALIVE_S = 75  # longer than the pools of clients and load balancers keep a connection
+BACKLOG = 2048
+MAX_OPEN_FILES = 65_536
 
 
-def run(settings: Settings) -> None:
+def run(file: Path | None, load: Callable[[], Settings]) -> None:
+    reloader = Reloader(file, load)
+    settings = reloader.settings
+    server = settings.server
     # The port first, so that a clash does not wait for a download.
-    with listen(settings.server.host, settings.server.port) as listener:
-        make_server(settings, listener).run([listener])
+    with logging_to_stderr(), listen(server.host, server.port, server.stall_s) as listener:
+        loopback = ip_address(listener.getsockname()[0]).is_loopback
+        check_exposure(settings, loopback=loopback)
+        if not (loopback or settings.keys):
+            log.warning("The gateway checks no API key: anyone who can reach this port can use it.")
+        _allow_open_files()
+        if server.workers == 1:
+            _serve_alone(reloader, listener, loopback=loopback)
+        else:
+            from gateway.cli.supervisor import Supervisor
+
+            log.info("Listening on %s with %d workers", address_of(listener), server.workers)
+            uvloop.run(Supervisor(reloader, listener).run(loopback=loopback))
 
 
-def listen(host: str, port: int) -> socket.socket:
+def _serve_alone(reloader: Reloader, listener: socket.socket, *, loopback: bool) -> None:
+    from gateway.cli.server import Server
+
+    server = Server(reloader.settings)
+    log.info("Listening on %s", address_of(listener))
+
+    async def serve() -> None:
+        watching = asyncio.create_task(reloader.run(server.obey, loopback=loopback))
+        await server.serve([listener])
+        watching.cancel()
+
+    uvloop.run(serve())
+
+
+def listen(host: str, port: int, stall_s: float) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise ConfigError(
             f"cannot listen on {host} port {port}: {error.strerror}; change --host or --port"
         ) from None
+    # Connections inherit this. Linux then ends one whose client takes nothing for so long.
+    if option := getattr(socket, "TCP_USER_TIMEOUT", None):
+        listener.setsockopt(socket.IPPROTO_TCP, option, round(stall_s * 1000))
+    return listener
 
 
 def address_of(listener: socket.socket) -> str:
@@ -37,38 +75,9 @@ def address_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def make_server(settings: Settings, listener: socket.socket) -> uvicorn.Server:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gateway").setLevel(logging.INFO)
-    local = _load_local(settings.local) if settings.local else None
-    log.info("Listening on %s", address_of(listener))
-    if not ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning("The gateway checks no API key: anyone who can reach this port can use it.")
-    config = uvicorn.Config(
-        create_app(settings, local),
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        ws="none",
-        lifespan="on",
-        timeout_keep_alive=KEEP_ALIVE_S,
-        timeout_graceful_shutdown=SHUTDOWN_S,
-    )
-    return uvicorn.Server(config)
-
-
-def _load_local(settings: LocalSettings) -> Backend:
-    try:
-        from gateway.backends.local.backend import LocalBackend
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            f"the built-in model needs the 'local' extra, and {error.name} is missing; "
-            "in the project's folder, run: pip install '.[local]'"
-        ) from None
-    try:
-        return LocalBackend(settings, lambda name: log.info("Loading %s (downloaded once)", name))
-    except (OSError, ValueError) as error:
-        reason = " ".join(str(error).split())
-        raise ConfigError(
-            f"local: the model cannot be loaded; check its name and the network: {reason}"
-        ) from None
+def _allow_open_files() -> None:
+    """A stream holds two sockets, and the usual soft limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))

@@ -8,10 +8,12 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from gateway.config.access import KeySettings
 from gateway.config.settings import Settings
 from gateway.errors import ConfigError
 from gateway.validation import Location, path_of, problems
 
+KEYS_VARIABLE = "OMNI_GATEWAY_KEYS"
 _REFERENCE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
 
 
@@ -27,6 +29,8 @@ def load_settings(
     backends = document.setdefault("backends", [])
     if isinstance(backends, list):
         backends += ({"url": url} for url in backend_urls)
+    if isinstance(document.setdefault("keys", []), list):
+        document["keys"] += _keys_in(environ.get(KEYS_VARIABLE, ""))
     for section, keys in (overrides or {}).items():
         if isinstance(document.setdefault(section, {}), dict):
             document[section].update(keys)
@@ -36,6 +40,21 @@ def load_settings(
         found = problems(error, Settings)
         lines = (f"{path_of(at)}: {why}" if at else why for at, why in found)
         raise ConfigError("\n".join(lines)) from None
+
+
+def _keys_in(text: str) -> list[dict[str, str]]:
+    keys = []
+    for number, entry in enumerate(text.replace(",", " ").split(), 1):
+        name, _, key = entry.partition("=")
+        try:
+            # A bare key that ends in "==" must not pass for a name, which goes in logs.
+            checked = KeySettings(name=name, key=key if key.strip("=") else "")
+        except ValidationError:
+            raise ConfigError(
+                f"{KEYS_VARIABLE}: entry {number} is not NAME=KEY; write it like alice=KEY,bob=KEY"
+            ) from None
+        keys.append({"name": name, "key": checked.key})
+    return keys
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Every config key, with its type and default. docs/configuration.md explains them."""
 
-import re
 from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,6 +21,7 @@ from pydantic import (
     model_validator,
 )
 
+from gateway.config.access import Host, KeySettings, Origin
 from gateway.config.profiles import profile_named
 from gateway.config.traits import Traits
 from gateway.errors import ConfigError
@@ -50,18 +50,15 @@ def _existing(path: Path) -> Path:
     return path
 
 
-def _origin(text: str) -> str:
-    """As a browser writes it, since the two are compared as strings."""
-    found = re.fullmatch(
-        r"([a-z][\w+.-]*)://([\w.-]+|\[[\da-f:]+\])(:\d+)?/?", text.strip().lower()
-    )
+def _needs_extra(module: str, extra: str) -> None:
+    try:
+        found = find_spec(module)
+    except ModuleNotFoundError:  # of a package above it
+        found = None
     if found is None:
-        if text == "*":
-            return text
-        raise ValueError("write an origin like https://chat.example.com, with no path, or '*'")
-    scheme, host, port = found.groups("")
-    usual = (scheme, port) in (("http", ":80"), ("https", ":443"))
-    return f"{scheme}://{host}{'' if usual else port}"
+        raise ValueError(
+            f"{module} is not installed; in the project's folder, run: pip install '.[{extra}]'"
+        )
 
 
 Folder = Annotated[Path, AfterValidator(_absolute)]
@@ -98,10 +95,8 @@ class BackendSettings(Traits):
     @field_validator("litellm_model")
     @classmethod
     def _has_litellm(cls, model: str | None) -> str | None:
-        if model and find_spec("litellm") is None:
-            raise ValueError(
-                "litellm is not installed; in the project's folder, run: pip install '.[hosted]'"
-            )
+        if model:
+            _needs_extra("litellm", "hosted")
         return model
 
     @field_validator("url")
@@ -187,10 +182,8 @@ class VideoSettings(Options):
     @field_validator("decoder")
     @classmethod
     def _is_installed(cls, decoder: Decoder) -> Decoder:
-        if decoder == "decord" and find_spec("decord") is None:
-            raise ValueError(
-                "decord is not installed; in the project's folder, run: pip install '.[decord]'"
-            )
+        if decoder == "decord":
+            _needs_extra("decord", "decord")
         return decoder
 
 
@@ -243,7 +236,51 @@ class ServerSettings(Options):
     max_text_bytes: PositiveInt = 16 * MIB
     max_requests: PositiveInt = 4096
     spool_dir: DirectoryPath | None = None
-    cors_origins: list[Annotated[str, AfterValidator(_origin)]] = Field(default_factory=list)
+    abandoned_s: Annotated[float, Field(ge=1)] = 300
+    cors_origins: list[Origin] = Field(default_factory=list)
+    allowed_hosts: list[Host] = Field(default_factory=list)
+    allow_anonymous: bool = False
+    workers: Annotated[int, Field(gt=0, le=256)] = 1
+    stall_s: Annotated[float, Field(ge=0.1, le=86400)] = 120
+    notice_s: NonNegativeFloat = 0
+    drain_s: NonNegativeFloat = 300
+    watch_config: bool = False
+
+
+class RedisSettings(Options):
+    url: SecretStr
+    prefix: Name = "omni-gateway"
+    lease_s: Annotated[float, Field(ge=1, le=3600)] = 15
+    timeout_s: PositiveFloat = 2
+
+    @field_validator("url")
+    @classmethod
+    def _usable(cls, url: SecretStr) -> SecretStr:
+        _needs_extra("redis", "redis")
+        from redis.asyncio import ConnectionPool
+
+        text = url.get_secret_value().strip()
+        try:
+            pool = ConnectionPool.from_url(text)
+            pool.connection_class(**pool.connection_kwargs)  # which does not connect yet
+        except (ValueError, TypeError):
+            raise ValueError(
+                "write it like redis://:PASSWORD@valkey:6379/0, with any @:/?# in the password "
+                "percent-encoded"
+            ) from None
+        return SecretStr(text)
+
+
+class TelemetrySettings(Options):
+    request_log: bool = True
+    traces: bool = False
+
+    @field_validator("traces")
+    @classmethod
+    def _has_exporter(cls, traces: bool) -> bool:
+        if traces:
+            _needs_extra("opentelemetry.exporter.otlp.proto.http", "otel")
+        return traces
 
 
 class StoreSettings(Options):
@@ -277,6 +314,9 @@ class Settings(Options):
     backends: list[BackendSettings] = Field(default_factory=list)
     local: LocalSettings | None = None
     aliases: list[Alias] = Field(default_factory=list)
+    keys: list[KeySettings] = Field(default_factory=list)
+    redis: RedisSettings | None = None
+    telemetry: TelemetrySettings = TelemetrySettings()
     media: MediaSettings = MediaSettings()
     server: ServerSettings = ServerSettings()
     store: StoreSettings = StoreSettings()
@@ -296,6 +336,31 @@ class Settings(Options):
             if alias.model != alias.name and alias.model in names:
                 raise ValueError(f"{alias.name!r} points at another alias; name a backend's model")
         return aliases
+
+    @field_validator("keys")
+    @classmethod
+    def _distinct_keys(cls, keys: list[KeySettings]) -> list[KeySettings]:
+        names, secrets = set[str](), dict[str, str]()
+        for key in keys:
+            if key.name in names:
+                raise ValueError(f"two are called {key.name!r}; give each its own 'name'")
+            if (other := secrets.setdefault(key.key, key.name)) != key.name:
+                raise ValueError(f"{other!r} and {key.name!r} have the same 'key'; make another")
+            names.add(key.name)
+        return keys
+
+    @model_validator(mode="after")
+    def _suits_its_workers(self) -> Self:
+        if self.server.workers == 1:
+            return self
+        if self.local:
+            raise ValueError("server.workers: the built-in model runs in one process; set it to 1")
+        if not self.redis and (limited := [key.name for key in self.keys if key.limited]):
+            raise ValueError(
+                f"server.workers: the key {limited[0]!r} has limits, which several workers count "
+                "in Redis; set redis.url, or use one worker"
+            )
+        return self
 
     @model_validator(mode="after")
     def _has_distinct_backends(self) -> Self:

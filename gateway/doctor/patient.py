@@ -9,6 +9,7 @@ from gateway.chat.decode import decode_chat
 from gateway.chat.request import Json
 from gateway.config.settings import BackendSettings, CacheSettings, Settings
 from gateway.exchange import Exchange, Report
+from gateway.fleet.dispatch import Dispatcher
 from gateway.fleet.fleet import Fleet, member_for
 from gateway.fleet.health import Watch
 from gateway.fleet.member import Member
@@ -57,7 +58,8 @@ async def admit(entry: BackendSettings, settings: Settings) -> AsyncIterator[Pat
     try:
         await Watch(member).check()
         member.checked.set()
-        yield Patient(member, Pipeline(Fleet([member], settings), media, settings), settings)
+        fleet = Fleet([member], settings, Dispatcher(settings.routing))
+        yield Patient(member, Pipeline(fleet, media, settings), settings)
     finally:
         await media.aclose()
         await member.backend.close()

@@ -17,7 +17,8 @@ MAX_RETRY_AFTER_S = 60
 @dataclass(eq=False)
 class _Waiter:
     attempts: Attempts
-    wanted: set[Member]
+    wanted: dict[str, Member]  # by name, which outlasts a reload
+    since: float
     turn: asyncio.Future[Job]
 
 
@@ -27,9 +28,21 @@ class Dispatcher:
         self.router = Router(settings.spill_after_s)
         self._queue: dict[_Waiter, None] = {}  # in order of arrival
 
+    def configure(self, settings: RoutingSettings) -> None:
+        self._settings, self.router.spill_after_s = settings, settings.spill_after_s
+
     @property
     def queued(self) -> int:
         return len(self._queue)
+
+    def longest_waits(self, most: int, now: float) -> dict[str, list[float]]:
+        """In seconds, by the name of each backend that is waited for."""
+        waits: dict[str, list[float]] = {}
+        for waiter in self._queue:
+            for name in waiter.wanted:
+                if len(found := waits.setdefault(name, [])) < most:
+                    found.append(now - waiter.since)
+        return waits
 
     def take(self, attempts: Attempts) -> Job | None:
         """A place, if one is free. This jumps no queue: `release` serves those who wait first."""
@@ -37,8 +50,9 @@ class Dispatcher:
 
     async def wait(self, attempts: Attempts) -> Job:
         limits = self._settings
-        wanted = {member for member, _ in self.router.shortlist(attempts)}
-        waiter = _Waiter(attempts, wanted, asyncio.get_running_loop().create_future())
+        wanted = {member.name: member for member, _ in self.router.shortlist(attempts)}
+        turn = asyncio.get_running_loop().create_future()
+        waiter = _Waiter(attempts, wanted, time.monotonic(), turn)
         if attempts.retrying:  # it was let in once, and its backend's failure is not its fault
             self._queue = {waiter: None} | self._queue
         elif len(self._queue) < limits.max_queue:
@@ -60,13 +74,16 @@ class Dispatcher:
         return self._last_resort(waiter, UnavailableError, why)
 
     def release(self, job: Job) -> None:
-        member = job.member
-        member.load.release(job.ticket, time.monotonic())
+        job.member.load.release(job.ticket, time.monotonic())
+        self.offer(job.member)
+
+    def offer(self, member: Member) -> None:
+        """Give whatever room it has to those who wait for it."""
         served = []
         for waiter in self._queue:
             if not member.has_room:
                 break
-            if member in waiter.wanted and self._serve(waiter):
+            if member.name in waiter.wanted and self._serve(waiter):
                 served.append(waiter)
         for waiter in served:
             del self._queue[waiter]
@@ -84,7 +101,7 @@ class Dispatcher:
             return True
         if job:
             waiter.turn.set_result(job)
-        waiter.wanted = {member for member, _ in offers}
+        waiter.wanted = {member.name: member for member, _ in offers}
         return job is not None
 
     def _last_resort(self, waiter: _Waiter, refusal: type[UnavailableError], why: str) -> Job:
@@ -92,7 +109,8 @@ class Dispatcher:
         spare = [(m, plan) for m, plan in attempts.offers() if m.fallback and m.state == "up"]
         if job := self.router.place(attempts, spare, now):
             return job
-        per_s = sum(m.max_in_flight / self.router.typical_s(m, now) for m in waiter.wanted)
+        wanted = waiter.wanted.values()
+        per_s = sum(m.max_in_flight / self.router.typical_s(m, now) for m in wanted)
         error = refusal(f"Every backend for this request is full, and {why}. Try again later.")
         error.retry_after_s = min(math.ceil((len(self._queue) + 1) / per_s), MAX_RETRY_AFTER_S)
         raise error

@@ -1,28 +1,36 @@
-"""All the backends: which serve a model, and a watch on their health."""
+"""All the backends of one config, which of them serve a model, and places on them."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from gateway.backends.base import Backend
 from gateway.backends.hosted.backend import HostedBackend
 from gateway.backends.vllm.backend import VllmBackend
-from gateway.config.settings import LOCAL_NAME, BackendSettings, Settings
+from gateway.config.settings import BackendSettings, Settings
 from gateway.errors import InvalidRequestError, UnavailableError, UnknownModelError
+from gateway.fleet.attempts import Attempts
 from gateway.fleet.dispatch import Dispatcher
-from gateway.fleet.health import Watch
 from gateway.fleet.member import Member
+from gateway.fleet.peers import Peers
+from gateway.fleet.router import Job
 
 FIRST_CHECK_S = 10
 STRAGGLER_S = 4  # from start-up, for backends that may suit a request better than the first
 
 
 class Fleet:
-    def __init__(self, members: Sequence[Member], settings: Settings) -> None:
+    def __init__(
+        self,
+        members: Sequence[Member],
+        settings: Settings,
+        dispatcher: Dispatcher,
+        peers: Peers | None = None,
+    ) -> None:
         self.members = members
         self.aliases = {alias.name: alias for alias in settings.aliases}
-        self.dispatcher = Dispatcher(settings.routing)
+        self.dispatcher = dispatcher
+        self._peers = peers
         self._began = time.monotonic()
 
     @property
@@ -65,6 +73,27 @@ class Fleet:
         served = [alias for alias in self.aliases.values() if alias.model in contexts]
         return contexts | {alias.name: contexts[alias.model] for alias in served}
 
+    async def place(self, attempts: Attempts, queued: Callable[[], None]) -> Job:
+        """Calls `queued` if the request has to wait. The job must be released."""
+        if peers := self._peers:
+            await peers.catch_up(attempts)
+        while True:
+            if (job := self.dispatcher.take(attempts)) is None:
+                queued()
+                job = await self.dispatcher.wait(attempts)
+            kept = False
+            try:
+                if kept := peers is None or await peers.confirm(job):
+                    return job
+            finally:
+                if not kept:
+                    self.release(job)
+
+    def release(self, job: Job) -> None:
+        self.dispatcher.release(job)
+        if self._peers:
+            self._peers.released(job)
+
     async def _first_checks(self, model: str | None) -> None:
         """A request that arrives with the gateway waits a moment for its first look round."""
         if not (new := [m for m in self.members if not m.checked.is_set()]):
@@ -91,23 +120,3 @@ class Fleet:
 def member_for(entry: BackendSettings, settings: Settings) -> Member:
     kind = HostedBackend if entry.litellm_model else VllmBackend
     return Member(entry.label, kind(entry, settings.timeouts), entry, settings.breaker)
-
-
-@asynccontextmanager
-async def open_fleet(settings: Settings, local: Backend | None) -> AsyncIterator[Fleet]:
-    members = [member_for(entry, settings) for entry in settings.backends]
-    if local:
-        members.append(Member(LOCAL_NAME, local, None, settings.breaker))
-    fleet, interval_s = Fleet(members, settings), settings.timeouts.health_interval_s
-    watches = [
-        asyncio.create_task(Watch(member).run(interval_s, fleet.dispatcher.reconsider))
-        for member in members
-    ]
-    try:
-        yield fleet
-    finally:
-        for watch in watches:
-            watch.cancel()
-        await asyncio.wait(watches)
-        for member in members:
-            await member.backend.close()

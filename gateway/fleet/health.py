@@ -88,13 +88,14 @@ class Watch:
         found = await member.backend.reveal(models[0], member.beliefs.written)
         keep = not found.complete and models == member.models
         member.beliefs.reveal(found.traits.over(member.beliefs.revealed) if keep else found.traits)
+        if restarted and member.models:  # at first sight, others may have told us what it holds
+            member.caches = object()
         member.models = models
         # A busy server can miss a probe's time limit.
         member.discover_at = math.inf if found.complete else time.monotonic() + self._retry_s
         longer_s = min(2 * self._retry_s, MAX_RETRY_DISCOVERY_S)
         self._retry_s = RETRY_DISCOVERY_S if found.complete else longer_s
         if restarted:
-            member.caches = object()
             member.breaker.reset()
             _log_discovery(member, found)
 

@@ -30,8 +30,11 @@ class Load:
     def __init__(self, pace: Pace) -> None:
         self.pace = pace
         self.requests = 0
-        self.others = 0  # sequences that did not come through this gateway
-        self._sequences = 0
+        self.sequences = 0
+        self.others = 0  # sequences that did not come through this process
+        self.elsewhere = 0  # requests that other gateway processes have in flight
+        self.promised = 0  # places left for their requests that have waited longer than ours
+        self._gauged = self._shared = 0
         self._sent = self._read = self._recent = self._crowd = self._at = 0.0
         self._unanswered: dict[Ticket, None] = {}  # streams, oldest first
         self._peaks = [0, 0]
@@ -49,7 +52,7 @@ class Load:
             wait_s = 0.0
         if self._unanswered:
             wait_s += max(0.0, now - next(iter(self._unanswered)).due)
-        step_s += (self._sequences + self.others + sequences - 1) * neighbour_s
+        step_s += (self.sequences + self.others + sequences - 1) * neighbour_s
         if self._recent:
             stalled = self._recent * math.exp(-passed / RECENT_S) / RECENT_S * token_s
             step_s /= 1 - (stalled if stalled < _MAX_PREFILL_SHARE else _MAX_PREFILL_SHARE)
@@ -58,8 +61,8 @@ class Load:
     def admit(self, prompt_tokens: float, sequences: int, now: float) -> Ticket:
         self._advance(now)
         self.requests += 1
-        self._sequences += sequences
-        self._peaks[1] = max(self._peaks[1], self._sequences)
+        self.sequences += sequences
+        self._peaks[1] = max(self._peaks[1], self.sequences)
         self._sent += prompt_tokens
         self._recent += prompt_tokens
         return Ticket(sequences, prompt_tokens, self._sent)
@@ -99,20 +102,27 @@ class Load:
         self._advance(now)
         self._unanswered.pop(ticket, None)
         self.requests -= 1
-        self._sequences -= ticket.sequences
+        self.sequences -= ticket.sequences
         if not self.requests:
             self._read = self._sent
 
     def gauge(self, sequences: int, now: float) -> None:
         """The server's own count lags, so only what exceeds our recent peak is someone else's."""
         self._advance(now)
-        self.others = max(0, sequences - max(self._peaks))
+        self._gauged = max(0, sequences - max(self._peaks))
+        self.others = max(self._gauged, self._shared)
         if now - self._peaks_since >= GAUGE_LAG_S:
-            self._peaks, self._peaks_since = [self._peaks[1], self._sequences], now
+            self._peaks, self._peaks_since = [self._peaks[1], self.sequences], now
+
+    def share(self, requests: int, sequences: int, promised: int, now: float) -> None:
+        """What the other gateway processes say of their own work here."""
+        self._advance(now)
+        self.elsewhere, self._shared, self.promised = requests, sequences, promised
+        self.others = max(self._gauged, self._shared)
 
     def _advance(self, now: float) -> None:
         if (passed := now - self._at) > 0:
             self._at = now
             self._read = min(self._sent, self._read + passed / self.pace.costs.prompt_token)
             self._recent *= math.exp(-passed / RECENT_S)
-            self._crowd += passed * (self._sequences + self.others)
+            self._crowd += passed * (self.sequences + self.others)

@@ -33,7 +33,9 @@ class Member:
         """The built-in model has no `entry`."""
         self.name = name
         self.backend = backend
+        self.entry = entry
         self.built_in = entry is None
+        self.hosted = bool(entry and entry.litellm_model)
         self.serves = entry.serves if entry else None
         self.priority = entry.priority if entry else 0
         self.fallback = bool(entry and entry.fallback)
@@ -56,7 +58,8 @@ class Member:
 
     @property
     def has_room(self) -> bool:
-        return self.load.requests < self.max_in_flight
+        load = self.load
+        return load.requests + load.elsewhere + load.promised < self.max_in_flight
 
     @property
     def state(self) -> str:
@@ -67,6 +70,12 @@ class Member:
         """What clients may put in `model`."""
         ids = [model.id for model in self.models]
         return [self.serves, *ids] if self.serves else ids
+
+    def succeed(self, old: "Member") -> None:
+        """Take over from the same server's member under an earlier config, and its requests."""
+        if self.load.pace.first != old.load.pace.first:
+            old.load.pace = self.load.pace
+        self.load, self.caches = old.load, old.caches
 
     def model_id(self, asked: str | None) -> str:
         return next((model.id for model in self.models if model.id == asked), self.models[0].id)

@@ -8,7 +8,7 @@ from gateway.fleet.attempts import Attempts
 from gateway.fleet.load import Ticket
 from gateway.fleet.member import Member
 from gateway.fleet.pace import Costs
-from gateway.fleet.warmth import Warm, Warmth
+from gateway.fleet.warmth import Marks, Warm, Warmth
 
 THOUGHT_TOKENS, ANSWER_TOKENS = 1000, 300  # first guesses at a reply's length
 LENGTH_WEIGHT = 0.05
@@ -42,12 +42,13 @@ class Job:
     plan: Plan
     ticket: Ticket
     attempts: Attempts
+    marks: Marks | None = None
 
 
 class Router:
     def __init__(self, spill_after_s: float) -> None:
-        self._spill_after_s = spill_after_s
-        self._warmth = Warmth()
+        self.spill_after_s = spill_after_s
+        self.warmth = Warmth()
         self._lengths: dict[bool, float] = {True: THOUGHT_TOKENS, False: ANSWER_TOKENS}
         self._replies = {True: 0, False: 0}
         self._picks = 0
@@ -70,7 +71,7 @@ class Router:
 
     def bids(self, attempts: Attempts, offers: list[tuple[Member, Plan]], now: float) -> list[Bid]:
         request = attempts.request
-        warmth = self._warmth.look_up(attempts.fingerprint, now) if attempts.had_choice else {}
+        warmth = self.warmth.look_up(attempts.fingerprint, now) if attempts.had_choice else {}
         plans = {id(plan): plan for _, plan in offers}
         lengths = {key: self._length(request, plan) for key, plan in plans.items()}
         hopes = self._hopes(attempts.members, now)
@@ -94,7 +95,7 @@ class Router:
             if rival is None or bid.score < rival.score:
                 soonest[bid.member.priority] = bid
         for priority in sorted(soonest):
-            if soonest[priority].wait_s <= self._spill_after_s:
+            if soonest[priority].wait_s <= self.spill_after_s:
                 return soonest[priority]
         return min(soonest.values(), key=lambda bid: bid.score)
 
@@ -114,11 +115,12 @@ class Router:
             member.load.pace.start_from(bid.costs)
         self._picks += 1
         self._last_picked[member] = self._picks, now
+        marks = None
         if attempts.had_choice:
-            sent = {piece.part.stored.digest for piece in plan.pieces}
-            self._warmth.remember(attempts.fingerprint, sent, member.caches, now)
+            marks = attempts.fingerprint.marks({piece.part.stored.digest for piece in plan.pieces})
+            self.warmth.remember(marks, member.caches, now)
         ticket = member.load.admit(bid.new_tokens, attempts.request.n, now)
-        return Job(member, plan, ticket, attempts)
+        return Job(member, plan, ticket, attempts, marks)
 
     def succeeded(self, job: Job, tokens: int, now: float, *, timed: bool = True) -> None:
         """`timed` is false if the client read so slowly that the time says nothing."""

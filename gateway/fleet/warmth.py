@@ -17,6 +17,9 @@ _FIRST_PREFIX_BYTES = 1024
 _TURNS = 4
 
 
+Marks = tuple[list[bytes], list[str]]  # digests of text, and of media
+
+
 @dataclass(frozen=True)
 class Fingerprint:
     """Digests of a conversation's beginnings, each with the share of the text that it covers."""
@@ -25,6 +28,10 @@ class Fingerprint:
     turns: list[tuple[bytes, float]]  # where earlier requests of this conversation ended
     whole: bytes
     media: frozenset[str]
+
+    def marks(self, sent: set[str]) -> Marks:
+        """What a backend's caches hold once it has had this request, with the media `sent`."""
+        return [*(digest for digest, _ in self.prefixes), self.whole], list(sent)
 
 
 @dataclass(slots=True)
@@ -63,10 +70,9 @@ class Warmth:
     def __init__(self) -> None:
         self._marks: OrderedDict[bytes | str, dict[Hashable, float]] = OrderedDict()
 
-    def remember(self, seen: Fingerprint, media: set[str], holder: Hashable, now: float) -> None:
-        """`media` is what was really sent."""
-        marks: list[bytes | str] = [*(digest for digest, _ in seen.prefixes), seen.whole, *media]
-        for mark in marks:
+    def remember(self, marks: Marks, holder: Hashable, now: float) -> None:
+        every: list[bytes | str] = [*marks[0], *marks[1]]
+        for mark in every:
             holders = self._marks.setdefault(mark, {})
             self._marks.move_to_end(mark)
             holders.pop(holder, None)

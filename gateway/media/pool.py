@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import logging
+import math
 import os
 import signal
 import sys
@@ -13,8 +15,10 @@ from anyio import BrokenWorkerProcess, CapacityLimiter, to_process
 from gateway.config.settings import MediaSettings
 from gateway.errors import MediaError, UnavailableError
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
+_ORPHAN_S = 5
 _NICENESS = 5  # relaying tokens goes before decoding
 
 
@@ -31,6 +35,10 @@ class Workers:
         # The workers inherit this: a pool of idle BLAS threads would count against their memory.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+    @property
+    def waiting(self) -> int:
+        return max(0, self._jobs - self.size)
+
     async def run(self, job: Callable[[*Args], T], *args: *Args) -> T:
         settings = self._settings
         if self._jobs >= self.size + settings.max_queue:
@@ -42,14 +50,11 @@ class Workers:
         try:
             # The job's own clock starts once it has a worker.
             async with self._running, asyncio.timeout(self._timeout_s):
-                return await to_process.run_sync(
-                    _confined,
-                    settings.max_worker_bytes,
-                    job,
-                    args,
-                    cancellable=True,
-                    limiter=self._limiter,
-                )
+                # Once more, since a worker that is killed from outside says nothing of the file.
+                with contextlib.suppress(BrokenWorkerProcess):
+                    return await self._in_worker(job, args)
+                log.warning("A media worker died, so its job goes to another.")
+                return await self._in_worker(job, args)
         except TimeoutError:
             raise MediaError(
                 f"Preparing it took over {self._timeout_s:g} s (media.timeout_s). "
@@ -63,15 +68,23 @@ class Workers:
         finally:
             self._jobs -= 1
 
+    async def _in_worker(self, job: Callable[[*Args], T], args: tuple[*Args]) -> T:
+        limits = self._settings.max_worker_bytes, math.ceil(self._timeout_s) + _ORPHAN_S
+        return await to_process.run_sync(
+            _confined, *limits, job, args, cancellable=True, limiter=self._limiter
+        )
+
 
 def default_size() -> int:
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return min(cores, 16)
 
 
-def _confined(max_bytes: int, job: Callable[[*Args], T], args: tuple[*Args]) -> T:
-    # Ctrl-C reaches the whole process group, and the server decides when its workers end.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _confined(max_bytes: int, max_s: int, job: Callable[[*Args], T], args: tuple[*Args]) -> T:
+    # Ctrl-C and systemd signal the whole group, and the server decides when its workers end.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    signal.alarm(min(max_s, 2**31 - 1))  # for a job that hangs after its server was killed
     if sys.platform == "linux":
         import resource
 
@@ -83,3 +96,5 @@ def _confined(max_bytes: int, job: Callable[[*Args], T], args: tuple[*Args]) -> 
         return job(*args)
     except MemoryError:
         os._exit(1)  # its libraries may be left in any state, so the next job gets a new worker
+    finally:
+        signal.alarm(0)

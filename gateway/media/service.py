@@ -47,8 +47,12 @@ INTAKE_S = 60
 
 
 class MediaService:
-    def __init__(self, settings: MediaSettings) -> None:
+    def __init__(
+        self, settings: MediaSettings, looked_up: Callable[[str, bool], None] | None = None
+    ) -> None:
+        """`looked_up` hears of each use of the cache: the job's name, and whether it was a hit."""
         self._settings = settings
+        self._looked_up = looked_up
         # Two queues, so that parsing a body or refusing a request never waits for long decodes.
         self._intake = Workers(settings, min(settings.timeout_s, INTAKE_S))
         self._decoders = Workers(settings, settings.timeout_s)
@@ -58,6 +62,10 @@ class MediaService:
     async def aclose(self) -> None:
         self._cache.close()
         await self._sources.close()
+
+    @property
+    def waiting(self) -> dict[str, int]:
+        return {"intake": self._intake.waiting, "decode": self._decoders.waiting}
 
     async def parse(self, job: Callable[[*Args], T], *args: *Args) -> T:
         """Run a decoder whose input is too large for the event loop."""
@@ -74,8 +82,8 @@ class MediaService:
                 may_be_text = not part.declared and not promises_media(part.name, part.mime)
                 args = part.stored, part.declared, may_be_text, self._settings.max_pixels
                 job = partial(self._intake.run, probe, *args)
-                key = key_for("probe", *args)
-                return Probed(part, await self._cache.get(key, Headers, workspace.new_path(), job))
+                headers = await self._cached("probe", args, Headers, workspace.new_path(), job)
+                return Probed(part, headers)
 
         return await self._each(one, parts)
 
@@ -129,7 +137,7 @@ class MediaService:
         self, key: object, kind: type[T], workspace: Workspace, job: Callable[[], Awaitable[T]]
     ) -> T:
         """For what a backend made of some media. `key` is all that decides it."""
-        return await self._cache.get(key_for(key), kind, workspace.new_path(), job)
+        return await self._cached("transcribe", (key,), kind, workspace.new_path(), job)
 
     async def _facts(self, probed: Probed, request: ChatRequest, out: Path) -> Facts:
         file, wishes, limits = probed.part.stored, request.wishes, self._settings
@@ -168,8 +176,28 @@ class MediaService:
         self, kind: type[T], out: Path, job: Callable[[*Args, Path], T], *args: *Args
     ) -> T:
         """A job's arguments are all that decides its result, so they are its key."""
-        key = key_for(job.__name__, *args)
-        return await self._cache.get(key, kind, out, lambda: self._decoders.run(job, *args, out))
+        run = partial(self._decoders.run, job, *args, out)
+        return await self._cached(job.__name__, args, kind, out, run)
+
+    async def _cached(
+        self,
+        name: str,
+        args: Sequence[object],
+        kind: type[T],
+        out: Path,
+        job: Callable[[], Awaitable[T]],
+    ) -> T:
+        hit = True
+
+        def missed() -> Awaitable[T]:
+            nonlocal hit
+            hit = False
+            return job()
+
+        result = await self._cache.get(key_for(name, *args), kind, out, missed)
+        if self._looked_up:
+            self._looked_up(name.partition("_")[0], hit)
+        return result
 
     async def _each(self, work: Callable[[T], Awaitable[R]], inputs: Sequence[T]) -> list[R]:
         """In parallel, but never so many at once that one request fills the queue."""

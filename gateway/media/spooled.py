@@ -48,7 +48,6 @@ def decode_spooled(path: Path, max_text_bytes: int, decode: Decoder[Decoded]) ->
                     part.source = store_base64(_unescaped(_blocks(body, place)), out)
                 elif isinstance(part.source, str) and is_data_url(part.source):
                     part.source = store_data_url(part.source, out)
-    path.unlink()
     return request
 
 

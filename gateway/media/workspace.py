@@ -7,7 +7,9 @@ from collections.abc import AsyncIterable
 from functools import cached_property
 from pathlib import Path
 
+PREFIX = "omni-gateway-work_"
 _WRITE_BYTES = 1024 * 1024
+in_use: set[Path] = set()  # the folders of this process, which its janitor marks as alive
 
 
 class Workspace:
@@ -19,7 +21,9 @@ class Workspace:
     @cached_property
     def folder(self) -> Path:
         """Made on first use: a small text request never touches the disk."""
-        return Path(tempfile.mkdtemp(prefix="omni-gateway-", dir=self._parent))
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=self._parent))
+        in_use.add(folder)
+        return folder
 
     def new_path(self) -> Path:
         # No suffix and nothing of the client's: FFmpeg would take a name as a hint.
@@ -46,6 +50,7 @@ class Workspace:
         for annex in self._annexes.values():
             annex.close()
         if "folder" in vars(self):
+            in_use.discard(self.folder)
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, self.folder, True)
 
 

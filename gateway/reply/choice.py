@@ -5,7 +5,7 @@ from typing import Any
 from gateway.chat.request import Tools
 from gateway.reply.arguments import parse_json, whole_object
 from gateway.reply.calls import Calls
-from gateway.reply.events import Event, Finish, Text, Thought
+from gateway.reply.events import Call, Event, Finish, Text, Thought
 from gateway.reply.expectation import Expectation
 from gateway.reply.fragments import Fragments
 from gateway.reply.garbage import GarbageWatch
@@ -20,8 +20,9 @@ _SLICE = 4096  # chunking changes nothing, and short chunks keep every rescan sh
 
 
 class ChoiceReader:
-    def __init__(self, expect: Expectation, notes: list[str]) -> None:
+    def __init__(self, expect: Expectation, notes: list[str], repairs: set[str]) -> None:
         self._expect = expect
+        self._repairs = repairs
         self._notes = notes
         self._garbage = None if expect.ignore_eos else GarbageWatch()
         self._splitter = ThinkSplitter(
@@ -53,6 +54,7 @@ class ChoiceReader:
         if reasoning and self._expect.thinking is False:
             # The parser is waiting for a closing tag that the prompt already holds.
             content = reasoning + (content or "")
+            self._repairs.add("answer_in_thought")
         elif reasoning:
             self._splitter.thought_came_separately()
             self._watch(reasoning)
@@ -94,6 +96,7 @@ class ChoiceReader:
             cut_short, reason = False, "stop"
         elif self._cut_call:
             self._note("A tool call was cut off before its end, and was left out.")
+            self._repairs.add("call_cut")
             cut_short = True
         elif self._thought_seen and not self._answering and not self._calls:
             self._only_thought(cut_short=cut_short)
@@ -110,6 +113,7 @@ class ChoiceReader:
     def _route(self, pieces: list[Thought | Text]) -> None:
         for piece in pieces:
             if isinstance(piece, Thought):
+                self._repairs.add("thought_parsed")
                 self._think(self._thought.feed(piece.text))
                 continue
             if not self._answering and not piece.text.isspace():
@@ -146,12 +150,15 @@ class ChoiceReader:
             self._think(self._thought.release())
             return
         self._cut_call = self._thought.cut_call
-        self._sort([*self._thought.take_calls()])
+        if calls := self._thought.take_calls():
+            self._repairs.add("call_in_thought")
+            self._sort([*calls])
         if text := self._thought.take_json():
             if parse_json(text) is None:
                 self._think(text.rstrip())
             else:
                 self._answering = True
+                self._repairs.add("answer_in_thought")
                 self._end_forced_json(text, cut_short=False)
 
     def _end_forced_json(self, text: str, *, cut_short: bool) -> None:
@@ -166,6 +173,7 @@ class ChoiceReader:
     def _only_thought(self, *, cut_short: bool) -> None:
         if self._thought_so_far:
             self._events.append(Text(self._thought_so_far.take()))
+            self._repairs.add("thought_as_answer")
             self._note("The model gave no answer, so its thought was copied to the content.")
         elif not cut_short:
             self._note("The model ended in its thought, and gave no answer.")
@@ -179,6 +187,7 @@ class ChoiceReader:
         """White space around a call is markup, so it is held until we see what follows."""
         for piece in found:
             if isinstance(piece, MarkupCall):
+                self._repairs.add("call_parsed")
                 self._emit_call(None, piece.name, piece.values)
                 self._after_call = True
             elif isinstance(piece, Unfinished):
@@ -190,17 +199,25 @@ class ChoiceReader:
     def _emit_backend_calls(self, *, cut_short: bool) -> None:
         calls = self._fragments.calls
         for call in calls:
-            values = whole_object("".join(call.arguments), self._calls.schema(call.name))
+            text = "".join(call.arguments)
+            values = whole_object(text, self._calls.schema(call.name))
             # Backends close a cut-off call into valid JSON, so its looks prove nothing.
             if values is None or not call.name or (cut_short and call is calls[-1]):
                 self._cut_call = True
             else:
-                self._emit_call(call.id, call.name, values)
+                admitted = self._emit_call(call.id, call.name, values)
+                if admitted and parse_json(admitted.arguments) != parse_json(text or "{}"):
+                    self._repairs.add("call_arguments")
 
-    def _emit_call(self, call_id: str | None, name: str, values: dict[str, Any]) -> None:
-        if self.stopped_at is None and (call := self._calls.admit(call_id, name, values)):
+    def _emit_call(self, call_id: str | None, name: str, values: dict[str, Any]) -> Call | None:
+        if self.stopped_at is not None:
+            return None
+        if call := self._calls.admit(call_id, name, values):
             self._flush_text()
             self._events.append(call)
+        else:
+            self._repairs.add("call_dropped")
+        return call
 
     def _note(self, text: str) -> None:
         if text not in self._notes:

@@ -12,6 +12,7 @@ class CompletionReader:
 
     def __init__(self, n: int) -> None:
         self._n = n
+        self.repairs: set[str] = set()
         self._endings: dict[int, Step] = {}
         self._fields: dict[str, Any] = {}
 
@@ -24,6 +25,10 @@ class CompletionReader:
             raise BackendError("The backend's reply is not a text completion.") from error
         self._fields = self._fields | chunk if not steps else chunk
         return Update(chunk, steps)
+
+    @property
+    def read(self) -> int:
+        return count_in(self._fields.get("usage"), "prompt_tokens")
 
     @property
     def used(self) -> int:

@@ -31,6 +31,7 @@ class ReplyReader:
         """Anything left out of the reply is explained in `notes`."""
         self._expect = expect
         self._notes = notes
+        self.repairs: set[str] = set()  # their kinds, for metrics
         self._choices: dict[int, ChoiceReader] = {}
         self._endings: dict[int, tuple[str, Step]] = {}
         self._fields: dict[str, Any] = {}
@@ -57,6 +58,11 @@ class ReplyReader:
         return any(choice.stopped_at is not None for choice in self._choices.values())
 
     @property
+    def read(self) -> int:
+        """The tokens of the prompt, or 0 if the backend has not said."""
+        return count_in(self._fields.get("usage"), "prompt_tokens")
+
+    @property
     def used(self) -> int:
         """The tokens that the model wrote, or 0 if the backend has not said."""
         return count_in(self._fields.get("usage"), "completion_tokens")
@@ -65,7 +71,7 @@ class ReplyReader:
         """Finishing waits for this, because only the usage shows a call cut by max_tokens."""
         expect = self._expect
         check_endings(len(self._endings), expect.n)
-        prompt, used = count_in(self._fields.get("usage"), "prompt_tokens"), self.used
+        prompt, used = self.read, self.used
         limit = min(expect.max_tokens or math.inf, (expect.context or math.inf) - prompt)
         at_limit = bool(used) and used >= limit * expect.n
         if expect.own_budget and used > expect.own_budget * expect.n:
@@ -100,7 +106,7 @@ class ReplyReader:
         reader = self._choices.get(index)
         if reader is None:
             check_index(index, self._expect.n)
-            reader = self._choices[index] = ChoiceReader(self._expect, self._notes)
+            reader = self._choices[index] = ChoiceReader(self._expect, self._notes, self.repairs)
         if reader.stopped_at is not None:
             return None
         whole = "message" in choice

@@ -75,7 +75,7 @@ class Transcriber:
             if item.audio and item in unheard:
                 clip = request.wishes.video if item.sound else request.wishes.audio
                 recording = Recording(item.part, item.audio, clip.start_s)
-                own = Exchange(exchange.id, exchange.workspace)
+                own = exchange.part(exchange.id, exchange.workspace)
                 heard = self.segments(recording, dictation, pool, own, cached=True)
                 async with aclosing(heard):
                     item = with_transcript(item, [each async for each in heard], own.report.notes)
@@ -133,7 +133,8 @@ class Transcriber:
         request = request_for(piece, dictation, param)
         (part,) = request.media
         attempts = Attempts(request, [Probed(part, Headers("audio"))], [Item(part, piece)], ears)
-        own = Exchange(f"{exchange.id}.{piece.first}", Workspace(exchange.workspace.folder.parent))
+        workspace = Workspace(exchange.workspace.folder.parent)
+        own = exchange.part(f"{exchange.id}.{piece.first}", workspace)
         with closing(own.workspace):
             async with aclosing(self._answer(attempts, own)) as batches:
                 events = [event async for batch in batches for event in events_in(batch)]

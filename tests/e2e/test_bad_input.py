@@ -124,7 +124,9 @@ def test_errors_in_a_large_body_come_back_from_the_worker(tight):
 def test_a_body_over_the_limit_is_a_413(tight, spool, chunked):
     with socket.create_connection(("127.0.0.1", int(tight.url.rpartition(":")[2]))) as client:
         framing = b"transfer-encoding: chunked" if chunked else b"content-length: 3000001"
-        client.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nhost: a\r\n%s\r\n\r\n" % framing)
+        client.sendall(
+            b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\n%s\r\n\r\n" % framing
+        )
         if chunked:
             client.sendall(b"%x\r\n%s\r\n" % (3_000_001, bytes(3_000_001)))
         assert client.recv(100).startswith(b"HTTP/1.1 413")

@@ -49,7 +49,7 @@ def test_a_killed_gateway_keeps_what_was_stored_and_shows_no_half_upload(tmp_pat
         first = sdk.responses.create(model="omni", input=with_picture(9))
         with socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))) as half:
             half.sendall(
-                b"POST /v1/files HTTP/1.1\r\nhost: a\r\nauthorization: Bearer any\r\n"
+                b"POST /v1/files HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer any\r\n"
                 b"content-type: multipart/form-data; boundary=x\r\ncontent-length: 9000000\r\n\r\n"
                 b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n'
                 + bytes(3_000_000)

@@ -67,7 +67,7 @@ def test_a_models_name_may_hold_slashes(start):
     "path",
     [
         "/tokenize",
-        "/metrics",
+        "/version",
         "/v1/embeddings",
         "/v1/load_lora_adapter",
         "/v1/models/../../tokenize",

@@ -26,7 +26,10 @@ def serving(*flags, log, command=COMMAND, start_s=60):
     with (
         log.open("w") as output,
         subprocess.Popen(
-            [command, "serve", "--port=0", *flags], stderr=output, cwd=log.parent
+            [command, "serve", "--port=0", *flags],
+            stdout=subprocess.DEVNULL,
+            stderr=output,
+            cwd=log.parent,
         ) as process,
     ):
         try:

@@ -48,6 +48,8 @@ async def babbles(request):
 def open_request(gateway, **fields):
     body = json.dumps({"messages": [user()], **fields}).encode()
     with socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))) as client:
-        head = b"POST /v1/chat/completions HTTP/1.1\r\nhost: a\r\ncontent-length: %d\r\n\r\n"
+        head = (
+            b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
+        )
         client.sendall(head % len(body) + body)
         yield client

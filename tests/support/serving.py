@@ -12,9 +12,11 @@ from dataclasses import dataclass
 
 from aiohttp import web
 from openai import OpenAI
+from prometheus_client.parser import text_string_to_metric_families
 from urllib3 import PoolManager, encode_multipart_formdata
 
-from gateway.cli.serve import address_of, listen, make_server
+from gateway.cli.serve import address_of, listen
+from gateway.cli.server import Server
 from gateway.config.settings import Settings
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -82,12 +84,16 @@ def refusal(reply):
 
 
 class Client:
-    def __init__(self, url):
+    def __init__(self, url, key=None):
         self.url = url
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+
+    def with_key(self, key):
+        return Client(self.url, key)
 
     def send(self, path, body=None, headers=None, method=None):
         data = json.dumps(body).encode() if isinstance(body, dict) else body
-        headers = {"content-type": "application/json"} | (headers or {})
+        headers = {"content-type": "application/json"} | self._headers | (headers or {})
         request = urllib.request.Request(self.url + path, data, headers, method=method)
         try:
             response = _DIRECT.open(request, timeout=600)
@@ -104,7 +110,9 @@ class Client:
     def upload(self, path, body, headers):
         """Not urllib, whose `Connection: close` lets an early refusal break the pipe."""
         with PoolManager(retries=False, timeout=600) as pool:
-            response = pool.request("POST", self.url + path, body=body, headers=headers)
+            response = pool.request(
+                "POST", self.url + path, body=body, headers=self._headers | headers
+            )
         return Reply(response.status, response.headers, response.data)
 
     def refusal(self, *messages, **fields):
@@ -123,6 +131,16 @@ class Client:
     def plan(self, *messages, **fields):
         return self.chat(*messages, path="/v1/gateway/plan", **fields)
 
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        families = text_string_to_metric_families(self.send("/metrics").data.decode())
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == f"omni_gateway_{name}" and labels.items() <= sample.labels.items()
+        )
+
     def sdk(self, key="any", kind=OpenAI):
         """It checks each reply and event against its own types."""
         return kind(
@@ -133,14 +151,15 @@ class Client:
 @contextmanager
 def running_gateway(**config):
     """Returns once it has had a first look at every backend."""
-    with listen("127.0.0.1", 0) as listener:
-        server = make_server(Settings.model_validate(config), listener)
+    settings = Settings.model_validate({"telemetry": {"request_log": False}} | config)
+    with listen("127.0.0.1", 0, settings.server.stall_s) as listener:
+        server = Server(settings)
         client = Client(address_of(listener))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
             wait_until(lambda: server.started)
-            fleet = server.lifespan.state["services"].fleet
+            fleet = server.runtime.services.fleet
             wait_until(lambda: all(member.checked.is_set() for member in fleet.members))
             yield client
         finally:

@@ -113,7 +113,7 @@ def test_what_is_remembered_of_conversations_is_bounded(monkeypatch):
     monkeypatch.setattr(warmth, "MAX_MARKS", 10)
     known = warmth.Warmth()
     for number in range(11):
-        known.remember(attempts([], str(number)).fingerprint, set(), "a", 0)
+        known.remember(attempts([], str(number)).fingerprint.marks(set()), "a", 0)
     found = [bool(known.look_up(attempts([], str(n), "A", "B").fingerprint, 0)) for n in (0, 1)]
     assert found == [False, True]
 

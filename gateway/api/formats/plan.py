@@ -1,10 +1,9 @@
 """Encode a plan for POST /v1/gateway/plan."""
 
 from gateway.chat.request import Json
-from gateway.fit.facts import ImageFacts, Item, VideoFacts
-from gateway.fit.pieces import AudioForm, Frames, ImageForm, Piece, TextForm, VideoForm
+from gateway.fit.pieces import AudioForm, ImageForm, Piece, TextForm, VideoForm
 from gateway.fit.plan import Plan
-from gateway.fit.video import video_tokens
+from gateway.fit.savings import tokens_before
 from gateway.fleet.preview import Preview
 from gateway.fleet.router import Bid
 from gateway.models.base import SAMPLE_RATE
@@ -24,22 +23,10 @@ def plan_body(plan: Plan) -> Json:
 def preview_body(preview: Preview) -> Json:
     plan = preview.plan
     return plan_body(plan) | {
-        "tokens_before": sum(_unfitted(item, plan) for item in preview.items),
+        "tokens_before": tokens_before(preview.items, plan),
         "candidates": [_candidate(bid) | {"why": why} for bid, why in preview.bids],
         "refused": [{"backend": name, "why": why} for name, why in preview.refusals.items()],
     }
-
-
-def _unfitted(item: Item, plan: Plan) -> int:
-    """With every frame that was scanned, each image at full size, and all sound as sound."""
-    family, facts = plan.backend.family, item.facts
-    tokens = family.audio_tokens(item.audio.samples) if item.audio else 0
-    if isinstance(facts, VideoFacts):
-        every = Frames(tuple(range(len(facts.times_ms))), facts.times_ms, None)
-        return tokens + video_tokens(facts, every, plan.backend)
-    if isinstance(facts, ImageFacts):
-        return family.image_tokens(facts.size)
-    return tokens or sum(piece.tokens for piece in plan.pieces if piece.part is item.part)
 
 
 def _candidate(bid: Bid) -> Json:

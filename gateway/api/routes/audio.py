@@ -4,6 +4,7 @@ import re
 from contextlib import aclosing
 from dataclasses import asdict, replace
 
+from gateway.access.keys import may_use, model_for
 from gateway.api.body import read_form
 from gateway.api.call import Call
 from gateway.api.formats.transcripts import continuation, joined, srt, verbose_segments, vtt
@@ -12,7 +13,6 @@ from gateway.chat.request import MediaPart
 from gateway.chat.wishes import Clip
 from gateway.errors import InvalidRequestError, MediaError, blaming
 from gateway.fit.speech import Segment
-from gateway.fleet.fleet import Fleet
 from gateway.fleet.member import Member
 from gateway.speech.order import Order, decode_order
 from gateway.speech.transcriber import Recording, hearing
@@ -28,7 +28,7 @@ async def read_order(call: Call) -> Order:
 async def transcribe(call: Call, order: Order) -> None:
     exchange, segments = call.exchange, list[Segment]()
     notes = exchange.report.notes = list(order.notes)
-    model, pool = await _listeners(call.services.fleet, order.dictation.model, notes)
+    model, pool = await _listeners(call, order.dictation.model, notes)
     dictation = replace(order.dictation, model=model)
     with call.kept_alive(lambda: _delta(""), streamed=order.stream):
         recording = await _recording(call, order)
@@ -44,17 +44,18 @@ async def transcribe(call: Call, order: Order) -> None:
 
 
 async def _listeners(
-    fleet: Fleet, model: str | None, notes: list[str]
+    call: Call, asked: str | None, notes: list[str]
 ) -> tuple[str | None, list[Member]]:
+    fleet, key, model = call.services.fleet, call.exchange.key, asked
     served = await fleet.models()
-    if model not in served and (model is None or _OPENAI_NAME.fullmatch(model)):
-        ears = [member for member in hearing(fleet.members) if member.models]
-        asked, model = (
-            model,
-            min(ears, key=lambda m: (not m.up, m.fallback)).names[0] if ears else None,
-        )
+    if asked not in served and (asked is None or _OPENAI_NAME.fullmatch(asked)):
+        ears = sorted(hearing(fleet.members), key=lambda m: (not m.up, m.fallback))
+        names = [name for member in ears if member.models for name in member.names]
+        names += [alias.name for alias in fleet.aliases.values() if alias.model in names]
+        model = next((name for name in names if may_use(key, name)), None)
         if asked and model:
             notes.append(f"{asked[:100]} is not served here, so {model} was used.")
+    model = named = model_for(key, model)
     if alias := fleet.aliases.get(model or ""):
         model = alias.model
     if not hearing(pool := await fleet.pool(model)):
@@ -62,14 +63,17 @@ async def _listeners(
             "No backend of this model takes audio. Use another model, or run omni-gateway doctor.",
             "model",
         )
+    call.exchange.record.model = named or pool[0].names[0]
     return model, pool
 
 
 async def _recording(call: Call, order: Order) -> Recording:
     media, workspace, upload = call.services.media, call.exchange.workspace, order.upload
     part = MediaPart(0, 0, "audio", upload.file, old=False, label="file")
-    (probed,) = await media.probe([part], workspace)
-    with blaming(part.param):
+    stage = call.exchange.record.stage
+    with stage("probe"):
+        (probed,) = await media.probe([part], workspace)
+    with stage("analyse"), blaming(part.param):
         if probed.kind != "audio":
             raise MediaError(f"This {probed.kind} has no sound that can be decoded.")
         sound = await media.sound(upload.file, Clip(), None, workspace.new_path())

@@ -89,6 +89,7 @@ async def content(call: Call, _: None) -> None:
         upload.file.path, headers=headers, media_type="application/octet-stream"
     )
     response.chunk_size = _BLOCK_BYTES
+    call.out.describe(call.exchange)
     await call.out.hand_over(response, call.http.scope)
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from gateway.backends.base import Discovery, Model, Status, no_completions
+from gateway.backends.base import Discovery, Model, Status, Tracing, no_completions
 from gateway.backends.hosted.wire import Provider, arguments_for, tidy
 from gateway.backends.vllm import refusals
 from gateway.chat.request import Json, Task
@@ -95,7 +95,7 @@ class HostedBackend:
         return Discovery(self._settings.preset.over(usual))
 
     async def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
+        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
         if task == "completion":
             raise no_completions()

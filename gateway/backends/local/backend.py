@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import islice
 
-from gateway.backends.base import Discovery, Model, Status, no_completions
+from gateway.backends.base import Discovery, Model, Status, Tracing, no_completions
 from gateway.backends.local.engine import Ears, Eyes, show_only_downloads
 from gateway.backends.local.options import Options, read_options
 from gateway.backends.local.prompt import Prompt, build_prompt
@@ -59,7 +59,7 @@ class LocalBackend:
         return Discovery(traits)
 
     async def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
+        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
         if task == "completion":
             raise no_completions()

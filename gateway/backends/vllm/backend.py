@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from gateway.backends.base import Discovery, Model, Status
+from gateway.backends.base import Discovery, Model, Status, Tracing
 from gateway.backends.vllm import discovery, refusals
 from gateway.backends.vllm.http import Connection
 from gateway.backends.vllm.metrics import read_status
@@ -57,18 +57,18 @@ class VllmBackend:
         return await discovery.reveal(self._connection, self._vocabulary(model.id), model, written)
 
     def chat(
-        self, payload: Json, request_id: str, notes: list[str], *, raw: bool, task: Task = "chat"
+        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
     ) -> AsyncGenerator[list[Json], None]:
         if task == "completion":
-            return self._connection.chat(payload, None, request_id, "completions")
+            return self._connection.chat(payload, None, headers, "completions")
         if raw and may_rebuild(payload):
-            return self._raw_chat(payload, request_id)
-        return self._connection.chat(payload, None, request_id)
+            return self._raw_chat(payload, headers)
+        return self._connection.chat(payload, None, headers)
 
-    async def _raw_chat(self, payload: Json, request_id: str) -> AsyncGenerator[list[Json], None]:
+    async def _raw_chat(self, payload: Json, headers: Tracing) -> AsyncGenerator[list[Json], None]:
         text = RawText(self._vocabulary(payload["model"]), payload)
         with_ids = payload | {"return_token_ids": True}
-        async with aclosing(self._connection.chat(with_ids, None, request_id)) as batches:
+        async with aclosing(self._connection.chat(with_ids, None, headers)) as batches:
             async for chunks in batches:
                 await text.rewrite(chunks)
                 yield chunks

@@ -8,6 +8,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
+from gateway.backends.base import Tracing
 from gateway.backends.vllm.body import encode_body
 from gateway.backends.vllm.refusals import error_from
 from gateway.backends.vllm.sse import EventSplitter
@@ -20,6 +21,9 @@ MAX_ERROR_BYTES = 1024 * 1024
 MAX_METRICS_BYTES = 4 * 1024 * 1024
 _KEEP_ALIVE_S = 4  # vLLM closes an idle connection after 5 s
 _MAX_STALE = 3
+_BATCH_BYTES = 32 * 1024  # a slow client holds a parsed batch, and about twice this unread
+_LEAST_SECRET = 8  # a shorter key, such as EMPTY, could be a word of the message
+_NONE: Tracing = {}
 
 
 class Connection:
@@ -28,12 +32,13 @@ class Connection:
         self.root = settings.url.removesuffix("/v1")
         self._timeouts = timeouts
         key = settings.api_key
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
+        reuse = aiohttp.TraceConfig()
+        reuse.on_connection_reuseconn.append(_note_reuse)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_S),
             cookie_jar=aiohttp.DummyCookieJar(),
-            trace_configs=[tracing],
+            trace_configs=[reuse],
+            read_bufsize=_BATCH_BYTES,
             headers={"Authorization": f"Bearer {key.get_secret_value()}"} if key else None,
         )
 
@@ -42,11 +47,11 @@ class Connection:
 
     @asynccontextmanager
     async def open(
-        self, url: str, payload: Json | None, silence_s: float | None, request_id: str = ""
+        self, url: str, payload: Json | None, silence_s: float | None, tracing: Tracing = _NONE
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Leaving before the reply's end closes the connection, and vLLM then stops the model."""
         try:
-            async with await self._send(url, payload, silence_s, request_id) as response:
+            async with await self._send(url, payload, silence_s, tracing) as response:
                 yield response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             # Not the error's own text: that would show clients the backend's address.
@@ -59,12 +64,12 @@ class Connection:
             raise BackendError(f"The connection to the backend broke ({why}).") from error
 
     async def _send(
-        self, url: str, payload: Json | None, silence_s: float | None, request_id: str
+        self, url: str, payload: Json | None, silence_s: float | None, tracing: Tracing
     ) -> aiohttp.ClientResponse:
         timeout = aiohttp.ClientTimeout(connect=self._timeouts.connect_s, sock_read=silence_s)
         tries = 0
         while True:
-            method, body, headers = "GET", None, {"X-Request-Id": request_id} if request_id else {}
+            method, body, headers = "GET", None, dict(tracing)
             if payload is not None:
                 method, (body, length) = "POST", encode_body(payload)
                 headers |= {"Content-Type": "application/json", "Content-Length": str(length)}
@@ -102,22 +107,22 @@ class Connection:
         self,
         payload: Json,
         silence_s: float | None,
-        request_id: str = "",
+        tracing: Tracing = _NONE,
         route: str = "chat/completions",
     ) -> AsyncGenerator[list[Json], None]:
         url = f"{self.api}/{route}"
-        async with self.open(url, payload, silence_s, request_id) as response:
+        async with self.open(url, payload, silence_s, tracing) as response:
             await _raise_for_status(response)
             if response.content_type != "text/event-stream":
                 yield [await _read_object(response)]
                 return
             splitter = EventSplitter()
-            async for received in response.content.iter_any():
+            async for received in response.content.iter_chunked(_BATCH_BYTES):
                 chunks = []
                 try:
                     for data in splitter.feed(received):
                         if data and data != b"[DONE]":
-                            chunks.append(_parse_object(data))
+                            chunks.append(_parse_object(data, response))
                 except BackendError:
                     yield chunks  # what came before the failure is still the model's output
                     raise
@@ -131,7 +136,7 @@ async def _note_reuse(session: aiohttp.ClientSession, context: SimpleNamespace, 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
     if response.status == 200:
         return
-    data = await _read(response, MAX_ERROR_BYTES)
+    data = _without_key(await _read(response, MAX_ERROR_BYTES), response)
     body: Any
     try:
         body = msgspec.json.decode(data)
@@ -144,10 +149,10 @@ async def _read_object(response: aiohttp.ClientResponse) -> Json:
     data = await _read(response, MAX_REPLY_BYTES)
     if len(data) > MAX_REPLY_BYTES:
         raise BackendError(f"The backend's reply is over {MAX_REPLY_BYTES} bytes. Stream it.")
-    return _parse_object(data)
+    return _parse_object(data, response)
 
 
-def _parse_object(data: bytes | bytearray) -> Json:
+def _parse_object(data: bytes | bytearray, response: aiohttp.ClientResponse) -> Json:
     try:
         parsed = msgspec.json.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -156,8 +161,19 @@ def _parse_object(data: bytes | bytearray) -> Json:
         raise BackendError("The backend's reply is not a JSON object.")
     if error := parsed.get("error"):  # how vLLM fails once it has sent status 200
         code = error.get("code") if isinstance(error, dict) else None
+        parsed = msgspec.json.decode(_without_key(msgspec.json.encode(parsed), response))
         raise error_from(code if isinstance(code, int) else 500, parsed)
     return parsed
+
+
+def _without_key(error: bytes | bytearray, response: aiohttp.ClientResponse) -> bytes:
+    """A server, or a proxy before it, may quote the request's headers in an error."""
+    key = response.request_info.headers.get("Authorization", "").removeprefix("Bearer ")
+    if len(key) >= _LEAST_SECRET:
+        in_json = msgspec.json.encode(key)[1:-1]
+        for spelling in (in_json.replace(b"/", rb"\/"), in_json, key.encode()):
+            error = error.replace(spelling, b"[key]")
+    return bytes(error)
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:

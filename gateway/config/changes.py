@@ -1,0 +1,34 @@
+"""Whether settings may be served at an address, and whether they may replace others. No I/O."""
+
+from operator import attrgetter
+
+from gateway.config.load import KEYS_VARIABLE
+from gateway.config.settings import Settings
+from gateway.errors import ConfigError
+
+FIXED = (
+    "server.host",
+    "server.port",
+    "server.workers",
+    "server.stall_s",
+    "local",
+    "redis",
+    "telemetry.traces",
+)
+
+
+def check_exposure(settings: Settings, *, loopback: bool) -> None:
+    if not (loopback or settings.keys or settings.server.allow_anonymous):
+        raise ConfigError(
+            f"anyone who can reach {settings.server.host} could use the gateway, since it has no "
+            f"API key; make one with `omni-gateway key NAME` and put it in {KEYS_VARIABLE} or "
+            "the config, or pass --allow-anonymous"
+        )
+
+
+def check_reload(old: Settings, new: Settings) -> None:
+    if changed := [key for key in FIXED if attrgetter(key)(old) != attrgetter(key)(new)]:
+        raise ConfigError(f"{', '.join(changed)}: a change needs a restart")
+    # Even on loopback, where a proxy may be in front. A file that was cut short can look like this.
+    if old.keys and not (new.keys or new.server.allow_anonymous):
+        raise ConfigError("keys: none is left; keep one, or set server.allow_anonymous")

@@ -8,11 +8,12 @@ from gateway.cluster.board import MAX_NEWS, PAGE, Word
 from gateway.cluster.channel import Channel
 
 ANSWER_S = 2
+LEASE_S = 15  # for a worker that hangs
 
 
 class Hub:
     def __init__(self) -> None:
-        self._posts: dict[Channel, bytes] = {}
+        self._posts: dict[Channel, tuple[bytes, float]] = {}
         self._news: deque[tuple[Channel, float, bytes]] = deque(maxlen=MAX_NEWS)
         self._written = 0
 
@@ -20,15 +21,17 @@ class Hub:
         """Until the worker has gone, and its post with it."""
         read = 0
         while message := await worker.receive():
-            self._posts[worker], news = message
-            now = time.monotonic()
+            (post, news), now = message, time.monotonic()
+            self._posts[worker] = post, now + LEASE_S
             if news:
                 self._news.append((worker, now, news))
                 self._written += 1
             unread = min(self._written - read, len(self._news))
             page = [self._news[at] for at in range(-unread, 0)[:PAGE]]
             read = self._written - unread + len(page)
-            posts = [post for author, post in self._posts.items() if author is not worker]
+            posts = [
+                p for by, (p, until) in self._posts.items() if by is not worker and now < until
+            ]
             worker.send(
                 Word(posts, [(now - at, text) for by, at, text in page if by is not worker])
             )

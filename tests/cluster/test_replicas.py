@@ -1,6 +1,7 @@
 """Two gateway processes and a real Redis."""
 
 import signal
+import time
 
 import pytest
 from redis import Redis
@@ -99,6 +100,7 @@ def test_a_backends_places_are_shared_and_neither_replica_is_starved(replica, st
     wait_until(lambda: busy.metric("queue_depth", queue="backend") == 2)
     lone = threads.submit(quiet.chat, stream=True, user="lone")
     wait_until(lambda: quiet.metric("queue_depth", queue="backend") == 1)
+    time.sleep(0.5)  # replicas know the order of arrival only roughly
     late = [threads.submit(held_stream, busy) for _ in range(24)]
     wait_until(lambda: busy.metric("queue_depth", queue="backend") == 26)
     backend.requests.clear()

@@ -176,11 +176,12 @@ def test_workers_add_up_their_metrics_and_one_that_dies_is_replaced(launch, stan
 
 
 def test_workers_share_a_backends_places_and_its_warmth_with_no_redis(launch, stand_ins, threads):
-    *backends, entries = stand_ins("abc", max_in_flight=1)
+    *backends, entries = stand_ins("abc")
     gateway = launch(backends=entries, server={"workers": 2})
     for width in range(100, 106):
         picture = user(part("image", media.image(width)))
         assert len({served_by(gateway.chat(picture)) for _ in each_worker(gateway)}) == 1
+    assert gateway.reload(backends=[entry | {"max_in_flight": 1} for entry in entries])
     for backend in backends:
         backend.answer = Held()
         backend.answer.free = True

@@ -44,12 +44,48 @@ async def babbles(request):
     return web.Response(text="<html>")
 
 
+class Held:
+    """An answer that begins, and ends only when the test lets it."""
+
+    def __init__(self):
+        self.free = False
+        self.running = self.most = 0
+
+    async def __call__(self, request):
+        self.running += 1
+        self.most = max(self.most, self.running)
+        try:
+            response = await stream_response(request, [delta(content="One ")])
+            while not self.free:  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.02)
+        finally:
+            self.running -= 1
+        await response.write(b"data: %s\n\n" % json.dumps(delta("stop", content="two.")).encode())
+        return response
+
+
+def held_stream(gateway):
+    """The text of a `Held` answer, or else the code of its error."""
+    reply = gateway.chat(stream=True, enable_thinking=False)
+    events = reply.events if reply.status == 200 else [reply.json]
+    if "error" in events[-1]:
+        return events[-1]["error"]["code"]
+    return "".join(c["delta"].get("content") or "" for event in events for c in event["choices"])
+
+
+def connect(gateway):
+    return socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2])), 30)
+
+
+def head_of(length, *headers, path="/v1/chat/completions"):
+    lines = f"POST {path} HTTP/1.1", "host: localhost", f"content-length: {length}", *headers
+    return "".join(f"{line}\r\n" for line in (*lines, "")).encode()
+
+
 @contextmanager
-def open_request(gateway, **fields):
+def open_request(gateway, key="any", **fields):
     body = json.dumps({"messages": [user()], **fields}).encode()
-    with socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))) as client:
-        head = (
-            b"POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
-        )
-        client.sendall(head % len(body) + body)
+    with connect(gateway) as client:
+        client.sendall(head_of(len(body), f"authorization: Bearer {key}") + body)
         yield client

@@ -1,11 +1,13 @@
 """Gateways in front of stand-in backends."""
 
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from gateway.media.pool import Workers
+from tests.support.deployed import Deployed
 from tests.support.serving import running_gateway
 from tests.support.stand_in import StandIn
 
@@ -33,6 +35,35 @@ def start():
 def module_start():
     with ExitStack() as stack:
         yield _starter(stack)
+
+
+@pytest.fixture
+def stand_ins():
+    """Starts one for each name, and returns them with their config entries."""
+    with ExitStack() as stack:
+
+        def stand_ins(names="a", **keys):
+            backends = [StandIn().start() for _ in names]
+            for backend in backends:
+                stack.callback(backend.stop)
+            pairs = zip(names, backends, strict=True)
+            return *backends, [{"name": name, "url": b.url, **keys} for name, b in pairs]
+
+        yield stand_ins
+
+
+@pytest.fixture
+def threads():
+    pool = ThreadPoolExecutor(32)
+    yield pool
+    pool.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.fixture
+def launch(tmp_path):
+    """Runs the real command with a config. Gateways of one test share their folders."""
+    with ExitStack() as stack:
+        yield lambda **config: stack.enter_context(Deployed(tmp_path, **config))
 
 
 @pytest.fixture(scope="session")

@@ -180,7 +180,7 @@ class WebServer:
         return f"http://127.0.0.1:{self.port}"
 
     def start(self):
-        listener = socket.create_server(("127.0.0.1", self.port))
+        listener = socket.create_server(("127.0.0.1", self.port), backlog=2048)
         self.port = listener.getsockname()[1]
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=asyncio.run, args=(self._serve(listener),))
@@ -198,6 +198,6 @@ class WebServer:
         app.add_routes(self._routes)
         runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
-        await web.SockSite(runner, listener).start()
+        await web.SockSite(runner, listener, backlog=2048).start()
         await asyncio.to_thread(self._stopping.wait)
         await runner.cleanup()

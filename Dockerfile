@@ -4,7 +4,8 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY gateway gateway
 RUN python -m venv /opt/gateway \
-    && /opt/gateway/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt .
+    && /opt/gateway/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt \
+        '.[otel,redis]'
 
 FROM python:3.12-slim
 COPY --from=build /opt/gateway /opt/gateway

@@ -6,7 +6,7 @@ import os
 from openai import OpenAI
 
 url = os.environ.get("OMNI_GATEWAY_URL", "http://127.0.0.1:8080")
-client = OpenAI(base_url=f"{url}/v1", api_key="unused")
+client = OpenAI(base_url=f"{url}/v1", api_key=os.environ.get("OMNI_GATEWAY_API_KEY", "unused"))
 model = client.models.list().data[0].id
 
 numbers = {"a": {"type": "number"}, "b": {"type": "number"}}

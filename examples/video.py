@@ -8,7 +8,7 @@ from pathlib import Path
 from openai import OpenAI
 
 url = os.environ.get("OMNI_GATEWAY_URL", "http://127.0.0.1:8080")
-client = OpenAI(base_url=f"{url}/v1", api_key="unused")
+client = OpenAI(base_url=f"{url}/v1", api_key=os.environ.get("OMNI_GATEWAY_API_KEY", "unused"))
 
 video = base64.b64encode(Path(sys.argv[1]).read_bytes()).decode()
 content = [

@@ -21,6 +21,7 @@ GatewayError                    becomes an OpenAI error body
     BackendError                502, another backend may do better
         BackendDownError        503, no connection; the backend is marked down
         BackendTimeoutError     504
+        BackendKeyError         it refused our api_key
         GarbageError            the model's output is one token over and over
         ToolChoiceError         the model made no call, though tool_choice demands one
         BackendRefusedError     the backend answered with an error status
@@ -148,6 +149,10 @@ class BackendDownError(BackendError):
 class BackendTimeoutError(BackendError):
     status = 504
     code = "backend_timeout"
+
+
+class BackendKeyError(BackendError):
+    unsafe = ""  # its own words, which may quote the key, and so are only for the key's owner
 
 
 class GarbageError(BackendError):

@@ -45,12 +45,10 @@ class Account:
         owed_s = cost_s(used - self._reserved, self._key.tokens_per_minute)
         if owed_s or self._holds:
             charge = Charge(tokens_s=owed_s)
-            self._standing = await self._ledger.charge(
-                self._key.name, self._lease, charge, ends=True
-            )
+            self._standing = await self._ledger.charge(self._key, self._lease, charge, ends=True)
 
     async def _charge(self, charge: Charge, tokens: int = 0) -> None:
-        self._standing = await self._ledger.charge(self._key.name, self._lease, charge)
+        self._standing = await self._ledger.charge(self._key, self._lease, charge)
         if self._standing.refused_by:
             raise refusal(self._key, self._standing, charge)
         self._reserved += tokens

@@ -7,6 +7,7 @@ from importlib.resources import files
 
 from gateway.access.rates import Charge, Standing, charged
 from gateway.cluster.link import Link
+from gateway.config.access import KeySettings
 
 _RENEW = """
 local lease_s = tonumber(ARGV[1])
@@ -29,15 +30,17 @@ class Ledger:
             self._renewer.cancel()
 
     async def charge(
-        self, name: str, lease: str, charge: Charge, *, ends: bool = False
+        self, key: KeySettings, lease: str, charge: Charge, *, ends: bool = False
     ) -> Standing:
         """`ends` gives the lease's slot back."""
-        leases = self._leases[name]
+        leases = self._leases[key.name]
+        # A debt is in seconds, which mean nothing under another limit.
+        name = f"{key.name}:{key.requests_per_minute}:{key.tokens_per_minute}"
         if ends:
             leases.discard(lease)
         answer = None
         if link := self._link:
-            keys = f"key:{name}:debts", f"key:{name}:leases"
+            keys = f"key:{name}:debts", f"key:{key.name}:leases"
             args = lease, int(ends), link.lease_s, *charge, *self._standing(name)[:2]
             answer = await link.run(self._script, keys, args)
         if answer:

@@ -15,7 +15,13 @@ from gateway.backends.vllm.http import Connection
 from gateway.chat.request import Json
 from gateway.cli.terminal import printable
 from gateway.config.settings import BackendSettings, Timeouts
-from gateway.errors import BackendDownError, BackendError, ConfigError, InvalidRequestError
+from gateway.errors import (
+    BackendDownError,
+    BackendError,
+    BackendKeyError,
+    ConfigError,
+    InvalidRequestError,
+)
 from gateway.media.data_urls import write_data_url
 
 
@@ -49,6 +55,9 @@ async def ask(
                 f"Nothing answers at {url}. Start a gateway with 'omni-gateway serve', "
                 "or pass its --url."
             ) from None
+        except BackendKeyError as error:
+            way_out = "The key comes from --api-key or OMNI_GATEWAY_API_KEY."
+            raise BackendError(f"{screen.readable(error.unsafe)} {way_out}") from None
         except BackendError as error:
             raise BackendError(screen.readable(error.reason)) from None
         finally:

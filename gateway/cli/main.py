@@ -171,7 +171,8 @@ def inspect(
     )
     with _explained():
         # A file may hold media keys alone, and the built-in model stands in for its backends.
-        settings = load_settings(config, os.environ, overrides={"local": {}}) if config else None
+        alone: dict[str, dict[str, object]] = {"local": {}, "server": {"workers": 1}}
+        settings = load_settings(config, os.environ, overrides=alone) if config else None
         run(file, wishes, settings, profile, sheet, as_json=as_json)
 
 

@@ -57,8 +57,9 @@ class Reloader:
             settings = self._load()
             check_reload(self.settings, settings)
             check_exposure(settings, loopback=loopback)
-        except (ConfigError, OSError) as error:
-            log.error("The new config was refused, and the old one stays: %s", error)
+        except Exception as error:  # a watch that ended would miss every later change
+            why = error if isinstance(error, ConfigError) else type(error).__name__
+            log.error("The new config was refused, and the old one stays: %s", why)
             return "refused"
         self.settings = settings
         return settings

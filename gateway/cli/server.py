@@ -75,7 +75,7 @@ class Server(uvicorn.Server):
         runtime, limits = self.runtime, self.runtime.services.settings.server
         if runtime.running and not self._announced:
             self._announced = True
-            log.info("Stopping once %d requests end. Ctrl-C stops them now.", runtime.running)
+            log.info("Stopping once the requests (%d) end. Ctrl-C ends them now.", runtime.running)
         late = time.monotonic() - runtime.stopping_since >= limits.notice_s + limits.drain_s
         if (late or self._hurried) and not runtime.cut_short:
             self.config.timeout_graceful_shutdown = CUT_S

@@ -30,6 +30,7 @@ class Supervisor:
         self._hub = Hub()
         self._workers: set[Channel] = set()
         self._stop: Order | None = None
+        self._last: Order | None = None
         self._has_served = False
 
     async def run(self, *, loopback: bool) -> None:
@@ -50,6 +51,7 @@ class Supervisor:
             slot.result()
 
     def _give(self, order: Order) -> None:
+        self._last = order
         if order in ("drain", "cut"):
             self._stop = order
             self._listener.close()  # or the port would go on accepting after the last worker
@@ -81,8 +83,8 @@ class Supervisor:
             closing(await Channel.over(board)) as posts,
         ):
             worker.send(self._reloader.settings)
-            if self._stop:
-                worker.send(self._stop)
+            if isinstance(last := self._stop or self._last, str):
+                worker.send(last)
             self._workers.add(worker)
             sharing = asyncio.create_task(self._hub.serve(posts))
             while await worker.receive():

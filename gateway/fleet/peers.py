@@ -18,6 +18,7 @@ from gateway.fleet.warmth import Marks
 log = logging.getLogger(__name__)
 IDLE_S, BUSY_S = 0.25, 0.04  # between swaps
 MAX_WAITS = 64
+MAX_MEDIA = 16  # of one request, which is enough to know it by
 
 
 class Use(msgspec.Struct, array_like=True):
@@ -50,7 +51,6 @@ class Peers:
         self._next = asyncio.Event()  # set when the next swap to begin has ended
         self._task: asyncio.Task[None] | None = None
         self._members: dict[str, Member] = {}
-        self.count = 0
 
     def follow(self, members: Sequence[Member]) -> None:
         self._members = {member.name: member for member in members}
@@ -71,7 +71,8 @@ class Peers:
         """False if another process took the backend's last place at the same moment."""
         member = job.member
         if job.marks:
-            self._news.append((member.name, job.marks))
+            text, media = job.marks
+            self._news.append((member.name, (text, media[:MAX_MEDIA])))
             self._wanted.set()
         if member.beliefs.traits.max_in_flight is None:
             return True
@@ -105,7 +106,7 @@ class Peers:
         encode = msgspec.msgpack.encode
         word = await self._board.swap(encode(self._uses()), encode(news) if news else b"")
         word, now, own = word or Word([], []), time.monotonic(), self._uses()
-        self.count, posts = len(word.posts), [_POST.decode(post) for post in word.posts]
+        posts = [_POST.decode(post) for post in word.posts]
         if len(word.news) == PAGE:  # a new process has much to read
             self._wanted.set()
         for age_s, text in word.news:

@@ -82,9 +82,10 @@ def default_size() -> int:
 
 def _confined(max_bytes: int, max_s: int, job: Callable[[*Args], T], args: tuple[*Args]) -> T:
     # Ctrl-C and systemd signal the whole group, and the server decides when its workers end.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
-    signal.alarm(min(max_s, 2**31 - 1))  # for a job that hangs after its server was killed
+    for number in signal.Signals:
+        if number.name in ("SIGINT", "SIGTERM", "SIGHUP"):
+            signal.signal(number, signal.SIG_IGN)
+    _end_in(max_s)  # for a job that hangs after its server was killed
     if sys.platform == "linux":
         import resource
 
@@ -97,4 +98,9 @@ def _confined(max_bytes: int, max_s: int, job: Callable[[*Args], T], args: tuple
     except MemoryError:
         os._exit(1)  # its libraries may be left in any state, so the next job gets a new worker
     finally:
-        signal.alarm(0)
+        _end_in(0)
+
+
+def _end_in(seconds: int) -> None:
+    if sys.platform != "win32":
+        signal.alarm(min(seconds, 2**31 - 1))

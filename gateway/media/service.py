@@ -50,7 +50,7 @@ class MediaService:
     def __init__(
         self, settings: MediaSettings, looked_up: Callable[[str, bool], None] | None = None
     ) -> None:
-        """`looked_up` hears of each use of the cache: the job's name, and whether it was a hit."""
+        """`looked_up` hears of each use of the cache: the stage, and whether it was a hit."""
         self._settings = settings
         self._looked_up = looked_up
         # Two queues, so that parsing a body or refusing a request never waits for long decodes.

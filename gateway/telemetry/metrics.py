@@ -48,7 +48,7 @@ class Metrics:
         self._key_tokens = count("key_tokens", "Tokens read and written for a key", "key")
         self._saved = count("tokens_saved", "Media tokens that were not sent", "backend")
         self._frames = count("video_frames", "Frames that were scanned", "fate")
-        self._cache = count("cache_lookups", "Uses of the media cache", "job", "result")
+        self._cache = count("cache_lookups", "Uses of the media cache", "stage", "result")
         self._repairs = count("repairs", "Requests that had a repair", "kind")
         self._gauges: dict[str, Gauge] = {}
         self._shown: Readings = {}
@@ -78,8 +78,8 @@ class Metrics:
             for fate, frames in attempt.frames.items():
                 self._frames.labels(fate).inc(frames)
 
-    def looked_up(self, job: str, hit: bool) -> None:
-        self._cache.labels(job, "hit" if hit else "miss").inc()
+    def looked_up(self, stage: str, hit: bool) -> None:
+        self._cache.labels(stage, "hit" if hit else "miss").inc()
 
     def show(self, readings: Readings) -> None:
         """A series that has gone is set to 0, since the workers' files cannot drop one."""

@@ -232,6 +232,36 @@ def test_the_api_page_shows_routes_with_their_schemas(visit, gateway):
     assert page.locator(".errors-wrapper").count() == 0
 
 
+def test_both_pages_ask_for_a_key_and_then_work(tab, start):
+    gateway = start(StandIn(), keys=[{"name": "a", "key": "secret"}])
+    tab.goto(gateway.url)
+    expect(tab.locator("#fleet")).to_contain_text("Enter a key under Settings")
+    tab.get_by_text("Settings", exact=True).click()
+    tab.get_by_label("API key").fill("secret")
+    expect(tab.locator("#fleet .name")).to_have_text("a")
+    tab.goto(f"{gateway.url}/docs")
+    tab.get_by_label("API key").fill("secret")
+    tab.get_by_role("button", name="Open").click()
+    expect(tab.locator(".opblock-summary", has_text="/metrics")).to_be_visible()
+
+
+def test_another_site_cannot_post_a_form_or_a_blind_request(tab, start, request):
+    backend, site = StandIn(), WebServer([]).start()
+    request.addfinalizer(site.stop)
+    gateway = start(backend)
+    tab.goto(site.url)
+    before = len(backend.requests)
+    post = """url => {
+        const form = new FormData();
+        form.set("prompt", "Hi");
+        const bodies = [form, '{"messages": [{"role": "user", "content": "Hi"}]}'];
+        return Promise.all(bodies.map(body => fetch(url, {method: "POST", mode: "no-cors", body})));
+    }"""
+    tab.evaluate(post, f"{gateway.url}/v1/chat/completions")
+    wait_until(lambda: gateway.metric("requests_total", error="origin_not_allowed") == 2)
+    assert len(backend.requests) == before
+
+
 def test_a_browser_lets_only_a_listed_site_read_a_reply(tab, start):
     sites = WebServer([]).start(), WebServer([]).start()
     gateway = start(StandIn(), server={"cors_origins": [sites[0].url]})

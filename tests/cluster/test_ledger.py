@@ -8,6 +8,7 @@ import pytest
 from gateway.access.ledger import Ledger
 from gateway.access.rates import Charge
 from gateway.cluster.link import Link
+from gateway.config.access import KeySettings
 from gateway.config.settings import RedisSettings
 
 
@@ -19,10 +20,11 @@ async def test_redis_and_local_counts_agree(redis):
             # No sum of these lands near a minute, so the time that passes cannot tip one.
             tokens_s, ends = chance.choice([0, 25, 50, -25]), chance.random() < 0.3
             entering = Charge(chance.choice([0, 25]), tokens_s, max(0, tokens_s), slots=2)
-            name, lease = f"key-{step // 12}", str(step - ends * chance.randint(1, 3))
+            key = KeySettings(name=str(step // 12), key="a")
+            lease = str(step - ends * chance.randint(1, 3))
             charge = Charge(tokens_s=tokens_s) if ends else entering
-            theirs = await shared.charge(name, lease, charge, ends=ends)
-            ours = await local.charge(name, lease, charge, ends=ends)
+            theirs = await shared.charge(key, lease, charge, ends=ends)
+            ours = await local.charge(key, lease, charge, ends=ends)
             assert theirs == pytest.approx(ours, abs=3)
             refusals.add(ours.refused_by)
         assert link.up

@@ -2,7 +2,9 @@
 
 import asyncio
 import os
+import signal
 import socket
+import sys
 import time
 
 import pytest
@@ -12,6 +14,7 @@ from gateway.config.settings import MediaSettings
 from gateway.errors import MediaError, UnavailableError
 from gateway.media.pool import Workers
 from tests.support import media
+from tests.support.commands import run
 from tests.support.damage import SEEDS, damaged
 from tests.support.media import part, user
 from tests.support.serving import WebServer, refusal, wait_until
@@ -184,6 +187,11 @@ async def test_a_worker_that_crashes_or_outgrows_its_memory_costs_one_job():
     with pytest.raises(MediaError, match="memory"):
         await workers.run(bytearray, 2**31)
     assert await workers.run(os.getpid) not in (before, os.getpid())
+
+
+def test_a_job_that_hangs_ends_itself_when_no_server_is_left_to_end_it():
+    job = "import time, gateway.media.pool as p; p._confined(2**32, 1, time.sleep, (600,))"
+    assert run(sys.executable, "-c", job).returncode == -signal.SIGALRM
 
 
 async def test_a_job_that_hangs_is_ended_and_the_queue_is_bounded():

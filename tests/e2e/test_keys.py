@@ -235,6 +235,13 @@ def test_listening_beyond_loopback_needs_a_key_or_the_flag():
     assert (done.returncode, "--allow-anonymous" in done.stderr) == (2, True)
 
 
+def test_ask_says_what_is_wrong_with_its_key(guarded):
+    ask = COMMAND, "ask", f"--url={guarded.url}", "--model=omni", "Hi"
+    assert "needs an API key" in run(*ask).stderr
+    assert "may not use the model" in run(*ask, "--api-key=bob").stderr
+    assert run(*ask, env={"OMNI_GATEWAY_API_KEY": SECRET}).stdout == "Hello.\n"
+
+
 def test_a_key_that_the_command_makes_works_by_its_hash(launch, stand_ins):
     made = run(COMMAND, "key", "dana")
     secret, (name, value) = made.stdout.strip(), made.stderr.split()[-1].split("=", 1)

@@ -122,6 +122,17 @@ def test_a_reload_keeps_counts_places_and_what_was_learned(launch, stand_ins, th
     assert [reply.result() for reply in replies] == ["One two."] * 2
 
 
+def test_a_key_in_debt_works_again_when_its_limit_is_raised(launch, stand_ins):
+    key = {"name": "a", "key": "a", "tokens_per_minute": 100}
+    gateway = launch(backends=stand_ins()[1], keys=[key])
+    client, long = gateway.with_key("a"), {"reply": " ".join(map(str, range(9000)))}
+    assert [client.chat(vllm_xargs=long).status, client.chat().status] == [200, 429]
+    assert gateway.reload(keys=[key | {"metrics": False}])
+    assert client.chat().status == 429
+    assert gateway.reload(keys=[key | {"tokens_per_minute": 10**6}])
+    assert client.chat().status == 200
+
+
 def test_a_bad_config_is_refused_and_the_old_one_stays(launch, stand_ins):
     gateway = launch(backends=stand_ins()[1], keys=[{"name": "a", "key": "a"}])
     client = gateway.with_key("a")

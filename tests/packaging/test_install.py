@@ -40,13 +40,17 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     assert "pip install '.[local]'" in run(command, "serve", "--local", "--port=0").stderr
     (tmp_path / "hosted.yaml").write_text("backends: [{litellm_model: a/b}]")
     assert "'.[hosted]'" in run(command, "serve", "--config", tmp_path / "hosted.yaml").stderr
+    (tmp_path / "more.yaml").write_text("redis: {url: 'redis://a'}\ntelemetry: {traces: true}")
+    refusal = run(command, "serve", "--config", tmp_path / "more.yaml").stderr
+    assert ("'.[redis]'" in refusal, "'.[otel]'" in refusal) == (True, True)
     assert "vllm serve" in succeed(command, "recipe", "b200")
     backend = StandIn().start()
     (tmp_path / "fleet.yaml").write_text(
         f"backends: [{{url: '{backend.url}', profile: dgx-spark}}]"
     )
     try:
-        with serving("--config=fleet.yaml", log=tmp_path / "log", command=command) as (client, _):
+        flags = "--config=fleet.yaml", "--workers=2"
+        with serving(*flags, log=tmp_path / "log", command=command) as (client, _):
             assert succeed(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
             pages = "/", "/static/main.js", "/openapi.json", "/static/swagger/swagger-ui.css"
             assert all(map(client.answers, pages))
@@ -58,7 +62,6 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_every_dependency_has_a_wheel(machine, python):
     target = f"--python-platform={machine}-manylinux_2_28", f"--python-version={python}"
-    resolved = succeed(
-        UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, ROOT / "pyproject.toml"
-    )
+    in_image = "--extra=otel", "--extra=redis", ROOT / "pyproject.toml"
+    resolved = succeed(UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, *in_image)
     assert "\nav==" in resolved

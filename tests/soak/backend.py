@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import logging
 import sys
 from collections import deque
 
@@ -46,6 +47,7 @@ class Scripted(StandIn):
 
 
 if __name__ == "__main__":
+    logging.disable()  # after a stall it finds hundreds of requests whose clients have gone
     backend = Scripted()
     backend.port, backend.requests = int(sys.argv[1]), deque(maxlen=1)
     backend.start()

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import subprocess
 import sys
+import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 
@@ -16,6 +17,7 @@ from tests.support.deployed import Deployed, RedisServer
 from tests.support.serving import Client, free_port, wait_until
 
 CYCLE_S = 60
+SWEEP_S = 40
 MIB = 2**20
 
 
@@ -52,6 +54,7 @@ class Rig(ExitStack):
             "keys": [{"name": "soak", "key": KEY, "max_concurrent": 2 * streams + 64, **limits}],
             "redis": {"url": self.redis.url},
             "timeouts": {"silence_s": 8},
+            "store": {"ttl_s": SWEEP_S},
             "breaker": {"cooldown_s": 2},
             # Small, so that the warm-up fills them.
             "media": {
@@ -116,13 +119,20 @@ class Rig(ExitStack):
             "threads": [server.num_threads() for server in self.servers],
             "left": {
                 "temporary folders": sum(not any(each.glob("*.db")) for each in folders),
-                "stored files": len(list(self.folder.glob("store/*/*/*"))),
+                "stored files": sum(map(_outstays, self.folder.glob("store/*/*/*"))),
                 "leases": leases,
                 "requests": self.total("requests_running"),
                 "places": self.total("backend_in_flight"),
                 "queued": self.total("queue_depth"),
             },
         }
+
+
+def _outstays(path):
+    """Content that was being read when its file was deleted waits for the store's next sweep."""
+    with suppress(FileNotFoundError):
+        return path.parent.name != "content" or time.time() - path.stat().st_ctime > SWEEP_S + 5
+    return False
 
 
 def _media_workers(server):

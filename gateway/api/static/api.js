@@ -21,7 +21,8 @@ async function call(path, { body, ...options } = {}) {
 }
 
 function failure(body, status) {
-  const message = body?.error?.message ?? `The gateway answered ${status}.`;
+  let message = body?.error?.message ?? `The gateway answered ${status}.`;
+  if (status === 401) message = `${apiKey() ? message : "The gateway needs an API key."} Enter a key under Settings.`;
   return Object.assign(new Error(message), { status });
 }
 

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from gateway.config.traits import Limits, Traits
-from gateway.errors import BackendError, BackendRefusedError
+from gateway.errors import BackendError, BackendKeyError, BackendRefusedError
 from gateway.fit.capabilities import Capabilities
 
 MAX_MESSAGE_CHARS = 1000  # a schema error echoes its input, media included
@@ -36,8 +36,10 @@ def error_from(status: int, body: Any) -> BackendError:
     if status in _CLIENT_STATUSES or status == 429:
         param = detail.get("param")
         return BackendRefusedError(message, param if isinstance(param, str) else None, status)
-    if status in (401, 403):  # its message may quote the key
-        return BackendError(f"The backend refused the gateway's api_key (status {status}).")
+    if status in (401, 403):
+        refusal = BackendKeyError(f"The backend refused the gateway's api_key (status {status}).")
+        refusal.unsafe = message
+        return refusal
     failure = BackendError(f"The backend failed with status {status}: {message}")
     failure.said = message
     return failure

@@ -1,0 +1,16 @@
+# One entry for each vLLM pod, and not one for their Service, so that the gateway can choose.
+backends:
+  - {name: vllm-0, url: "http://vllm-0.vllm:8000/v1", serves: omni, profile: b200}
+  - {name: vllm-1, url: "http://vllm-1.vllm:8000/v1", serves: omni, profile: b200}
+
+redis:
+  url: redis://valkey:6379/0
+
+media:
+  workers: 4 # the default would count the node's cores
+  max_worker_bytes: 2147483648
+
+server:
+  watch_config: true
+  notice_s: 10
+  drain_s: 300

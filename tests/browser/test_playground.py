@@ -236,7 +236,7 @@ def test_both_pages_ask_for_a_key_and_then_work(tab, start):
     gateway = start(StandIn(), keys=[{"name": "a", "key": "secret"}])
     tab.goto(gateway.url)
     expect(tab.locator("#fleet")).to_contain_text("Enter a key under Settings")
-    tab.get_by_text("Settings", exact=True).click()
+    tab.locator("#open-settings").click()
     tab.get_by_label("API key").fill("secret")
     expect(tab.locator("#fleet .name")).to_have_text("a")
     tab.goto(f"{gateway.url}/docs")

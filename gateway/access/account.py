@@ -24,9 +24,10 @@ class Account:
     def headers(self) -> dict[str, str]:
         return rate_headers(self._key, self._standing) if self._standing else {}
 
-    async def enter(self) -> None:
+    async def enter(self, *, needs_tokens: bool) -> None:
         key = self._key
-        request_s, token_s = cost_s(1, key.requests_per_minute), cost_s(1, key.tokens_per_minute)
+        request_s = cost_s(1, key.requests_per_minute)
+        token_s = cost_s(1, key.tokens_per_minute) if needs_tokens else 0
         self._holds = bool(key.max_concurrent)
         try:
             await self._charge(Charge(request_s, needs_s=token_s, slots=key.max_concurrent or 0))

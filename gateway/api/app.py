@@ -18,13 +18,13 @@ from gateway.api.routes.pages import page_routes
 from gateway.api.runtime import Runtime
 
 ROUTES: dict[str, Endpoint[Any]] = {
-    "POST /v1/chat/completions": Endpoint(chat.read_chat, chat.chat),
-    "POST /v1/completions": Endpoint(chat.read_completion, chat.completion),
-    "POST /v1/responses": Endpoint(responses.read_turn, responses.create),
+    "POST /v1/chat/completions": Endpoint(chat.read_chat, chat.chat, runs_model=True),
+    "POST /v1/completions": Endpoint(chat.read_completion, chat.completion, runs_model=True),
+    "POST /v1/responses": Endpoint(responses.read_turn, responses.create, runs_model=True),
     "GET /v1/responses/{response_id}": Endpoint(no_body, responses.retrieve),
     "DELETE /v1/responses/{response_id}": Endpoint(no_body, responses.delete),
     "GET /v1/responses/{response_id}/input_items": Endpoint(no_body, responses.input_items),
-    "POST /v1/audio/transcriptions": Endpoint(audio.read_order, audio.transcribe),
+    "POST /v1/audio/transcriptions": Endpoint(audio.read_order, audio.transcribe, runs_model=True),
     "POST /v1/files": Endpoint(files.read_upload, files.create),
     "GET /v1/files": Endpoint(no_body, files.listing),
     "GET /v1/files/{file_id}": Endpoint(no_body, files.retrieve),

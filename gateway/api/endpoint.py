@@ -42,8 +42,10 @@ class Endpoint(Generic[T]):
         handle: Callable[[Call, T], Awaitable[None]],
         *,
         light: bool = False,
+        runs_model: bool = False,
     ) -> None:
         """A `light` route counts against no limit, so it answers when it is most needed."""
+        self._runs_model = runs_model
         self._read = read
         self._handle = handle
         self._light = light
@@ -89,7 +91,7 @@ class Endpoint(Generic[T]):
             async with asyncio.timeout(limit_s) as deadline:
                 with nullcontext() if self._light else runtime.counting(deadline):
                     if exchange.account:
-                        await exchange.account.enter()
+                        await exchange.account.enter(needs_tokens=self._runs_model)
                     with exchange.record.stage("read"):
                         request = await self._read(call)
                     await _unless_client_leaves(self._handle(call, request), call.http.receive)

@@ -80,8 +80,8 @@ class Generations:
         self._adopt(new)
 
     async def retire(self) -> None:
-        for old in [s for s in self.living if s is not self.current and not s.requests]:
-            await self._close(old)
+        while idle := [s for s in self.living if s is not self.current and not s.requests]:
+            await self._close(idle[0])
 
     async def aclose(self) -> None:
         while self.living:

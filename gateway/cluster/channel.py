@@ -1,11 +1,11 @@
-"""Messages between a supervisor and a worker, over a socket pair that only they hold."""
+"""Messages between two of our processes, over a socket pair that only they hold."""
 
 import asyncio
 import pickle
 import socket
 from typing import Any, Self
 
-_LENGTH_BYTES = 4
+from gateway.cluster.frames import LENGTH_BYTES, framed
 
 
 class Channel:
@@ -19,13 +19,12 @@ class Channel:
 
     def send(self, message: object) -> None:
         if not self._writer.is_closing():
-            data = pickle.dumps(message)
-            self._writer.write(len(data).to_bytes(_LENGTH_BYTES) + data)
+            self._writer.write(framed(message))
 
     async def receive(self) -> Any:
         """None once the other side has gone."""
         try:
-            length = int.from_bytes(await self._reader.readexactly(_LENGTH_BYTES))
+            length = int.from_bytes(await self._reader.readexactly(LENGTH_BYTES))
             return pickle.loads(await self._reader.readexactly(length))
         except (asyncio.IncompleteReadError, OSError):
             return None

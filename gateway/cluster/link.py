@@ -75,14 +75,15 @@ class Link:
             pipeline.eval(script, len(keys), *(f"{prefix}:{key}" for key in keys), *args)
         try:
             async with asyncio.timeout(self._settings.timeout_s):
-                results: list[Any] = await pipeline.execute()
+                results: list[Any] = await pipeline.execute(raise_on_error=False)
+            if errors := [result for result in results if isinstance(result, Exception)]:
+                raise errors[0]
         except Exception as error:  # whatever it is, serving goes on
             if self.up is not False:
-                # Not its text, which can quote the URL or a whole script.
                 log.warning(
                     "Redis failed (%s). Until it is back, this process counts limits and "
                     "in-flight work alone.",
-                    type(error).__name__,
+                    self._explain(error),
                 )
             self.up = False
             return None
@@ -90,3 +91,8 @@ class Link:
             log.info("Redis is connected, so limits and in-flight work are shared.")
         self.up = True
         return results
+
+    def _explain(self, error: Exception) -> str:
+        """An old server quotes a command that it does not know, with the password in it."""
+        text, password = str(error), self._redis.connection_pool.connection_kwargs.get("password")
+        return (text.replace(password, "***") if password else text) or type(error).__name__

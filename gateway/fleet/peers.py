@@ -53,6 +53,11 @@ class Peers:
         self._members: dict[str, Member] = {}
 
     def follow(self, members: Sequence[Member]) -> None:
+        loads = {member.load for member in members}
+        for gone in (member for member in self._members.values() if member.load not in loads):
+            # Requests may still wait for it, and no more word of it will come.
+            gone.load.share(0, 0, 0, time.monotonic())
+            self._dispatcher.offer(gone)
         self._members = {member.name: member for member in members}
         self._task = self._task or asyncio.create_task(self._run())
 

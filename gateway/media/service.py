@@ -32,6 +32,7 @@ from gateway.media.document.text import analyse_text
 from gateway.media.fetch import Allowance
 from gateway.media.pool import Workers
 from gateway.media.probe import probe
+from gateway.media.processes import Processes
 from gateway.media.render import render_media, render_text
 from gateway.media.sheet import Thumbnail, draw_thumbnails
 from gateway.media.sniff import promises_media
@@ -53,14 +54,16 @@ class MediaService:
         """`looked_up` hears of each use of the cache: the stage, and whether it was a hit."""
         self._settings = settings
         self._looked_up = looked_up
+        self._processes = Processes(settings.max_worker_bytes)
         # Two queues, so that parsing a body or refusing a request never waits for long decodes.
-        self._intake = Workers(settings, min(settings.timeout_s, INTAKE_S))
-        self._decoders = Workers(settings, settings.timeout_s)
+        self._intake = Workers(settings, min(settings.timeout_s, INTAKE_S), self._processes)
+        self._decoders = Workers(settings, settings.timeout_s, self._processes)
         self._sources = Sources(settings.fetch, self._intake, self._decoders)
         self._cache = Cache(settings.cache)
 
     async def aclose(self) -> None:
         self._cache.close()
+        self._processes.close()
         await self._sources.close()
 
     @property

@@ -110,6 +110,19 @@ def test_a_backends_places_are_shared_and_neither_replica_is_starved(replica, st
     assert [body.get("user") for body in backend.requests].index("lone") < 12
 
 
+def test_a_request_that_waits_for_a_removed_backend_is_still_served(replica, stand_ins, threads):
+    old, _, (a, b) = stand_ins("ab", max_in_flight=1)
+    holder, reloaded = replica([a]), replica([a])
+    old.answer = Held()
+    first = threads.submit(held_stream, *as_alice(holder))
+    wait_until(lambda: old.running)
+    second = threads.submit(held_stream, *as_alice(reloaded))
+    wait_until(lambda: reloaded.with_key("alice").metric("queue_depth"))
+    assert reloaded.reload(backends=[b])
+    old.answer.free = True
+    assert [first.result(), second.result()] == ["One two."] * 2
+
+
 def test_kill_9_strands_no_slot_place_file_or_process(replica, stand_ins):
     backend, entries = stand_ins(max_in_flight=1)
     doomed, other = (replica(entries, {"abandoned_s": 1}, max_concurrent=2) for _ in "12")
@@ -176,6 +189,12 @@ def test_without_redis_serving_goes_on_with_local_counts_and_says_so(
     wait_until(lambda: two.plan().status == 200)
     assert [each.said("Redis failed") for each in both] == [1, 1]
     assert not any(each.said(redis.PASSWORD) for each in both)
+
+
+def test_a_wrong_password_is_explained_and_not_shown(launch, stand_ins, redis):
+    gateway = launch(backends=stand_ins()[1], redis={"url": redis.url.replace("@", "-typo@")})
+    assert (gateway.chat().status, gateway.said("invalid username-password")) == (200, 1)
+    assert not gateway.said(redis.PASSWORD)
 
 
 def test_a_gateway_starts_without_redis_and_a_new_redis_refills_no_bucket(

@@ -74,3 +74,21 @@ def test_a_transcript_sits_beside_a_videos_frames(vllm, script):
     prompt = vllm.send("/detokenize", {"model": "omni", "tokens": ids}).json["prompt"]
     assert all(text in prompt for text in ("Frame 1 sampled at 0.00", "-16 s] Some words."))
     assert "<so_embedding>" not in prompt
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_key_is_charged_what_vllm_counts(vllm, stream):
+    keys = [{"name": "alice", "key": "alice", "tokens_per_minute": 100_000}]
+    parts = part("video", media.video(sound="tones")), part("image", media.image())
+    body = {"messages": [user(*parts)], "vllm_xargs": {"reply": "Hm.</think>A red card."}}
+    body |= {"stream": True, "stream_options": {"include_usage": True}} if stream else {}
+    trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
+    with running_gateway(backends=[vllm.entry], keys=keys) as gateway:
+        alice = gateway.with_key("alice")
+        reply = alice.send("/v1/chat/completions", body, trace)
+        last = reply.events[-1] if stream else reply.json
+        assert alice.metric("key_tokens_total", key="alice") == last["usage"]["total_tokens"]
+        media_tokens = (
+            alice.metric("tokens_total", modality=m) for m in ("video", "audio", "image")
+        )
+        assert sum(media_tokens) == last["gateway"]["media_tokens"]

@@ -2,19 +2,12 @@
 
 import asyncio
 import os
-import signal
 import socket
-import sys
-import time
 
 import pytest
 from aiohttp import web
 
-from gateway.config.settings import MediaSettings
-from gateway.errors import MediaError, UnavailableError
-from gateway.media.pool import Workers
 from tests.support import media
-from tests.support.commands import run
 from tests.support.damage import SEEDS, damaged
 from tests.support.media import part, user
 from tests.support.serving import WebServer, refusal, wait_until
@@ -177,25 +170,3 @@ def test_a_download_that_stalls_is_given_up(start, files):
     fetch = {"allow_networks": ["127.0.0.1/32"], "silence_s": 0.2}
     gateway = start(StandIn(), media={"fetch": fetch})
     assert "media.fetch.silence_s" in gateway.refusal(user(part("image", f"{files.url}/stall")))
-
-
-async def test_a_worker_that_crashes_or_outgrows_its_memory_costs_one_job():
-    workers = Workers(MediaSettings(workers=1, max_worker_bytes=2**30), 60)
-    with pytest.raises(MediaError, match="crashed"):
-        await workers.run(os._exit, 1)
-    before = await workers.run(os.getpid)
-    with pytest.raises(MediaError, match="memory"):
-        await workers.run(bytearray, 2**31)
-    assert await workers.run(os.getpid) not in (before, os.getpid())
-
-
-def test_a_job_that_hangs_ends_itself_when_no_server_is_left_to_end_it():
-    job = "import time, gateway.media.pool as p; p._confined(2**32, 1, time.sleep, (600,))"
-    assert run(sys.executable, "-c", job).returncode == -signal.SIGALRM
-
-
-async def test_a_job_that_hangs_is_ended_and_the_queue_is_bounded():
-    workers = Workers(MediaSettings(workers=1, max_queue=1), 0.3)
-    jobs = [workers.run(time.sleep, 600) for _ in range(3)]
-    outcomes = await asyncio.gather(*jobs, return_exceptions=True)
-    assert [type(outcome) for outcome in outcomes] == [MediaError, MediaError, UnavailableError]

@@ -156,7 +156,8 @@ def test_a_transcript_that_has_begun_is_finished_and_charged(start):
     client = start(StandIn(), keys=alice(tokens_per_minute=200), media=speech).with_key(SECRET)
     assert client.form("/v1/audio/transcriptions", ("file", ("a.wav", talk(60)))).status == 200
     assert client.metric("tokens_total", modality="audio") > 700
-    assert client.chat().status == 429
+    assert client.send("/v1/chat/completions", b"{ never read").status == 429
+    assert [client.plan().status, client.send("/v1/files").status] == [200, 200]
 
 
 def test_concurrency_counts_bodies_that_are_arriving_and_frees_however_they_end(start):

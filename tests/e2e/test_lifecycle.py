@@ -16,7 +16,7 @@ from tests.support.serving import wait_until
 from tests.support.stand_in import StandIn, delta, stream_response
 
 ANY_WORKERS = pytest.mark.parametrize("workers", [1, 2])
-WORKER, MEDIA_WORKER = "spawn_main", "anyio.to_process"
+WORKER, MEDIA_WORKER = "spawn_main", "media.worker"
 
 
 def holding(backend, gateway, threads, count=1):

@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 import psutil
 from redis import Redis
 
+from gateway.media.pool import default_size
 from tests.soak.clients import KEY
 from tests.support.commands import ROOT
 from tests.support.deployed import Deployed, RedisServer
@@ -91,7 +92,7 @@ class Rig(ExitStack):
 
     def kill_media_workers(self):
         for gateway in self.gateways:
-            for worker in gateway.children("anyio.to_process"):
+            for worker in gateway.children("media.worker"):
                 with suppress(psutil.NoSuchProcess):
                     worker.kill()
 
@@ -114,10 +115,13 @@ class Rig(ExitStack):
             leases = redis.zcard("omni-gateway:key:soak:leases")
         return {
             "memory_mib": self.memory_mib(),
-            # Each idle media worker is reached by two, and they come and go with the faults.
-            "descriptors": [s.num_fds() - 2 * len(_media_workers(s)) for s in self.servers],
+            # Each idle media worker is reached by one, and they come and go with the faults.
+            "descriptors": [s.num_fds() - len(_media_workers(s)) for s in self.servers],
             "threads": [server.num_threads() for server in self.servers],
             "left": {
+                "surplus media workers": sum(
+                    max(0, len(_media_workers(s)) - 2 * default_size()) for s in self.servers
+                ),
                 "temporary folders": sum(not any(each.glob("*.db")) for each in folders),
                 "stored files": sum(map(_outstays, self.folder.glob("store/*/*/*"))),
                 "leases": leases,
@@ -136,4 +140,4 @@ def _outstays(path):
 
 
 def _media_workers(server):
-    return [child for child in server.children() if "anyio.to_process" in child.cmdline()]
+    return [child for child in server.children() if "media.worker" in str(child.cmdline())]

@@ -33,7 +33,7 @@ class KeySettings(Options):
     @field_validator("name")
     @classmethod
     def _plain(cls, name: str) -> str:
-        if not re.fullmatch(r"[\w.@-]{1,64}", name, re.ASCII):
+        if not re.fullmatch(r"[\w.@-]{1,64}", name):
             raise ValueError("the name goes in logs; use up to 64 letters, digits and _.@-")
         return name
 

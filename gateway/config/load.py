@@ -106,6 +106,11 @@ def _refuse_repeats(node: yaml.Node | None) -> None:
 def _expand(value: Any, environ: Mapping[str, str], at: Location) -> Any:
     """Fill in ${NAME} after parsing, so that a secret is never read as YAML."""
     if isinstance(value, dict):
+        # Unset would mean no limit, which is not what commenting out a key's last model means.
+        if at[:1] == ("keys",) and (empty := [k for k, v in value.items() if v is None]):
+            raise ConfigError(
+                f"{path_of((*at, str(empty[0])))}: it has no value; give it one, or remove the line"
+            )
         # A key with nothing after it, such as a section whose lines are commented out, is unset.
         return {k: _expand(v, environ, (*at, k)) for k, v in value.items() if v is not None}
     if isinstance(value, list):

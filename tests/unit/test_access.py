@@ -31,7 +31,7 @@ def load(tmp_path):
     [
         ("keys: [{name: a, key: '${A}'}]", ""),
         (f"keys: [{{name: a, key: '{HASH.upper()}'}}]", ""),
-        ("", f" a={SECRET},\nb=c2VjcmV0== "),
+        ("", f" José={SECRET},\nb=c2VjcmV0== "),
         ("keys:", f"a={HASH}"),
     ],
 )
@@ -51,6 +51,8 @@ def test_only_a_keys_hash_is_kept(load, text, keys):
         ("keys: [{name: a, key: '${B:-}'}]", "", "no spaces"),
         (f"keys: [{{name: a, key: 'sha256:{SECRET}'}}]", "", "64 hex digits"),
         ("keys: [{name: a}]", "", "required"),
+        ("keys:\n- name: a\n  key: b\n  models:\n  # - omni", "", "models: it has no value"),
+        ("keys: [{name: 'a b', key: b}]", "", "the name goes in logs"),
         ("keys: [{name: a, key: b}]", "a=c", "two are called 'a'"),
         ("", f"a={SECRET},b={HASH}", "the same 'key'"),
         ("keys: [{name: a, key: b, max_concurrent: 0}]", "", "greater than 0"),

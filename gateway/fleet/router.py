@@ -1,11 +1,12 @@
 """Of the backends that would serve a request best, pick the soonest to finish it. No I/O."""
 
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 from gateway.chat.request import ChatRequest
 from gateway.fit.plan import Plan
 from gateway.fleet.attempts import Attempts
-from gateway.fleet.load import Ticket
+from gateway.fleet.load import Load, Ticket
 from gateway.fleet.member import Member
 from gateway.fleet.pace import Costs
 from gateway.fleet.warmth import Marks, Warm, Warmth
@@ -52,7 +53,8 @@ class Router:
         self._lengths: dict[bool, float] = {True: THOUGHT_TOKENS, False: ANSWER_TOKENS}
         self._replies = {True: 0, False: 0}
         self._picks = 0
-        self._last_picked: dict[Member, tuple[int, float]] = {}
+        # By load, which a reload hands on, and weakly, since the router outlasts any backend.
+        self._last_picked: WeakKeyDictionary[Load, tuple[int, float]] = WeakKeyDictionary()
 
     def shortlist(self, attempts: Attempts) -> list[tuple[Member, Plan]]:
         """The backends of the best rank, whether or not they have room."""
@@ -114,7 +116,7 @@ class Router:
         if bid.costs is not member.load.pace.costs:
             member.load.pace.start_from(bid.costs)
         self._picks += 1
-        self._last_picked[member] = self._picks, now
+        self._last_picked[member.load] = self._picks, now
         marks = None
         if attempts.had_choice:
             marks = attempts.fingerprint.marks({piece.part.stored.digest for piece in plan.pieces})
@@ -154,7 +156,7 @@ class Router:
         hopes, unknown, known = {}, [], []
         long_ago = self._picks - RETRY_PICKS * len(pool), now - RETRY_S
         for member in pool:
-            pace, last = member.load.pace, self._last_picked.get(member)
+            pace, last = member.load.pace, self._last_picked.get(member.load)
             forgotten = last and last[0] < long_ago[0] and last[1] < long_ago[1]
             if not pace.informed and (last is None or forgotten):
                 unknown.append(member)

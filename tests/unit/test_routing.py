@@ -1,7 +1,9 @@
 """Routing's decisions, on a clock that the test holds."""
 
+import gc
 import json
 import random
+import weakref
 
 import pytest
 
@@ -116,6 +118,15 @@ def test_what_is_remembered_of_conversations_is_bounded(monkeypatch):
         known.remember(attempts([], str(number)).fingerprint.marks(set()), "a", 0)
     found = [bool(known.look_up(attempts([], str(n), "A", "B").fingerprint, 0)) for n in (0, 1)]
     assert found == [False, True]
+
+
+def test_the_router_does_not_keep_a_backend_that_a_reload_removed():
+    members, router = pool(speed(), speed()), Router(10)
+    place(router, members)
+    gone = [weakref.ref(each) for member in members for each in (member, member.load)]
+    members.clear()
+    gc.collect()
+    assert [each() for each in gone] == [None] * 4
 
 
 def test_priority_spills_over_when_the_wait_is_long():

@@ -44,6 +44,7 @@ class Pipeline:
     async def plan(self, request: ChatRequest, exchange: Exchange) -> Preview:
         """What would happen to the request now. No model runs."""
         attempts, pool = await self._prepare(request, exchange, rehearsal=True)
+        await self._fleet.catch_up(attempts)
         return preview(self._router, attempts, pool, time.monotonic())
 
     async def chat(self, request: ChatRequest, exchange: Exchange) -> Batches:

@@ -73,10 +73,14 @@ class Fleet:
         served = [alias for alias in self.aliases.values() if alias.model in contexts]
         return contexts | {alias.name: contexts[alias.model] for alias in served}
 
+    async def catch_up(self, attempts: Attempts) -> None:
+        if self._peers:
+            await self._peers.catch_up(attempts)
+
     async def place(self, attempts: Attempts, queued: Callable[[], None]) -> Job:
         """Calls `queued` if the request has to wait. The job must be released."""
-        if peers := self._peers:
-            await peers.catch_up(attempts)
+        peers = self._peers
+        await self.catch_up(attempts)
         while True:
             if (job := self.dispatcher.take(attempts)) is None:
                 queued()

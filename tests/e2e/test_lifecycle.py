@@ -4,8 +4,10 @@ import os
 import signal
 import sys
 import threading
+import time
 
 import msgspec
+import psutil
 import pytest
 
 from tests.support import media
@@ -167,8 +169,10 @@ def each_worker(gateway):
     """Yields while only one worker can accept a connection."""
     workers = gateway.children(WORKER)
     for resting in workers:
+        time.sleep(0.3)  # a request is counted and shared just after its last bytes
         resting.suspend()
         try:
+            wait_until(lambda worker=resting: worker.status() == psutil.STATUS_STOPPED)
             yield
         finally:
             resting.resume()

@@ -1,5 +1,5 @@
 -- rates.charged, for all the gateways at once and on Redis's own clock.
--- KEYS: when each bucket is full again, and the leases by when they expire.
+-- KEYS: the buckets' debts, and the leases by when they expire.
 local lease, ends, lease_s = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3])
 local requests_cost, tokens_cost = tonumber(ARGV[4]), tonumber(ARGV[5])
 local needs, slots = tonumber(ARGV[6]), tonumber(ARGV[7])

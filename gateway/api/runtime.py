@@ -35,7 +35,6 @@ class Runtime:
         self._first = settings
         self._local = local
         self._deadlines: set[asyncio.Timeout] = set()
-        self._reloading = asyncio.Lock()
         self.hub: Board | None = None  # set for one of several workers
         self.start_trace: Callable[[Mapping[str, str]], Trace] = Trace
         self.config_ok = True
@@ -108,8 +107,8 @@ class Runtime:
                 deadline.reschedule(0)
 
     async def reload(self, settings: Settings) -> None:
-        async with self._reloading:
-            await self._generations.replace(settings)
+        """One at a time, which the server sees to."""
+        await self._generations.replace(settings)
         log.info("The new config is in use.")
 
     def report(self, record: Record) -> None:

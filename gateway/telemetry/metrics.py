@@ -17,7 +17,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from gateway.telemetry.record import Record
 
 SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
-Merge = Literal["livesum", "livemin", "livemax", "livemostrecent"]
+Merge = Literal["livesum", "livemin", "livemostrecent"]
 Readings = Mapping[str, Mapping[tuple[str, ...], float]]  # by gauge, and then by labels
 _GAUGES: dict[str, tuple[str, tuple[str, ...], Merge]] = {
     "requests_running": ("Requests being served", (), "livesum"),
@@ -59,7 +59,7 @@ class Metrics:
     def count(self, record: Record) -> None:
         self._requests.labels(record.route, record.key, record.status, record.error).inc()
         self._seconds.labels(record.route).observe(record.ended - record.began)
-        if not record.attempts and not record.model:
+        if not record.model:
             return
         for stage, seconds in record.stage_seconds.items():
             self._stages.labels(stage).observe(seconds)

@@ -98,8 +98,8 @@ def has_trust_flag():
 
 
 @contextmanager
-def running_vllm(name, model):
-    launch, port, log = LAUNCHES[name], free_port(), model.parent / f"{name}.log"
+def running_vllm(name, model, launch=None):
+    launch, port, log = launch or LAUNCHES[name], free_port(), model.parent / f"{name}.log"
     trust = ["--trust-request-mm-kwargs"] if name == "parsers" and has_trust_flag() else []
     hide = f"import runpy, sys; sys.modules.update(dict.fromkeys({launch.hidden}))"
     script = f"{hide}; runpy.run_path({str(FRONT / 'front.py')!r}, run_name='__main__')"
@@ -113,6 +113,7 @@ def running_vllm(name, model):
             command, env=environment(model.parent), stdout=output, stderr=output
         ) as run,
     ):
+        server.pid = run.pid
         try:
             wait_until(lambda: run.poll() is not None or server.answers("/health"), START_S)
             assert run.poll() is None, log.read_text()[-4000:]

@@ -1,0 +1,1 @@
+"""What the gateway costs in CPU, memory and time, beside its peers."""

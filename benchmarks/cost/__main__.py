@@ -1,0 +1,64 @@
+"""Measure the gateway beside its peers, and print the figures. Run it through scripts/benchmark."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+import uvloop
+
+from benchmarks.cost import first_token, gaps, text, video
+from benchmarks.cost.bench import Bench
+from benchmarks.cost.client import driving
+from benchmarks.cost.clips import Clips
+from benchmarks.cost.figures import Figure, table
+from benchmarks.cost.servers import backend
+
+BENCHMARKS = {
+    run.__name__: run
+    for run in (
+        text.text,
+        text.start,
+        gaps.gaps,
+        video.video,
+        video.follow_up,
+        video.memory,
+        first_token.first_token,
+    )
+}
+TRIAL_SCALE = 0.04
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
+    parser.add_argument("--runs", type=int, default=5, help="of which each figure is the median")
+    parser.add_argument("--footage", type=Path, help="a video from which the clips are made")
+    parser.add_argument("--chart", type=Path, help="an SVG or PNG file to draw the ratios in")
+    parser.add_argument("--trial", action="store_true", help="one small run, to see that all work")
+    given = parser.parse_args()
+    if unknown := [name for name in given.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
+    if given.runs < 1:
+        parser.error("--runs must be at least 1")
+    if given.footage and not given.footage.is_file():
+        parser.error(f"--footage: {given.footage} is not a file")
+    return given
+
+
+async def measure(given: argparse.Namespace) -> list[Figure]:
+    runs, scale = (1, TRIAL_SCALE) if given.trial else (given.runs, 1)
+    clips = Clips(Path(os.environ["TOOLS"], "clips"), given.footage, scale)
+    figures = []
+    with backend() as mock:
+        async with driving() as driver:
+            for name in given.names or BENCHMARKS:
+                print(f"Measuring: {name}", file=sys.stderr)
+                figures += await BENCHMARKS[name](Bench(driver, mock, clips, runs, scale))
+    return figures
+
+
+if __name__ == "__main__":
+    given = options()
+    figures = uvloop.run(measure(given))
+    print(table(figures))

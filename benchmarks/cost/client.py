@@ -1,0 +1,108 @@
+"""Requests whose replies are checked, since the cost of a wrong reply means nothing."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+import pybase64
+
+from benchmarks.cost.backend import MODEL, WORD
+from benchmarks.cost.servers import KEY, Server
+
+T = TypeVar("T")
+SETTLE_S = 0.2  # work that is put off until after the reply counts too
+_JSON = {"Content-Type": "application/json"}
+
+
+class WrongReplyError(Exception):
+    pass
+
+
+@dataclass
+class Cost:
+    cpu_s: float
+    wall_s: float
+
+
+def chat_body(*parts: dict[str, Any], text: str = "Name three rivers.", **fields: object) -> bytes:
+    content = [*parts, {"type": "text", "text": text}] if parts else text
+    messages = [{"role": "user", "content": content}]
+    return msgspec.json.encode({"model": MODEL, "messages": messages, "max_tokens": 16} | fields)
+
+
+def inline(kind: str, mime: str, data: bytes) -> dict[str, Any]:
+    url = f"data:{mime};base64,{pybase64.b64encode_as_string(data)}"
+    return {"type": f"{kind}_url", f"{kind}_url": {"url": url}}
+
+
+def by_id(file_id: str) -> dict[str, Any]:
+    return {"type": "file", "file": {"file_id": file_id}}
+
+
+def check_words(status: int, reply: bytes, words: int) -> None:
+    """A thought may come under two names, so there can be more."""
+    if status != 200 or reply.count(WORD.encode()) < words:
+        raise WrongReplyError(f"HTTP {status}, ending in {reply[-400:]!r}")
+
+
+class Driver:
+    def __init__(self, http: aiohttp.ClientSession) -> None:
+        self.http = http
+
+    async def ask(self, server: Server, body: bytes, words: int = 16) -> bytes:
+        async with self.post(server, body) as response:
+            reply = await response.read()
+        check_words(response.status, reply, words)
+        return reply
+
+    async def stream(self, server: Server, words: int) -> list[float]:
+        """When each read ended."""
+        times, reads = [], []
+        async with self.post(server, chat_body(stream=True, max_tokens=words)) as response:
+            async for data in response.content.iter_any():
+                times.append(time.monotonic())
+                reads.append(data)
+        reply = b"".join(reads)
+        check_words(response.status, reply if reply.endswith(b"[DONE]\n\n") else b"", words)
+        return times
+
+    async def upload(self, server: Server, path: Path) -> str:
+        with path.open("rb") as file:
+            form = aiohttp.FormData({"purpose": "user_data"})
+            form.add_field("file", file, filename=path.name)
+            async with self.http.post(f"{server.url}/v1/files", data=form) as response:
+                response.raise_for_status()
+                return str((await response.json())["id"])
+
+    async def set_step(self, backend: Server, step_s: float) -> None:
+        async with self.http.post(f"{backend.url}/step", data=str(step_s)) as response:
+            response.raise_for_status()
+
+    def post(self, server: Server, body: bytes) -> Any:
+        data = BytesIO(body) if len(body) > 2**20 else body  # which aiohttp sends in pieces
+        return self.http.post(f"{server.url}/v1/chat/completions", data=data, headers=_JSON)
+
+
+async def cost_of(server: Server, work: Awaitable[T]) -> tuple[Cost, T]:
+    before, began = server.tree.cpu_s(), time.monotonic()
+    result = await work
+    wall_s = time.monotonic() - began
+    await asyncio.sleep(SETTLE_S)
+    return Cost(server.tree.cpu_s() - before, wall_s), result
+
+
+@asynccontextmanager
+async def driving() -> AsyncIterator[Driver]:
+    # An idle connection is dropped before any of the servers would drop it.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    timeout = aiohttp.ClientTimeout(total=900)
+    headers = {"Authorization": f"Bearer {KEY}"}
+    async with aiohttp.ClientSession(connector=connector, timeout=timeout, headers=headers) as http:
+        yield Driver(http)

@@ -1,0 +1,78 @@
+"""Text through each proxy: starting, small requests, and streams."""
+
+import asyncio
+import time
+from contextlib import ExitStack
+
+from benchmarks.cost.bench import Bench
+from benchmarks.cost.client import chat_body, cost_of
+from benchmarks.cost.figures import Figure
+from benchmarks.cost.servers import GATEWAY, LITELLM, PROXIES, Server
+
+CLIENTS, ASKING_S = 8, 3
+STREAMS, STEP_S = 16, 0.025  # slow enough for every proxy to get each token alone
+B200_STREAMS, B200_TOKENS_A_SECOND = 256, 12_479
+
+
+async def start(bench: Bench) -> list[Figure]:
+    wait = Figure("Start to ready", "s", target=5)
+    cpu = Figure("Start to ready", "CPU s")
+    memory = Figure("Idle server", "MB", limit=150)
+    for run in range(bench.runs + 1):
+        for name in (GATEWAY, LITELLM):
+            with PROXIES[name](bench.backend.url) as server:
+                if run:  # the first start compiles modules and fills the file cache
+                    wait.add(name, server.start_s)
+                    cpu.add(name, server.tree.cpu_s())
+                    await bench.driver.ask(server, chat_body())
+                    memory.add(name, server.tree.resident_mb())
+    return [wait, cpu, memory]
+
+
+async def text(bench: Bench) -> list[Figure]:
+    small = Figure("Small chat request", "CPU ms", target=15)
+    chunk = Figure("Streamed chunk", "CPU µs", target=12)
+    rate = Figure("One B200's streams", "tokens a CPU second", more_is_better=True)
+    pace = Figure("One B200's streams", "tokens delivered a second", more_is_better=True)
+    with ExitStack() as stack:
+        servers = {name: stack.enter_context(up(bench.backend.url)) for name, up in PROXIES.items()}
+        await bench.driver.set_step(bench.backend, 0.001)
+        for server in servers.values():  # for late imports, and the gateway's vocabulary
+            await _ask_for(bench, server, ASKING_S / 3)
+            await bench.driver.stream(server, 500)
+        # In turns, so that a busy moment on the machine does not fall on one proxy.
+        for _ in range(bench.runs):
+            for name, server in servers.items():
+                cost, count = await cost_of(server, _ask_for(bench, server, ASKING_S))
+                small.add(name, cost.cpu_s / count * 1e3)
+                cpu_s, _ = await _per_token(bench, server, STREAMS, 200, STEP_S)
+                chunk.add(name, cpu_s * 1e6)
+                step_s = B200_STREAMS / B200_TOKENS_A_SECOND
+                cpu_s, wall_s = await _per_token(bench, server, B200_STREAMS, 250, step_s)
+                rate.add(name, 1 / cpu_s)
+                pace.add(name, 1 / wall_s)
+    return [small, chunk, rate, pace]
+
+
+async def _ask_for(bench: Bench, server: Server, seconds: float) -> int:
+    body, end = chat_body(), time.monotonic() + seconds * bench.scale
+
+    async def client() -> int:
+        count = 0
+        while not count or time.monotonic() < end:
+            await bench.driver.ask(server, body)
+            count += 1
+        return count
+
+    return sum(await asyncio.gather(*(client() for _ in range(CLIENTS))))
+
+
+async def _per_token(
+    bench: Bench, server: Server, streams: int, words: int, step_s: float
+) -> tuple[float, float]:
+    """CPU and wall seconds, with each stream's start and end shared among its tokens."""
+    words = bench.scaled(words)
+    await bench.driver.set_step(bench.backend, step_s)
+    reading = asyncio.gather(*(bench.driver.stream(server, words) for _ in range(streams)))
+    cost, _ = await cost_of(server, reading)
+    return cost.cpu_s / (streams * words), cost.wall_s / (streams * words)

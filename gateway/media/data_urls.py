@@ -16,6 +16,7 @@ from gateway.media.files import stored
 MAX_SEQUENCE_FRAMES = 16_384
 _SLICE = 3 * 1024 * 1024  # whole base64 groups, encoded or not
 _STANDARD = bytes.maketrans(b"-_", b"+/")
+_SPACE = b" \t\r\n"
 
 
 def store_data_url(url: str, path: Path) -> Stored:
@@ -63,15 +64,23 @@ def _decode(slices: Iterable[bytes], file: BinaryIO) -> int:
     carried, written = b"", 0
     try:
         for piece in slices:
-            piece = carried + piece.translate(_STANDARD, b" \t\r\n")
-            whole = len(piece) - len(piece) % 4
-            written += file.write(pybase64.b64decode(piece[:whole], validate=True))
-            carried = piece[whole:]
+            try:
+                data, carried = _whole_groups(carried + piece)
+            except binascii.Error:  # tidying is the slower half, and most base64 needs none
+                data, carried = _whole_groups((carried + piece).translate(_STANDARD, _SPACE))
+            written += file.write(data)
+            carried = carried.translate(_STANDARD, _SPACE)
         carried = carried.rstrip(b"=")
         padding = b"=" * (-len(carried) % 4)
         return written + file.write(pybase64.b64decode(carried + padding, validate=True))
     except (binascii.Error, UnicodeEncodeError):
         raise MediaError("The data is not valid base64.") from None
+
+
+def _whole_groups(text: bytes) -> tuple[bytes, bytes]:
+    """Decoded, and the characters that are left over."""
+    whole = len(text) - len(text) % 4
+    return pybase64.b64decode(memoryview(text)[:whole], validate=True), text[whole:]
 
 
 def write_data_url(path: Path, mime: str, items: Iterable[bytes]) -> None:

@@ -32,6 +32,10 @@ class Workers:
     def waiting(self) -> int:
         return max(0, self._jobs - self.size)
 
+    @property
+    def idle(self) -> int:
+        return max(0, self.size - self._jobs)
+
     async def run(self, job: Callable[[*Args], T], *args: *Args) -> T:
         settings = self._settings
         if self._jobs >= self.size + settings.max_queue:

@@ -39,6 +39,7 @@ from gateway.media.sniff import promises_media
 from gateway.media.sources import Sources
 from gateway.media.video.analyse import analyse_video
 from gateway.media.video.sequence import analyse_sequence
+from gateway.media.video.split import Spare
 from gateway.media.workspace import Workspace
 
 T = TypeVar("T")
@@ -157,18 +158,16 @@ class MediaService:
     async def _video(
         self, probed: Probed, order: Order, request: ChatRequest, workspace: Workspace
     ) -> Item:
-        file, scan, limits, out = (
-            probed.part.stored,
-            order.scan,
-            self._settings,
-            workspace.new_path(),
-        )
+        file, scan, limits = probed.part.stored, order.scan, self._settings
+        out = workspace.new_path()
         if file.frame_bytes:
             sequence = file, request.clock, scan, limits.max_pixels
             facts = await self._once(VideoFacts, out, analyse_sequence, *sequence)
         else:
             video = file, scan, limits.video.decoder, limits.max_duration_s
-            facts = await self._once(VideoFacts, out, analyse_video, *video)
+            spare = Spare(max(1, self._decoders.idle), limits.max_worker_bytes)
+            run = partial(self._decoders.run, analyse_video, *video, spare, out)
+            facts = await self._cached("analyse_video", video, VideoFacts, out, run)
         sound = None
         if probed.headers.has_sound and order.soundtrack:
             clip = Clip(start_s=scan.start_s, end_s=scan.end_s)

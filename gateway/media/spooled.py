@@ -93,6 +93,9 @@ def _unescaped(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Encoders escape line breaks, and some escape slashes and plus signs too."""
     held = b""
     for block in blocks:
+        if not held and b"\\" not in block:
+            yield block
+            continue
         block = held + block
         cut = block.rfind(b"\\", -_ESCAPE_BYTES)
         block, held = (block[:cut], block[cut:]) if cut >= 0 else (block, b"")

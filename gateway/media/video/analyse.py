@@ -17,13 +17,14 @@ from gateway.media.video.frames import append_frame, telling_groups
 from gateway.media.video.pyav_reader import PyavReader
 from gateway.media.video.reader import Reader
 from gateway.media.video.sampling import choose_samples, grid_for
+from gateway.media.video.split import Spare
 from gateway.models.base import Family, Size
 
 
 def analyse_video(
-    source: Stored, scan: Scan, decoder: Decoder, max_duration_s: float, out: Path
+    source: Stored, scan: Scan, decoder: Decoder, max_duration_s: float, spare: Spare, out: Path
 ) -> VideoFacts:
-    with _reader(source.path, scan.family, decoder) as reader, out.open("wb") as file:
+    with _reader(source.path, scan.family, decoder, spare) as reader, out.open("wb") as file:
         index = reader.index
         grid = grid_for(index, scan)
         if grid.end_ms - grid.start_ms > max_duration_s * 1000:
@@ -57,16 +58,16 @@ def analyse_video(
 
 
 @contextmanager
-def _reader(path: Path, family: Family, decoder: Decoder) -> Iterator[Reader]:
+def _reader(path: Path, family: Family, decoder: Decoder, spare: Spare) -> Iterator[Reader]:
     if image := identify(path):
         with image:
-            by_pillow = image.format in animation.FORMATS
-            yield (
-                animation.AnimationReader(image, family) if by_pillow else PyavReader(path, family)
-            )
+            if image.format in animation.FORMATS:
+                yield animation.AnimationReader(image, family)
+            else:
+                yield PyavReader(path, family, spare)
     elif decoder == "decord":
         from gateway.media.video.decord_reader import DecordReader
 
-        yield DecordReader(path, family)
+        yield DecordReader(path, family, spare)
     else:
-        yield PyavReader(path, family)
+        yield PyavReader(path, family, spare)

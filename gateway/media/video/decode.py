@@ -92,7 +92,7 @@ def _start(
 ) -> tuple[VideoCodecContext, Iterator["av.Packet[Any]"]]:
     stream = picture_stream(container)
     assert stream is not None, "probing found a picture here"
-    # One thread costs the least CPU, and the pool already runs a job on every core.
+    # One thread costs the least CPU. Idle cores take whole groups instead.
     stream.codec_context.thread_count = 1
     return stream.codec_context, packets(container, stream)
 

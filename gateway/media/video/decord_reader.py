@@ -10,6 +10,7 @@ from gateway.media.video.decode import decode_sparsely
 from gateway.media.video.picture import Painter, needs_care
 from gateway.media.video.pyav_reader import PyavReader
 from gateway.media.video.reader import Pictures
+from gateway.media.video.split import Spare
 from gateway.models.base import Family, Size
 
 # In others, such as MPEG-TS, its seeks land on the wrong frame without an error.
@@ -21,9 +22,9 @@ class _UnfitError(Exception):
 
 
 class DecordReader:
-    def __init__(self, path: Path, family: Family) -> None:
+    def __init__(self, path: Path, family: Family, spare: Spare) -> None:
         # The index reads no pixels, and it has the times that decord gets wrong.
-        self._pyav = PyavReader(path, family)
+        self._pyav = PyavReader(path, family, spare)
         self.index = self._pyav.index
         self.notes: tuple[str, ...] = ()
 

@@ -1,10 +1,11 @@
 """Turn a decoded frame into what a player shows, at the model's size."""
 
 import struct
+from copy import copy
 from fractions import Fraction
 
 import av
-from av.video.reformatter import Colorspace, VideoReformatter
+from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from PIL import Image
 
 from gateway.errors import MediaLimitError
@@ -15,6 +16,9 @@ from gateway.models.base import Family, Size
 MAX_ASPECT = 200
 _UNTAGGED_MATRIX = 2
 _SAME_SHAPE = 0.04  # encoders round sizes to whole blocks
+_HALF_COLOUR = ("yuv420p", "yuvj420p", "yuv420p10le")
+# FFmpeg's quick conversion rounds down, which darkens a picture by a level or two.
+_EXACTLY = Interpolation.POINT | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 _ROTATIONS = (
     None,
     Image.Transpose.ROTATE_90,
@@ -49,23 +53,19 @@ class Painter:
         self._square_pixels = pixel_aspect in (None, 0, 1)
         self._shown = self._turned(Size(round(first.width * (pixel_aspect or 1)), first.height))
         self.size = frame_size(family, self._shown)
-        self._reformatter = VideoReformatter()
+        self._scaler, self._converter = VideoReformatter(), VideoReformatter()
+
+    def twin(self) -> "Painter":
+        """For another thread."""
+        twin = copy(self)
+        twin._scaler, twin._converter = VideoReformatter(), VideoReformatter()
+        return twin
 
     def paint(self, frame: av.VideoFrame) -> Image.Image:
         if frame.side_data.get("DISPLAYMATRIX") is not None:
             self._turn = _turn(frame)
         inner = self._inner_size(frame)
-        see_through = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
-        # One pass that scales first and converts after, by the frame's own range and matrix.
-        scaled = self._reformatter.reformat(
-            _one_field(frame) if frame.interlaced_frame else frame,
-            *self._turned(inner),
-            "rgba" if see_through else "rgb24",
-            src_colorspace=_guess_matrix(frame),
-            interpolation="BICUBIC",
-            threads=1,
-        )
-        picture = on_white(Image.fromarray(scaled.to_ndarray()))
+        picture = on_white(Image.fromarray(self._pixels(frame, self._turned(inner)).to_ndarray()))
         picture = to_srgb(picture, frame.color_trc, frame.color_primaries)
         if self._turn is not None:
             picture = picture.transpose(self._turn)
@@ -74,6 +74,19 @@ class Painter:
         boxed = Image.new("RGB", self.size)
         boxed.paste(picture, ((boxed.width - inner.width) // 2, (boxed.height - inner.height) // 2))
         return boxed
+
+    def _pixels(self, frame: av.VideoFrame, size: Size) -> av.VideoFrame:
+        """Scaled first and converted after, by the frame's own range and matrix."""
+        see_through = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
+        matrix, how = _guess_matrix(frame), int(Interpolation.BICUBIC)
+        frame = _one_field(frame) if frame.interlaced_frame else frame
+        if frame.format.name in _HALF_COLOUR:
+            # JPEG keeps colour at half size too, so scaling it to full size would be wasted.
+            frame, how = self._scaler.reformat(frame, *size, interpolation=how, threads=1), _EXACTLY
+        mode = "rgba" if see_through else "rgb24"
+        return self._converter.reformat(
+            frame, *size, mode, src_colorspace=matrix, interpolation=how, threads=1
+        )
 
     def _inner_size(self, frame: av.VideoFrame) -> Size:
         """A frame of another shape, as when a phone turns in a call, gets bars and no stretch."""

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from contextlib import aclosing, closing
+from contextlib import aclosing
 from dataclasses import replace
 
 from gateway.access.keys import model_for
@@ -11,7 +11,6 @@ from gateway.chat.request import ChatRequest
 from gateway.config.settings import Settings
 from gateway.errors import BackendError
 from gateway.exchange import Batches, Exchange, Report
-from gateway.fit.plan import Plan
 from gateway.fit.scan import orders_for
 from gateway.fit.speech import with_estimates
 from gateway.fleet.aliases import with_alias
@@ -20,13 +19,12 @@ from gateway.fleet.fleet import Fleet
 from gateway.fleet.member import Member
 from gateway.fleet.meter import Meter
 from gateway.fleet.preview import Preview, preview
+from gateway.fleet.reading import reader_for
 from gateway.fleet.router import Job
 from gateway.fleet.timing import TimedReply
 from gateway.media.service import MediaService
-from gateway.reply.completion import CompletionReader
 from gateway.reply.events import Update
-from gateway.reply.expectation import Expectation
-from gateway.reply.reader import ReplyReader
+from gateway.reply.merge import merge_deltas
 from gateway.speech.transcriber import Transcriber
 
 log = logging.getLogger(__name__)
@@ -94,9 +92,11 @@ class Pipeline:
             try:
                 async with aclosing(self._send(job, exchange)) as reply:
                     async for updates in reply:
+                        if started:
+                            yield updates
+                            continue
                         held += updates
-                        started = started or _has_output(updates, held, stream=stream)
-                        if started and held:
+                        if started := _must_start(updates, held, stream=stream):
                             yield held
                             held = []
                 return
@@ -128,23 +128,23 @@ class Pipeline:
         with record.stage("render"):
             rendered = await self._media.render(plan.pieces, exchange.workspace, keep=keep)
         payload = build_payload(request, plan, rendered, member.model_id(request.model), notes)
-        reader = _reader(request, plan, notes)
+        reader = reader_for(request, plan, notes)
         limits, streamed = self._settings.timeouts, bool(payload.get("stream"))
         with Meter(record, job, payload, reader) as meter:
             headers = {"X-Request-Id": exchange.id} | record.trace.begin(meter.attempt)
             batches = member.backend.chat(
                 payload, headers, notes, raw=plan.backend.raw_tokens, task=request.task
             )
-            async with aclosing(batches):
-                with closing(TimedReply(batches, job, limits, streamed=streamed)) as reply:
-                    while not reader.may_stop and (chunks := await reply.next()) is not None:
-                        yield meter.passed([reader.feed(chunk) for chunk in chunks])
+            reply = TimedReply(batches, job, limits, streamed=streamed)
+            async with aclosing(batches), reply:
+                while not reader.may_stop and (chunks := await reply.next()) is not None:
+                    yield meter.passed(list(map(reader.feed, merge_deltas(chunks))), len(chunks))
             last = meter.ended(reader.close())
         self._router.succeeded(job, reader.used, time.monotonic(), timed=reply.paced_by_backend)
         yield [last]
 
 
-def _has_output(updates: list[Update], held: list[Update], *, stream: bool) -> bool:
+def _must_start(updates: list[Update], held: list[Update], *, stream: bool) -> bool:
     """The client of a whole reply sees nothing until its end."""
     if updates and updates[-1].last:
         return True
@@ -152,36 +152,3 @@ def _has_output(updates: list[Update], held: list[Update], *, stream: bool) -> b
         return False
     steps = (step for update in updates for step in update.steps)
     return len(held) > MAX_SILENT_UPDATES or any(step.events for step in steps)
-
-
-def _reader(request: ChatRequest, plan: Plan, notes: list[str]) -> ReplyReader | CompletionReader:
-    if request.task == "completion":
-        return CompletionReader(request.n)
-    return ReplyReader(expectation(request, plan), notes)
-
-
-def expectation(request: ChatRequest, plan: Plan) -> Expectation:
-    backend, generation = plan.backend, plan.generation
-    # A prefilled answer comes after the thought, so the prompt does not end in <think>.
-    thinking = False if request.prefilled else generation.thinking
-    raw_thought = backend.family.opens_thought and not backend.reasoning_parser
-    unparsed = not (backend.reasoning_parser or backend.tool_parser)
-    return Expectation(
-        thinking=thinking,
-        starts_in_thought=bool(thinking) and raw_thought,
-        tools=request.tools,
-        calls_forced=request.must_call and backend.tool_parser,
-        structured=request.structured,
-        hide_thought=request.thinking.hidden,
-        thought_as_answer=request.thinking.as_answer,
-        stops=request.stops,
-        keep_stop=bool(request.fields.get("include_stop_str_in_output")),
-        ignore_eos=bool(request.fields.get("ignore_eos")),
-        n=request.n,
-        max_tokens=plan.max_tokens,
-        context=backend.max_model_len,
-        trusted_context=backend.trusted_context,
-        # With no parser to swallow text, tokens that show as nothing can only be special ones.
-        hides_unk=backend.family.hides_unk and unparsed,
-        own_budget=generation.budget if request.thinking.budget is None else None,
-    )

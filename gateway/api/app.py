@@ -4,10 +4,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-from fastapi import FastAPI, Request
-from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
-from starlette.routing import Route
+from starlette.responses import JSONResponse
+from starlette.routing import BaseRoute, Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.api.endpoint import Endpoint, no_body
 from gateway.api.formats.wire import error_body
@@ -38,31 +38,38 @@ ROUTES: dict[str, Endpoint[Any]] = {
 }
 
 
-def create_app(runtime: Runtime) -> FastAPI:
+def create_app(runtime: Runtime) -> ASGIApp:
+    """Starlette's router alone: every streamed chunk would pass a framework's middleware."""
+
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+    async def lifespan(_: object) -> AsyncIterator[None]:
         async with runtime.opened():
             yield
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    routes: list[BaseRoute] = []
     names: dict[object, str] = {}
     for line, endpoint in ROUTES.items():
         method, path = line.split()
-        app.router.routes.append(Route(path, endpoint, methods=[method]))
+        routes.append(Route(path, endpoint, methods=[method]))
         names[endpoint] = path.replace(":path", "")
-    app.router.routes += [Route("/health", status.health), Route("/ready", status.ready)]
-    app.router.routes += page_routes()
-    app.add_middleware(Gate)
-    app.add_middleware(Recording, runtime, names)
-    app.exception_handler(HTTPException)(_no_route)
-    return app
+    routes += [Route("/health", status.health), Route("/ready", status.ready), *page_routes()]
+    router = Router(routes, lifespan=lifespan)
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        scope["app"] = router  # so that it raises its refusals, and writes none of its own
+        try:
+            await router.app(scope, receive, send)
+        except HTTPException as error:
+            await _no_route(scope, error)(scope, receive, send)
+
+    return Recording(Gate(route), runtime, names)
 
 
-async def _no_route(request: Request, error: HTTPException) -> JSONResponse:
+def _no_route(scope: Scope, error: HTTPException) -> JSONResponse:
     message = (
-        f"{request.method} {request.url.path[:200]} is not a route here; /docs lists them. "
+        f"{scope['method']} {scope['path'][:200]} is not a route here; /docs lists them. "
         "Chat is POST /v1/chat/completions, so a client's base_url ends in /v1."
     )
-    request.state.record.error = "unknown_route"
+    scope["state"]["record"].error = "unknown_route"
     body = error_body(error.status_code, "unknown_route", message)
     return JSONResponse(body, error.status_code, error.headers)

@@ -3,6 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Collection
 
+from starlette.requests import ClientDisconnect
+
 from gateway.api.call import Call
 from gateway.api.multipart import FormReader
 from gateway.chat.form import Form
@@ -20,11 +22,11 @@ _WAYS_OUT = {
 
 
 def is_form(call: Call) -> bool:
-    return call.http.headers.get("content-type", "").lower().startswith("multipart/")
+    return call.header("content-type").lower().startswith("multipart/")
 
 
 def promised_bytes(call: Call) -> int:
-    return int(call.http.headers.get("content-length", 0))
+    return int(call.header("content-length") or 0)
 
 
 async def read_json(call: Call, decode: Decoder[Decoded]) -> Decoded:
@@ -47,7 +49,7 @@ async def read_form(call: Call, workspace: Workspace, texts: Collection[str] = (
     if not is_form(call):
         raise InvalidRequestError("This route takes a multipart form, as in curl -F file=@NAME.")
     max_text_bytes = call.services.settings.server.max_text_bytes
-    reader = FormReader(call.http.headers["content-type"], workspace, texts, max_text_bytes)
+    reader = FormReader(call.header("content-type"), workspace, texts, max_text_bytes)
     block = bytearray()
     async for chunk in _bounded(call, "max_upload_bytes"):
         block += chunk
@@ -60,15 +62,16 @@ async def read_form(call: Call, workspace: Workspace, texts: Collection[str] = (
 
 async def _bounded(call: Call, key: str) -> AsyncIterator[bytes]:
     check_size(call, promised_bytes(call), key)
-    stream, size = call.http.stream(), 0
-    while True:
+    size, more = 0, True
+    while more:
         try:
             async with asyncio.timeout(SILENCE_S):
-                chunk = await anext(stream, None)
+                message = await call.http.receive()
         except TimeoutError:
             raise SlowBodyError(f"The body stopped arriving for {SILENCE_S} s.") from None
-        if chunk is None:
-            return
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, more = message["body"], message["more_body"]
         size += len(chunk)
         check_size(call, size, key)
         yield chunk

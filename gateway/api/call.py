@@ -1,7 +1,7 @@
 """What a route is given: the services that outlive it, and its own request and response."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,9 +26,13 @@ class Call:
     exchange: Exchange
     out: Responder
 
+    def header(self, name: str) -> str:
+        headers: dict[str, str] = self.http.scope["state"]["headers"]
+        return headers.get(name, "")
+
     @property
     def owner(self) -> str:
-        return owner_of(token_in(self.http.headers.get("authorization", "")))
+        return owner_of(token_in(self.header("authorization")))
 
     @property
     def files(self) -> Files:
@@ -57,10 +61,10 @@ class Call:
             raise InvalidRequestError(f"order must be asc or desc, not {order[:20]!r}.", "order")
         return int(limit), query.get("after") or None, order == "desc"
 
-    async def stream(self, events: bytes) -> None:
+    def stream(self, events: bytes) -> Awaitable[None]:
         if not self.out.streaming:
             self.out.describe(self.exchange)
-        await self.out.stream(events)
+        return self.out.stream(events)
 
     @contextmanager
     def kept_alive(

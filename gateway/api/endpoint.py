@@ -87,6 +87,7 @@ class Endpoint(Generic[T]):
             raise UnavailableError(
                 f"{most} requests are already running (server.max_requests). Try again shortly."
             )
+        watcher = None
         try:
             async with asyncio.timeout(limit_s) as deadline:
                 with nullcontext() if self._light else runtime.counting(deadline):
@@ -94,8 +95,11 @@ class Endpoint(Generic[T]):
                         await exchange.account.enter(needs_tokens=self._runs_model)
                     with exchange.record.stage("read"):
                         request = await self._read(call)
-                    await _unless_client_leaves(self._handle(call, request), call.http.receive)
+                    watcher = asyncio.create_task(_end_on_leaving(call.http.receive, deadline))
+                    await self._handle(call, request)
         except TimeoutError:
+            if watcher and watcher.done():
+                raise ClientDisconnect from None
             if runtime.cut_short:
                 raise StoppingError(
                     "The gateway shut down before the request had ended (server.drain_s). "
@@ -104,28 +108,17 @@ class Endpoint(Generic[T]):
             raise DeadlineError(
                 f"The request took over {limit_s:g} s (timeouts.request_s)."
             ) from None
+        finally:
+            if watcher:
+                watcher.cancel()
 
 
-async def _unless_client_leaves(work: Awaitable[None], receive: Receive) -> None:
-    """Cancelling the work closes its upstream request and ends its media jobs."""
-
-    async def watch() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-        scope.reschedule(0)
-
-    # A timeout with no deadline is asyncio's way to cancel just a block.
-    scope = asyncio.timeout(None)
-    watcher = asyncio.create_task(watch())
-    try:
-        async with scope:
-            await work
-    except TimeoutError:
-        if scope.expired():
-            raise ClientDisconnect from None
-        raise
-    finally:
-        watcher.cancel()
+async def _end_on_leaving(receive: Receive, deadline: asyncio.Timeout) -> None:
+    """Ending the request closes its upstream request and ends its media jobs."""
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    if not deadline.expired():
+        deadline.reschedule(0)
 
 
 def _explain(error: Exception, request_id: str) -> GatewayError:

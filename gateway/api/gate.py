@@ -1,7 +1,7 @@
 """Let a request in by its headers alone. Any path that is not listed as open is guarded."""
 
 import socket
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from functools import cache
 
 from starlette.middleware.cors import CORSMiddleware
@@ -52,17 +52,16 @@ class Gate:
         self._origins: list[str] = []
         self._entrance: ASGIApp = self._guard
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
-            return
+            return self._app(scope, receive, send)
         origins = scope["state"]["runtime"].services.settings.server.cors_origins
         if origins != self._origins:
             # Outside the guard: a preflight has no key, and a page must be able to read a refusal.
             self._origins, self._entrance = origins, _with_cors(self._guard, origins)
-        await self._entrance(scope, receive, send)
+        return self._entrance(scope, receive, send)
 
-    async def _guard(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def _guard(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         state = scope["state"]
         if not is_open(scope["path"]):
             try:
@@ -70,10 +69,9 @@ class Gate:
             except GatewayError as error:
                 state["record"].error, out = error.code, Responder(send)
                 out.fail(error)
-                await out.finish()
-                return
+                return out.finish()
             state["record"].key = key.name if key else ""
-        await self._app(scope, receive, send)
+        return self._app(scope, receive, send)
 
 
 def _with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:

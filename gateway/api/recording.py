@@ -1,9 +1,9 @@
 """Give every request an id and a record, and report the record when the request has ended."""
 
 import re
+import secrets
 import time
-import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -32,17 +32,17 @@ class Recording:
         record = Record(runtime.start_trace(headers)) if reported else Record()
         # The client's own id goes into logs and upstream headers, so only a plain one is kept.
         offered = headers.get("x-request-id", "")
-        record.id = offered if _USABLE.fullmatch(offered) else uuid.uuid4().hex
+        record.id = offered if _USABLE.fullmatch(offered) else secrets.token_hex(16)
         record.method, record.client = scope["method"], (scope.get("client") or ("",))[0][:64]
         scope["state"].update(runtime=runtime, record=record, headers=headers)
 
-        async def send_with_id(message: Message) -> None:
+        def send_with_id(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 record.status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", record.id.encode())]
                 if runtime.stopping:  # so that the client's next request goes elsewhere
                     message["headers"].append((b"connection", b"close"))
-            await send(message)
+            return send(message)
 
         try:
             await self._app(scope, receive, send_with_id)

@@ -23,7 +23,7 @@ class Responder:
 
     def __init__(self, send: Send) -> None:
         self._send = send
-        self._streaming = False
+        self.streaming = False
         self._status = 200
         self._headers: dict[str, str] = {}
         self._type = "application/json"
@@ -70,8 +70,8 @@ class Responder:
         await response(scope, never, send)
 
     async def stream(self, events: bytes) -> None:
-        if not self._streaming:
-            self._streaming = True
+        if not self.streaming:
+            self.streaming = True
             # The last of these stops nginx from buffering the stream.
             await self._start(
                 {
@@ -94,12 +94,8 @@ class Responder:
             else:
                 await asyncio.sleep(every_s)
 
-    @property
-    def streaming(self) -> bool:
-        return self._streaming
-
     def fail(self, error: GatewayError) -> None:
-        if self._streaming:
+        if self.streaming:
             self._last = self.as_event(error)
             return
         self._status = error.status
@@ -114,7 +110,7 @@ class Responder:
             if self._held:
                 await self._send(self._held)
             return
-        if not self._streaming:
+        if not self.streaming:
             length = str(len(self._last))
             await self._start({"content-type": self._type, "content-length": length})
         await self._send({"type": "http.response.body", "body": self._last})
@@ -134,9 +130,9 @@ def _retry_headers(wait_s: float | None) -> dict[str, str]:
 def _notes_header(notes: list[str]) -> str:
     """A JSON array in ASCII, so that no note can break out of the header."""
     shown: list[str] = []
-    for note in notes:
-        if len(json.dumps([*shown, note])) > MAX_NOTES_HEADER:
-            shown.append(f"{len(notes) - len(shown)} more in the body's gateway.notes.")
+    for note in map(json.dumps, notes):
+        if sum(len(each) + 2 for each in (*shown, note)) > MAX_NOTES_HEADER:
+            shown.append(f'"{len(notes) - len(shown)} more in the body\'s gateway.notes."')
             break
         shown.append(note)
-    return json.dumps(shown).replace("\x7f", "\\u007f")
+    return f"[{', '.join(shown)}]".replace("\x7f", "\\u007f")

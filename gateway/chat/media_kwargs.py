@@ -11,6 +11,7 @@ from gateway.validation import path_of, problems
 _VIDEO = "media_io_kwargs.video"
 # These describe a client's JPEG sequence as a whole, and its frame times make them redundant.
 _REDUNDANT = {"total_num_frames", "duration"}
+_FIELDS = {"gateway", "media_io_kwargs", "mm_processor_kwargs", "use_audio_in_video"}
 _NO_WISHES = Wishes()
 
 
@@ -18,6 +19,8 @@ def take_wishes(
     fields: Json, notes: list[str], *, has_sequence: bool
 ) -> tuple[Wishes, SequenceClock, Json]:
     """Return the wishes, the clock for JPEG sequences, and the media kwargs left to forward."""
+    if _FIELDS.isdisjoint(fields):
+        return _NO_WISHES, SequenceClock(), {}
     written = optional(fields.pop("gateway", None), dict, "gateway") or {}
     io = optional(fields.pop("media_io_kwargs", None), dict, "media_io_kwargs") or {}
     processor = optional(fields.pop("mm_processor_kwargs", None), dict, "mm_processor_kwargs") or {}

@@ -16,6 +16,10 @@ _BUDGETS = (
     "max_thinking_tokens",
     "thinking_budget",
 )
+_FIELDS = {
+    *("chat_template_kwargs", "enable_thinking", "think", "thinking", "reasoning"),
+    *("reasoning_effort", "include_reasoning", "force_nonempty_content", *_BUDGETS),
+}
 _TYPES = {"enabled": True, "adaptive": True, "disabled": False}
 
 
@@ -48,6 +52,8 @@ class _Section:
 
 def take_thinking(fields: Json, notes: list[str]) -> Thinking:
     """Of each thing's spellings, the first that is set wins."""
+    if _FIELDS.isdisjoint(fields):
+        return Thinking()
     kwargs = optional(fields.get("chat_template_kwargs"), dict, "chat_template_kwargs") or {}
     top, template = _Section(fields), _Section(kwargs, "chat_template_kwargs.")
     anthropic, openai = top.section("thinking"), top.section("reasoning")

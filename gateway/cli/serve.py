@@ -43,9 +43,10 @@ def run(file: Path | None, load: Callable[[], Settings]) -> None:
 
 
 def _serve_alone(reloader: Reloader, listener: socket.socket, *, loopback: bool) -> None:
-    from gateway.cli.server import Server
+    from gateway.cli.server import Server, calm_collector
 
     server = Server(reloader.settings)
+    calm_collector()
     log.info("Listening on %s", address_of(listener))
 
     async def serve() -> None:

@@ -1,6 +1,7 @@
 """One serving process: uvicorn, with a drain in place of its own shutdown."""
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -19,6 +20,7 @@ from gateway.errors import ConfigError
 log = logging.getLogger(__name__)
 LAST_BYTES_S, CUT_S = 30, 2  # for slow readers, once every request has ended
 KEEP_ALIVE_S = 75  # longer than the pools of clients and load balancers keep a connection
+GC_OBJECTS = 10_000  # at Python's usual 700, a few running requests set off a collection
 
 
 class Server(uvicorn.Server):
@@ -81,6 +83,12 @@ class Server(uvicorn.Server):
             self.config.timeout_graceful_shutdown = CUT_S
             runtime.cut()
         return runtime.refusing and not runtime.running
+
+
+def calm_collector() -> None:
+    """For a process that only serves, once it has made its imports."""
+    gc.freeze()  # or each full collection walks every module, while all streams wait
+    gc.set_threshold(GC_OBJECTS)
 
 
 def _load_local(settings: LocalSettings) -> Backend:

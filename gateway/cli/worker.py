@@ -7,7 +7,7 @@ from types import FrameType
 
 import uvloop
 
-from gateway.cli.server import Server
+from gateway.cli.server import Server, calm_collector
 from gateway.cluster.channel import Channel
 from gateway.cluster.hub import HubBoard
 from gateway.config.settings import Settings
@@ -44,6 +44,7 @@ async def _serve(
     if (settings := await supervisor.receive()) is None:
         return
     server = _Worker(share_of(settings, slot))
+    calm_collector()
     server.runtime.hub = HubBoard(await Channel.over(board))
 
     async def obey() -> None:

@@ -13,7 +13,7 @@ _NOUNS = {"image": "image", "video": "video", "audio": "audio item"}
 def admit(media: Sequence[Probed], backend: Capabilities, *, drop_old: bool) -> list[Probed]:
     """The items that go to this backend. Like vLLM, this counts all turns together."""
     dropped: set[str] = set()
-    for kind in KINDS:
+    for kind in KINDS if media else ():
         items = [item for item in media if item.kind == kind]
         limit = backend.limits[kind]
         must_keep = [item for item in items if not (drop_old and item.part.old)]

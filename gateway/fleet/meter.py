@@ -7,19 +7,16 @@ from typing import Self
 from gateway.chat.request import Json
 from gateway.errors import GatewayError
 from gateway.fit.savings import frame_fates, tokens_saved
+from gateway.fleet.reading import Reader
 from gateway.fleet.router import Job
-from gateway.reply.completion import CompletionReader
 from gateway.reply.events import Finish, Update, events_in
-from gateway.reply.reader import ReplyReader
 from gateway.telemetry.record import CANCELLED, Attempt, Record
 
 _SETTINGS = ("max_tokens", "temperature", "top_p", "top_k", "presence_penalty", "seed", "stream")
 
 
 class Meter:
-    def __init__(
-        self, record: Record, job: Job, payload: Json, reader: ReplyReader | CompletionReader
-    ) -> None:
+    def __init__(self, record: Record, job: Job, payload: Json, reader: Reader) -> None:
         self._record = record
         self._job = job
         self._reader = reader
@@ -40,15 +37,18 @@ class Meter:
         self._record.attempts.append(self.attempt)
         return self
 
-    def passed(self, updates: list[Update]) -> list[Update]:
-        self._chunks += len(updates)
+    def passed(self, updates: list[Update], chunks: int) -> list[Update]:
+        """`chunks` is how many the backend sent, before any were merged."""
+        self._chunks += chunks
         if self._streamed and not self.attempt.first_output and any(events_in(updates)):
             self.attempt.first_output = time.monotonic()
             self._record.first_token_s = self.attempt.first_output - self._record.began
         return updates
 
     def ended(self, last: Update) -> Update:
-        finishes = (event for event in events_in(self.passed([last])) if isinstance(event, Finish))
+        finishes = (
+            event for event in events_in(self.passed([last], 1)) if isinstance(event, Finish)
+        )
         self.attempt.reasons = tuple(finish.reason for finish in finishes)
         return last
 

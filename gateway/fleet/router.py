@@ -32,7 +32,8 @@ class Bid:
     @property
     def own_plan(self) -> Plan:
         """`plan` may have been made for another backend of the same shape."""
-        return replace(self.plan, backend=self.member.capabilities)
+        plan, own = self.plan, self.member.capabilities
+        return plan if plan.backend is own else replace(plan, backend=own)
 
 
 @dataclass(eq=False, slots=True)

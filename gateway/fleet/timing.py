@@ -3,6 +3,8 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator
+from types import TracebackType
+from typing import Self
 
 from gateway.chat.request import Json
 from gateway.config.settings import Timeouts
@@ -14,6 +16,8 @@ _OUTPUT = ("content", "reasoning", "reasoning_content", "tool_calls")
 
 
 class TimedReply:
+    """Only time spent waiting in `next` can run out, so a slow client is no backend's fault."""
+
     def __init__(
         self, batches: AsyncIterator[list[Json]], job: Job, limits: Timeouts, *, streamed: bool
     ) -> None:
@@ -21,7 +25,7 @@ class TimedReply:
         self._job = job
         self._streamed = streamed
         self._began = self._asked_at = self._handed_at = time.monotonic()
-        self._waiting: asyncio.Timeout | None = None
+        self._limit, self._waiting = asyncio.timeout(None), False
         self._timer: asyncio.TimerHandle | None = None
         self._held_s = 0.0  # spent on the client, not on the backend
         job.member.load.send(job.ticket, self._began, streamed=streamed)
@@ -36,26 +40,37 @@ class TimedReply:
     def paced_by_backend(self) -> bool:
         return self._held_s <= (time.monotonic() - self._began) / 2
 
-    async def next(self) -> list[Json] | None:
-        member, ticket = self._job.member, self._job.ticket
-        self._asked_at = time.monotonic()
-        self._held_s += self._asked_at - self._handed_at
+    async def __aenter__(self) -> Self:
+        await self._limit.__aenter__()
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._stop_timer()
         try:
-            async with asyncio.timeout(None) as self._waiting:
-                if self._timer is None and not member.built_in:
-                    self._check()
-                chunks = await anext(self._batches, None)
+            await self._limit.__aexit__(kind, error, traceback)
         except TimeoutError:
             raise self._timeout() from None
-        finally:
-            self._waiting = None
-        self._handed_at = time.monotonic()
-        if self._streamed and not ticket.answering and chunks and any(map(_has_output, chunks)):
-            member.load.first_token(ticket, self._handed_at)
-            self.close()  # the next deadline may be sooner
+
+    async def next(self) -> list[Json] | None:
+        job, self._asked_at, self._waiting = self._job, time.monotonic(), True
+        self._held_s += self._asked_at - self._handed_at
+        if self._timer is None and not job.member.built_in:
+            self._check()
+        chunks = await anext(self._batches, None)
+        self._handed_at, self._waiting = time.monotonic(), False
+        if self._timer is None and not self._limit.expired():
+            self._limit.reschedule(None)  # it may have come just as its time ran out
+        if not job.ticket.answering and self._streamed and chunks and any(map(_has_token, chunks)):
+            job.member.load.first_token(job.ticket, self._handed_at)
+            self._stop_timer()  # the next deadline may be sooner
         return chunks
 
-    def close(self) -> None:
+    def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
         self._timer = None
@@ -63,12 +78,12 @@ class TimedReply:
     def _check(self) -> None:
         """One timer follows a deadline that moves, since a timer for each chunk is costly."""
         self._timer = None
-        if self._waiting is None:
+        if not self._waiting:
             return
         if (left_s := self._deadline() - time.monotonic()) > 0:
             self._timer = asyncio.get_running_loop().call_later(left_s, self._check)
         else:
-            self._waiting.reschedule(0)
+            self._limit.reschedule(0)
 
     def _deadline(self) -> float:
         if not self._streamed:
@@ -88,7 +103,7 @@ class TimedReply:
         )
 
 
-def _has_output(chunk: Json) -> bool:
+def _has_token(chunk: Json) -> bool:
     try:
         return any(
             choice.get("finish_reason")

@@ -42,11 +42,7 @@ class ChoiceReader:
         self._answering = False
         self._after_call = False
         self._cut_call = False
-
-    @property
-    def stopped_at(self) -> str | None:
-        """The stop string that ended the answer. Whatever follows it is ignored."""
-        return self._stops.hit
+        self.stopped_at: str | None = None  # the stop string after which all is ignored
 
     def feed(
         self, reasoning: str | None, content: str | None, calls: list[Any] | None, *, whole: bool
@@ -59,14 +55,13 @@ class ChoiceReader:
             self._splitter.thought_came_separately()
             self._watch(reasoning)
             self._think(self._thought.feed(reasoning))
-        content = content or ""
         if self._garbage and self._expect.hides_unk:
             self._garbage.feed_step(blank=not (content or reasoning or calls))
-        for at in range(0, len(content), _SLICE):
-            piece = content[at : at + _SLICE]
-            if self.stopped_at is None:
-                self._route(self._splitter.feed(piece))
-                self._watch(piece)
+        if content:
+            for piece in (content,) if len(content) <= _SLICE else _slices(content):
+                if self.stopped_at is None:
+                    self._route(self._splitter.feed(piece))
+                    self._watch(piece)
         if calls:
             self._fragments.add(calls, whole=whole)
         events, self._events = self._events, []
@@ -137,7 +132,9 @@ class ChoiceReader:
                 self._events.append(Thought(text))
 
     def _say(self, text: str) -> None:
-        if text := self._stops.feed(text) if self._expect.stops else text:
+        if self._expect.stops:
+            text, self.stopped_at = self._stops.feed(text), self._stops.hit
+        if text:
             self._events.append(Text(text))
 
     def _flush_text(self) -> None:
@@ -222,6 +219,10 @@ class ChoiceReader:
     def _note(self, text: str) -> None:
         if text not in self._notes:
             self._notes.append(text)
+
+
+def _slices(text: str) -> list[str]:
+    return [text[at : at + _SLICE] for at in range(0, len(text), _SLICE)]
 
 
 def _scanner(tools: Tools | None) -> CallScanner | None:

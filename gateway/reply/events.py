@@ -1,22 +1,20 @@
 """The one event type that every outward format encodes from."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct  # made for every token, in a fraction of a dataclass's time
 
-@dataclass(slots=True)
-class Thought:
+
+class Thought(Struct):
     text: str
 
 
-@dataclass(slots=True)
-class Text:
+class Text(Struct):
     text: str
 
 
-@dataclass(slots=True)
-class Call:
+class Call(Struct):
     """Always whole: `arguments` is a JSON object."""
 
     index: int
@@ -25,16 +23,14 @@ class Call:
     arguments: str
 
 
-@dataclass(slots=True)
-class Finish:
+class Finish(Struct):
     reason: str
 
 
 Event = Thought | Text | Call | Finish
 
 
-@dataclass(slots=True)
-class Step:
+class Step(Struct):
     """What one choice gained from one upstream chunk, and the fields we only carry."""
 
     choice: int
@@ -43,8 +39,7 @@ class Step:
     message_fields: dict[str, Any]  # such as refusal
 
 
-@dataclass(slots=True)
-class Update:
+class Update(Struct):
     fields: dict[str, Any]  # such as id and usage
     steps: list[Step]
     last: bool = False  # it holds every choice's Finish, and the final usage

@@ -36,6 +36,7 @@ class ReplyReader:
         self._endings: dict[int, tuple[str, Step]] = {}
         self._fields: dict[str, Any] = {}
         self._used: dict[object, int] = {}
+        self.may_stop = False  # stop strings have ended the reply, so the model need not go on
 
     def feed(self, chunk: dict[str, Any]) -> Update:
         """Takes `chunk` apart. A whole reply is a single chunk."""
@@ -43,19 +44,17 @@ class ReplyReader:
             choices = chunk.pop("choices", None) or []
             if len(choices) == 1 and self._expect.stops and chunk.get("usage"):
                 self._add_up(choices[0].get("index"), chunk)
-            steps = [step for choice in choices if (step := self._step(choice))]
+            steps = []
+            for choice in choices:
+                if step := self._step(choice):
+                    steps.append(step)
         except (AttributeError, TypeError) as error:
             raise BackendError("The backend's reply is not a chat completion.") from error
         # A chunk that yields nothing, such as the one with the usage, hands its fields on.
         self._fields = self._fields | chunk if self._fields and not steps else chunk
+        if len(self._endings) == self._expect.n and self._fields.get("usage"):
+            self.may_stop = any(each.stopped_at is not None for each in self._choices.values())
         return Update(chunk, steps)
-
-    @property
-    def may_stop(self) -> bool:
-        """Stop strings have ended the reply, so the model need not go on."""
-        if len(self._endings) < self._expect.n or not self._fields.get("usage"):
-            return False
-        return any(choice.stopped_at is not None for choice in self._choices.values())
 
     @property
     def read(self) -> int:
@@ -116,7 +115,8 @@ class ReplyReader:
         names = message.pop("reasoning", None), message.pop("reasoning_content", None)
         content, calls = message.pop("content", None), message.pop("tool_calls", None)
         reason = choice.pop("finish_reason", None)
-        check_reason(reason)
+        if reason:
+            check_reason(reason)
         events = reader.feed(names[0] or names[1], content, calls, whole=whole)
         if reader.stopped_at is not None:
             choice["stop_reason"] = reader.stopped_at

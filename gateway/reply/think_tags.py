@@ -4,24 +4,17 @@ Only the first </think> ends the thought, and a tag counts in the answer only at
 start: later ones are the model quoting them.
 """
 
-from enum import Enum, auto
-
 from gateway.chat.thinking import CLOSE, OPEN
 from gateway.reply.events import Text, Thought
 from gateway.reply.held import open_tag_at
 
 MAX_LEADING_SPACE = 256
-
-
-class _State(Enum):
-    THOUGHT = auto()
-    BEFORE_ANSWER = auto()
-    ANSWER = auto()
+_THOUGHT, _BEFORE_ANSWER, _ANSWER = "thought", "before the answer", "answer"
 
 
 class ThinkSplitter:
     def __init__(self, *, in_thought: bool, after_thought: bool) -> None:
-        self._state = _State.THOUGHT if in_thought else _State.BEFORE_ANSWER
+        self._state = _THOUGHT if in_thought else _BEFORE_ANSWER
         self._after_thought = after_thought  # then the answer's leading newlines are markup
         self._held = ""
         self._fed = False
@@ -29,16 +22,18 @@ class ThinkSplitter:
     def thought_came_separately(self) -> None:
         """The backend runs a reasoning parser after all, so its content is the answer."""
         if not self._fed:
-            self._state, self._after_thought = _State.BEFORE_ANSWER, True
+            self._state, self._after_thought = _BEFORE_ANSWER, True
 
     def feed(self, text: str) -> list[Thought | Text]:
-        if self._state is _State.ANSWER:
+        if self._state == _ANSWER:
             return [Text(text)]
         self._fed = True
+        if self._state == _THOUGHT and not self._held and "<" not in text:
+            return [Thought(text)] if text else []
         text, self._held = self._held + text, ""
         out: list[Thought | Text] = []
         while text:
-            read = self._in_thought if self._state is _State.THOUGHT else self._before_answer
+            read = self._in_thought if self._state == _THOUGHT else self._before_answer
             text = read(text, out)
         return out
 
@@ -46,12 +41,12 @@ class ThinkSplitter:
         held, self._held = self._held, ""
         if not held:
             return []
-        return [Thought(held) if self._state is _State.THOUGHT else Text(held)]
+        return [Thought(held) if self._state == _THOUGHT else Text(held)]
 
     def _in_thought(self, text: str, out: list[Thought | Text]) -> str:
         thought, closed, rest = text.partition(CLOSE)
         if closed:
-            self._state, self._after_thought = _State.BEFORE_ANSWER, True
+            self._state, self._after_thought = _BEFORE_ANSWER, True
         else:
             at = open_tag_at(thought, CLOSE)
             thought, self._held = thought[:at], thought[at:]
@@ -68,11 +63,11 @@ class ThinkSplitter:
                 self._after_thought = True
                 return word[len(CLOSE) :]
             if word.startswith(OPEN):
-                self._state = _State.THOUGHT
+                self._state = _THOUGHT
                 return word[len(OPEN) :]
             if OPEN.startswith(word) or CLOSE.startswith(word):
                 self._held = text
                 return ""
-        self._state = _State.ANSWER
+        self._state = _ANSWER
         out.append(Text(text))
         return ""

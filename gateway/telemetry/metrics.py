@@ -1,7 +1,8 @@
 """Prometheus metrics. With several workers, each writes to files that any of them adds up."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Literal
 
 from prometheus_client import (
@@ -57,29 +58,29 @@ class Metrics:
         return generate_latest(self._served)
 
     def count(self, record: Record) -> None:
-        self._requests.labels(record.route, record.key, record.status, record.error).inc()
-        self._seconds.labels(record.route).observe(record.ended - record.began)
+        self._requests(record.route, record.key, record.status, record.error).inc()
+        self._seconds(record.route).observe(record.ended - record.began)
         if not record.model:
             return
         for stage, seconds in record.stage_seconds.items():
-            self._stages.labels(stage).observe(seconds)
+            self._stages(stage).observe(seconds)
         if record.first_token_s is not None:
-            self._first.labels(record.attempts[-1].backend).observe(record.first_token_s)
+            self._first(record.attempts[-1].backend).observe(record.first_token_s)
         for kind in record.repairs:
-            self._repairs.labels(kind).inc()
+            self._repairs(kind).inc()
         for attempt in record.attempts:
-            self._attempts.labels(attempt.backend, attempt.error).inc()
+            self._attempts(attempt.backend, attempt.error).inc()
             for modality, tokens in attempt.tokens.items():
-                self._tokens.labels(attempt.backend, modality).inc(tokens)
+                self._tokens(attempt.backend, modality).inc(tokens)
             if record.key:
-                self._key_tokens.labels(record.key).inc(sum(attempt.tokens.values()))
+                self._key_tokens(record.key).inc(sum(attempt.tokens.values()))
             if attempt.tokens_saved:
-                self._saved.labels(attempt.backend).inc(attempt.tokens_saved)
+                self._saved(attempt.backend).inc(attempt.tokens_saved)
             for fate, frames in attempt.frames.items():
-                self._frames.labels(fate).inc(frames)
+                self._frames(fate).inc(frames)
 
     def looked_up(self, stage: str, hit: bool) -> None:
-        self._cache.labels(stage, "hit" if hit else "miss").inc()
+        self._cache(stage, "hit" if hit else "miss").inc()
 
     def show(self, readings: Readings) -> None:
         """A series that has gone is set to 0, since the workers' files cannot drop one."""
@@ -98,9 +99,11 @@ class Metrics:
                 (gauge.labels(*values) if values else gauge).set(value)
         self._shown = readings
 
-    def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(f"omni_gateway_{name}_total", text, labels, registry=self._own)
+    # Finding a series by its labels takes longer than counting in it. Labels are never users' text.
 
-    def _histogram(self, name: str, text: str, *labels: str) -> Histogram:
+    def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
+        return cache(Counter(f"omni_gateway_{name}_total", text, labels, registry=self._own).labels)
+
+    def _histogram(self, name: str, text: str, *labels: str) -> Callable[..., Histogram]:
         name = f"omni_gateway_{name}_seconds"
-        return Histogram(name, text, labels, registry=self._own, buckets=SECONDS)
+        return cache(Histogram(name, text, labels, registry=self._own, buckets=SECONDS).labels)

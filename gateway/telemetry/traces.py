@@ -24,7 +24,7 @@ class Traces:
     def __init__(self) -> None:
         name = os.environ.get("OTEL_SERVICE_NAME") or "omni-gateway"
         resource = Resource.create({"service.name": name, "service.version": __version__})
-        # Not the global provider, which would also turn on FastAPI's spans, with URLs in them.
+        # Not the global provider, which would turn on libraries' own spans, with URLs in them.
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("omni-gateway", __version__)

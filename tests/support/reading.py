@@ -7,7 +7,7 @@ from gateway.chat.decode import decode_chat
 from gateway.config.traits import Traits
 from gateway.fit.capabilities import resolve
 from gateway.fit.plan import make_plan
-from gateway.pipeline import expectation
+from gateway.fleet.reading import expectation
 from gateway.reply.events import Call, Finish, Text, Thought
 from gateway.reply.reader import ReplyReader
 from tests.support.replies import markup

@@ -2,14 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
 from gateway.api.formats.wire import sse
 from gateway.chat.request import ChatRequest, Json
 from gateway.exchange import Report
-from gateway.reply.events import Call, Event, Finish, Step, Text, Thought, Update, text_of
+from gateway.reply.events import Call, Finish, Step, Text, Thought, Update, text_of
 
 
 def reasoning_names(setting: str) -> tuple[str, ...]:
@@ -41,41 +40,46 @@ class StreamEncoder:
         head = {key: self._fields.get(key) for key in ("id", "object", "created", "model")}
         return sse(head | {"choices": self._choices(Step(0, [], {}, {})) or [_choice(0, {})]})
 
-    def encode(self, update: Update, report: Report) -> bytes:
-        fields = update.fields | self._own
-        usage = fields.pop("usage", None) if update.last or not self._running_usage else None
-        self._fields = fields
-        chunks = [fields | {"choices": [c]} for step in update.steps for c in self._choices(step)]
-        if update.last:
-            # Only a client that asked for usage expects a chunk with no choices.
-            if self._include_usage:
-                chunks.append(fields | {"choices": [], "usage": usage})
-            chunks[-1]["gateway"] = asdict(report)
+    def encode(self, updates: list[Update], report: Report) -> bytes:
+        """All that were waiting go in one write. None is ever held back for company."""
+        chunks = []
+        for update in updates:
+            fields = self._fields = update.fields | self._own
+            usage = fields.pop("usage", None) if update.last or not self._running_usage else None
+            for step in update.steps:
+                for choice in self._choices(step):
+                    chunks.append({**fields, "choices": [choice]})
+            if update.last:
+                # Only a client that asked for usage expects a chunk with no choices.
+                if self._include_usage:
+                    chunks.append({**fields, "choices": [], "usage": usage})
+                chunks[-1]["gateway"] = vars(report)
         return b"".join(map(sse, chunks))
 
     def _choices(self, step: Step) -> list[Json]:
-        choices = [self._choice(step.choice, event) for event in step.events]
-        if step.choice not in self._begun:
-            self._begun.add(step.choice)
-            choices.insert(0, _choice(step.choice, {"role": "assistant", "content": ""}))
-        carried = (*step.choice_fields.values(), *step.message_fields.values())
-        if not choices and any(value is not None for value in carried):
-            choices.append(_choice(step.choice, {}))  # the logprobs of text that is held back
-        if choices:
-            choices[-1].update(step.choice_fields)
-            choices[-1]["delta"].update(step.message_fields)
+        index, choices = step.choice, []
+        if index not in self._begun:
+            self._begun.add(index)
+            choices.append(_choice(index, {"role": "assistant", "content": ""}))
+        for event in step.events:
+            # Not `match`, whose class patterns take several times as long.
+            if isinstance(event, Text):
+                choices.append(_choice(index, {"content": event.text}))
+            elif isinstance(event, Thought):
+                choices.append(_choice(index, dict.fromkeys(self._reasoning, event.text)))
+            elif isinstance(event, Call):
+                call = {"index": event.index, **_call(event)}
+                choices.append(_choice(index, {"tool_calls": [call]}))
+            else:
+                choices.append(_choice(index, {}, event.reason))
+        if not choices:
+            carried = (*step.choice_fields.values(), *step.message_fields.values())
+            if all(value is None for value in carried):
+                return []
+            choices.append(_choice(index, {}))  # the logprobs of text that is held back
+        choices[-1] |= step.choice_fields
+        choices[-1]["delta"] |= step.message_fields
         return choices
-
-    def _choice(self, index: int, event: Event) -> Json:
-        match event:
-            case Text(text):
-                return _choice(index, {"content": text})
-            case Thought(text):
-                return _choice(index, dict.fromkeys(self._reasoning, text))
-            case Call():
-                return _choice(index, {"tool_calls": [{"index": event.index, **_call(event)}]})
-            case Finish(reason):
-                return _choice(index, {}, reason)
 
 
 def whole_completion(
@@ -99,7 +103,7 @@ def whole_reply(
         for step in update.steps:
             steps.setdefault(step.choice, []).append(step)
     choices = [choice(index, steps[index]) for index in sorted(steps)]
-    return fields | _own_fields(request, kind) | {"choices": choices, "gateway": asdict(report)}
+    return fields | _own_fields(request, kind) | {"choices": choices, "gateway": vars(report)}
 
 
 def _whole_choice(index: int, steps: list[Step], reasoning: tuple[str, ...]) -> Json:

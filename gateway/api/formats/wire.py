@@ -9,7 +9,7 @@ DONE = b"data: [DONE]\n\n"
 
 
 def sse(data: Json) -> bytes:
-    return b"data: " + msgspec.json.encode(data) + b"\n\n"
+    return b"data: %b\n\n" % msgspec.json.encode(data)
 
 
 def error_body(status: int, code: str, message: str, param: str | None = None) -> Json:

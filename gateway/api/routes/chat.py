@@ -63,7 +63,7 @@ async def _relay(call: Call, request: ChatRequest, encoder: StreamEncoder) -> No
     async with aclosing(call.services.pipeline.chat(request, exchange)) as batches:
         with call.kept_alive(partial(encoder.empty_chunk, exchange.id)):
             async for batch in batches:
-                await call.stream(b"".join(encoder.encode(u, exchange.report) for u in batch))
+                await call.stream(encoder.encode(batch, exchange.report))
 
 
 async def plan(call: Call, request: ChatRequest) -> None:

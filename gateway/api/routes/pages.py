@@ -1,7 +1,7 @@
 """The pages for people: the playground, and the API's description."""
 
 from functools import cache
-from importlib.resources import files
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,8 @@ class _Assets(StaticFiles):
 
 
 def page_routes() -> list[BaseRoute]:
-    swagger = Path(str(files("fastapi_offline"))) / "static"
+    # Found without importing the package, which would import all of FastAPI.
+    swagger = str(distribution("fastapi-offline").locate_file("fastapi_offline/static"))
     return [
         Route("/", lambda _: _page("playground.html", _POLICY)),
         Route(

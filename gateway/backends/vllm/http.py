@@ -117,7 +117,7 @@ class Connection:
                 yield [await _read_object(response)]
                 return
             splitter = EventSplitter()
-            async for received in response.content.iter_chunked(_BATCH_BYTES):
+            while received := await response.content.read(_BATCH_BYTES):
                 chunks = []
                 try:
                     for data in splitter.feed(received):

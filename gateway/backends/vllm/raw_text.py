@@ -36,36 +36,47 @@ class RawText:
 
     async def rewrite(self, chunks: list[Json]) -> None:
         try:
-            if not self._keep_ids:
-                for chunk in chunks:
+            choices: list[Json] = []
+            for chunk in chunks:
+                if not self._keep_ids:
                     chunk.pop("prompt_token_ids", None)
-            choices = [choice for chunk in chunks for choice in chunk.get("choices") or ()]
-            if len(choices) > 1:  # one question for all that have arrived
-                tokens = (token for choice in choices for token in choice.get("token_ids") or ())
-                await self._vocabulary.look_up((token,) for token in tokens)
+                choices += chunk.get("choices") or ()
+            asked = False
             for choice in choices:
-                await self._rewrite(choice)
+                if (ids := self._take_ids(choice)) is None:
+                    continue
+                held: list[int] = []
+                if (text := self._vocabulary.known(ids)) is None:
+                    if not asked:  # one question for all that have arrived
+                        rest = (token for each in choices for token in each.get("token_ids") or ())
+                        await self._vocabulary.look_up((token,) for token in (*ids, *rest))
+                        asked = True
+                    final = bool(choice.get("finish_reason"))
+                    text, held = await self._vocabulary.read(ids, final=final)
+                self._put(choice, text, held)
         except (AttributeError, TypeError) as error:
             raise BackendError("The backend's reply is not a chat completion.") from error
 
-    async def _rewrite(self, choice: Json) -> None:
+    def _take_ids(self, choice: Json) -> list[int] | None:
         ids = choice.get("token_ids") if self._keep_ids else choice.pop("token_ids", None)
-        index, reason = choice.get("index"), choice.get("finish_reason")
-        opening = "" if index in self._held else self._opening
+        index = choice.get("index")
         if ids is None and index not in self._held:
-            return  # the first chunk, or a server that sends no ids after all
-        ids = self._held.get(index, []) + (ids or [])
-        if reason and ids and choice.get("stop_reason") == ids[-1]:
-            ids.pop()  # one of the client's stop_token_ids, which is not part of the text
-        text, self._held[index] = self._vocabulary.known(ids), []
-        if text is None:
-            text, self._held[index] = await self._vocabulary.read(ids, final=bool(reason))
-        if ids:
-            self._last[index] = ids[-1]
-        key = "message" if "message" in choice else "delta"
-        kept = {k: v for k, v in (choice.get(key) or {}).items() if k not in _PARSED}
-        choice[key] = kept | {"content": opening + text}
-        if reason == "tool_calls":
+            return None  # the first chunk, or a server that sends no ids after all
+        tokens = [*self._held.get(index, ()), *(ids or ())]
+        if tokens and choice.get("finish_reason") and choice.get("stop_reason") == tokens[-1]:
+            tokens.pop()  # one of the client's stop_token_ids, which is not part of the text
+        if tokens:
+            self._last[index] = tokens[-1]
+        return tokens
+
+    def _put(self, choice: Json, text: str, held: list[int]) -> None:
+        index, key = choice.get("index"), "message" if "message" in choice else "delta"
+        message = choice[key] = choice.get(key) or {}
+        for name in _PARSED:
+            message.pop(name, None)
+        message["content"] = text if index in self._held else self._opening + text
+        self._held[index] = held
+        if choice.get("finish_reason") == "tool_calls":
             # vLLM 0.20 says this of a cut-off call too. Only a whole reply ends in a special token.
             special = index in self._last and self._vocabulary.known([self._last[index]]) == ""
             ended = special or choice.get("stop_reason") is not None

@@ -1,8 +1,11 @@
 """Split a server-sent event stream into the data of its events. No I/O."""
 
+import re
+
 from gateway.errors import BackendError
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
+_LONE_EVENT = re.compile(rb"data: (\{.*\})\n\n")  # what nearly every read holds
 
 
 class EventSplitter:
@@ -14,6 +17,8 @@ class EventSplitter:
         self._held = 0
 
     def feed(self, received: bytes) -> list[bytes]:
+        if not (self._held or self._data) and (lone := _LONE_EVENT.fullmatch(received)):
+            return [lone[1]]
         *lines, rest = received.split(b"\n")
         if lines and self._unfinished:
             lines[0] = b"".join([*self._unfinished, lines[0]])

@@ -39,7 +39,7 @@ class Vocabulary:
     def known(self, ids: Sequence[int]) -> str | None:
         """The text, if every token is whole and has been seen."""
         try:
-            text = "".join([self._texts[token,] for token in ids])
+            text = "".join(map(self._texts.__getitem__, zip(ids)))
         except KeyError:
             return None
         return None if _BROKEN in text else text

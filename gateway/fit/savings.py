@@ -19,14 +19,19 @@ def tokens_saved(items: Sequence[Item], plan: Plan) -> int:
     return max(0, tokens_before(items, plan) - sum(piece.tokens for piece in plan.pieces))
 
 
+def fates_of(video: VideoForm) -> list[str]:
+    """What became of each frame that was scanned."""
+    scanned, kept = range(len(video.facts.times_ms)), set(video.frames.picks)
+    telling = set(chain(*video.facts.groups) if video.facts.groups else scanned)
+    return ["kept" if at in kept else "thinned" if at in telling else "still" for at in scanned]
+
+
 def frame_fates(plan: Plan) -> Counter[str]:
-    """Of the frames that were scanned."""
     fates: Counter[str] = Counter()
     for piece in plan.pieces:
-        if isinstance(video := piece.form, VideoForm):
-            scanned, kept = range(len(video.facts.times_ms)), set(video.frames.picks)
-            thinned = len(set(chain(*video.facts.groups) if video.facts.groups else scanned) - kept)
-            fates.update(kept=len(kept), thinned=thinned, still=len(scanned) - len(kept) - thinned)
+        if isinstance(piece.form, VideoForm):
+            fates.update(kept=0, thinned=0, still=0)  # so that each has a series
+            fates.update(fates_of(piece.form))
     return fates
 
 

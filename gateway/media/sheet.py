@@ -11,6 +11,7 @@ import pybase64
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from gateway.fit.pieces import Form, ImageForm, VideoForm
+from gateway.fit.savings import fates_of
 from gateway.fit.video import spread
 from gateway.media.files import read_spans
 from gateway.media.render import draw_image
@@ -87,12 +88,10 @@ def _frames(video: VideoForm, samples: list[int]) -> Iterator[_Cell]:
 
 
 def _fates(video: VideoForm, samples: list[int]) -> Iterator[tuple[bytes, float, str]]:
-    facts, picks = video.facts, set(video.frames.picks)
-    telling = set(chain(*facts.groups) if facts.groups else samples)
+    facts, fates = video.facts, fates_of(video)
     jpegs = read_spans(facts.file.path, (facts.spans[sample] for sample in samples))
     for sample, jpeg in zip(samples, jpegs, strict=True):
-        fate = "kept" if sample in picks else "thinned" if sample in telling else "still"
-        yield jpeg, facts.times_ms[sample] / 1000, fate
+        yield jpeg, facts.times_ms[sample] / 1000, fates[sample]
 
 
 def _image(form: ImageForm, max_pixels: int) -> _Cell:

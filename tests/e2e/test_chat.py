@@ -1,6 +1,8 @@
 """The OpenAI surface."""
 
+import asyncio
 import json
+import threading
 
 import openai
 import pytest
@@ -91,6 +93,30 @@ def test_a_stream_keeps_the_logprobs_of_text_that_is_held_back_or_removed(gatewa
     carrying = [event for event in events if "logprobs" in event["choices"][0]]
     assert [event["choices"][0]["logprobs"]["content"][0]["token"] for event in carrying] == tokens
     assert [event["future"] for event in carrying] == tokens
+
+
+def test_waiting_deltas_go_as_one_and_a_lone_one_goes_at_once(gateway, backend):
+    lone_was_read = threading.Event()
+
+    async def answer(request):
+        def events(*chunks):
+            return b"".join(b"data: %s\n\n" % json.dumps(chunk).encode() for chunk in chunks)
+
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+        await response.prepare(request)
+        await response.write(events(delta(content="</think>Yes")))
+        assert await asyncio.to_thread(lone_was_read.wait, 60)
+        await response.write(events(*(delta(content=text) for text in ", at 6"), delta("stop")))
+        return response
+
+    backend.answer, texts = answer, []
+    with openai.OpenAI(base_url=f"{gateway.url}/v1", api_key="unused", max_retries=0) as client:
+        messages = [{"role": "user", "content": "Is it high tide?"}]
+        for chunk in client.chat.completions.create(model="omni", messages=messages, stream=True):
+            if text := chunk.choices[0].delta.content:
+                texts.append(text)
+                lone_was_read.set()
+    assert texts == ["Yes", ", at 6"]
 
 
 def test_past_reasoning_goes_upstream_under_the_name_that_vllm_reads(gateway, backend):

@@ -300,3 +300,14 @@ def test_events_are_split_on_bytes(size):
     splitter = EventSplitter()
     events = [event for piece in pieces(stream, size) for event in splitter.feed(piece)]
     assert events == ['{"a": "\u2028"}'.encode(), b"1\n2"]
+
+
+@given(
+    st.lists(st.sampled_from([b"data: {}\n\n", b"data: {1}\n", b"\n", b"data: ", b": a\n", b"{}"]))
+)
+def test_a_read_that_looks_like_a_whole_event_may_end_an_earlier_one(parts):
+    by_byte = EventSplitter()
+    truth = [event for byte in pieces(b"".join(parts), 1) for event in by_byte.feed(byte)]
+    for reads in (parts, [b"".join(parts[:-1]), *parts[-1:]]):
+        splitter = EventSplitter()
+        assert [event for read in reads for event in splitter.feed(read)] == truth

@@ -12,6 +12,7 @@ from gateway.fit.scan import Scan
 from gateway.fit.video import exact_period
 from gateway.media.video.decode import decode_plainly, decode_sparsely, runs_for
 from gateway.media.video.index import Index, read_index
+from gateway.media.video.picture import Painter
 from gateway.media.video.sampling import choose_samples, grid_for
 from gateway.models.omni import Omni
 from tests.support import media
@@ -110,3 +111,15 @@ def test_sparse_decoding_gives_the_pixels_of_a_full_decode(
         got = {frame: picture.to_ndarray() for frame, picture in pictures}
         assert sorted(got) == frames
         assert all(np.array_equal(got[frame], truth[frame]) for frame in frames)
+
+
+@pytest.mark.parametrize("pix_fmt", ["yuv420p", "yuv420p10le", "yuv444p"])
+@pytest.mark.parametrize("levels", ["MPEG", "JPEG"])
+@pytest.mark.parametrize("matrix", [("ITU709", 1), ("ITU601", 6)])
+def test_scaling_before_converting_keeps_a_colour(pix_fmt, levels, matrix):
+    colour = (200, 90, 40)
+    frame = av.VideoFrame.from_ndarray(np.full((720, 1280, 3), colour, np.uint8), "rgb24")
+    frame = frame.reformat(format=pix_fmt, dst_colorspace=matrix[0], dst_color_range=levels)
+    frame.colorspace = matrix[1]
+    painted = np.asarray(Painter(frame, None, Omni()).paint(frame), int)
+    assert np.abs(painted - colour).max() <= 2

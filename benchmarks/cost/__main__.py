@@ -7,8 +7,9 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.cost import first_token, gaps, text, video
+from benchmarks.cost import first_token, gaps, shortcuts, text, video
 from benchmarks.cost.bench import Bench
+from benchmarks.cost.chart import draw
 from benchmarks.cost.client import driving
 from benchmarks.cost.clips import Clips
 from benchmarks.cost.figures import Figure, table
@@ -21,8 +22,10 @@ BENCHMARKS = {
         text.start,
         gaps.gaps,
         video.video,
+        video.split,
         video.follow_up,
         video.memory,
+        shortcuts.shortcuts,
         first_token.first_token,
     )
 }
@@ -32,7 +35,7 @@ TRIAL_SCALE = 0.04
 def options() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; default: all")
-    parser.add_argument("--runs", type=int, default=5, help="of which each figure is the median")
+    parser.add_argument("--runs", type=int, default=3, help="of which each figure is the median")
     parser.add_argument("--footage", type=Path, help="a video from which the clips are made")
     parser.add_argument("--chart", type=Path, help="an SVG or PNG file to draw the ratios in")
     parser.add_argument("--trial", action="store_true", help="one small run, to see that all work")
@@ -43,6 +46,10 @@ def options() -> argparse.Namespace:
         parser.error("--runs must be at least 1")
     if given.footage and not given.footage.is_file():
         parser.error(f"--footage: {given.footage} is not a file")
+    if given.chart and (
+        given.chart.suffix not in (".svg", ".png") or not given.chart.parent.is_dir()
+    ):
+        parser.error("--chart must name an .svg or .png file in a folder that exists")
     return given
 
 
@@ -54,11 +61,14 @@ async def measure(given: argparse.Namespace) -> list[Figure]:
         async with driving() as driver:
             for name in given.names or BENCHMARKS:
                 print(f"Measuring: {name}", file=sys.stderr)
-                figures += await BENCHMARKS[name](Bench(driver, mock, clips, runs, scale))
+                found = await BENCHMARKS[name](Bench(driver, mock, clips, runs, scale))
+                print(f"\n{table(found)}\n", flush=True)
+                figures += found
     return figures
 
 
 if __name__ == "__main__":
     given = options()
     figures = uvloop.run(measure(given))
-    print(table(figures))
+    if given.chart:
+        draw(figures, given.chart)

@@ -1,8 +1,14 @@
 """A measured figure beside its peers', and the tables that show them. No I/O."""
 
-import statistics
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from statistics import median
+
+import numpy as np
+from numpy.typing import NDArray
+
+DECIBELS = "PSNR in dB"
 
 
 @dataclass
@@ -19,39 +25,51 @@ class Figure:
     def add(self, subject: str, value: float) -> None:
         self.runs.setdefault(subject, []).append(value)
 
-    def median(self, subject: str) -> float:
-        return statistics.median(self.runs[subject])
+    @property
+    def own(self) -> list[float]:
+        return next(iter(self.runs.values()))
+
+    @property
+    def peers(self) -> list[str]:
+        return list(self.runs)[1:]
 
     def ratio(self, peer: str) -> float:
         """How many times better the gateway is."""
-        ours, theirs = self.median(next(iter(self.runs))), self.median(peer)
+        ours, theirs = median(self.own), median(self.runs[peer])
         return ours / theirs if self.more_is_better else theirs / ours
 
     @property
-    def verdict(self) -> str:
-        ours, *peers = self.runs
+    def met(self) -> bool:
         if self.target:
-            goal, met = f"{self.target:g}x", self.ratio(peers[0]) >= self.target
-        elif self.limit:
-            goal, met = f"under {self.limit:g}", self.median(ours) < self.limit
-        else:
-            return ""
-        return f"{goal}: {'met' if met else '**missed**'}"
+            return self.ratio(self.peers[0]) >= self.target
+        return self.limit is None or median(self.own) < self.limit
 
 
-def rounded(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+def psnr(pixels: NDArray[np.uint8], truth: NDArray[np.uint8]) -> float:
+    error = np.mean((pixels.astype(float) - truth) ** 2)
+    return 10 * math.log10(255**2 / error) if error else math.inf
 
 
 def table(figures: Iterable[Figure]) -> str:
-    lines = ["| Work | Gateway (range) | Beside it (the gateway's lead) | Target |"]
-    lines.append("| --- " * 4 + "|")
-    for figure in figures:
-        ours, *peers = figure.runs
-        low, high = (rounded(end(figure.runs[ours])) for end in (min, max))
-        own = f"{rounded(figure.median(ours))} ({low} to {high})"
-        others = "; ".join(
-            f"{peer}: {rounded(figure.median(peer))} ({figure.ratio(peer):.3g}x)" for peer in peers
-        )
-        lines.append(f"| {figure.work}, {figure.unit} | {own} | {others} | {figure.verdict} |")
-    return "\n".join(lines)
+    head = ["Work", "Gateway (range)", "Beside it (the gateway's lead)", "Target"]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * 4, *map(_row, figures)))
+
+
+def _row(figure: Figure) -> list[str]:
+    middle, low, high = (_rounded(pick(figure.own)) for pick in (median, min, max))
+    others = [
+        f"{peer}: {_rounded(median(figure.runs[peer]))}"
+        + ("" if figure.unit == DECIBELS else f" ({figure.ratio(peer):.3g}x)")
+        for peer in figure.peers
+    ]
+    goal = f"{figure.target:g}x" if figure.target else figure.limit and f"under {figure.limit:g}"
+    return [
+        f"{figure.work}, {figure.unit}",
+        middle if low == high else f"{middle} ({low} to {high})",
+        "; ".join(others),
+        f"{goal}: {'met' if figure.met else '**missed**'}" if goal else "",
+    ]
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -9,9 +9,9 @@ from benchmarks.cost.client import chat_body, cost_of
 from benchmarks.cost.figures import Figure
 from benchmarks.cost.servers import GATEWAY, LITELLM, PROXIES, Server
 
-CLIENTS, ASKING_S = 8, 3
-STREAMS, STEP_S = 16, 0.025  # slow enough for every proxy to get each token alone
-B200_STREAMS, B200_TOKENS_A_SECOND = 256, 12_479
+CLIENTS, ASKING_S = 8, 1.5
+STREAMS, WORDS, STEP_S = 16, 300, 0.025  # slow enough for the gateway to get each token alone
+B200_STREAMS, B200_WORDS, B200_TOKENS_A_SECOND = 256, 500, 12_479
 
 
 async def start(bench: Bench) -> list[Figure]:
@@ -38,17 +38,22 @@ async def text(bench: Bench) -> list[Figure]:
         servers = {name: stack.enter_context(up(bench.backend.url)) for name, up in PROXIES.items()}
         await bench.driver.set_step(bench.backend, 0.001)
         for server in servers.values():  # for late imports, and the gateway's vocabulary
-            await _ask_for(bench, server, ASKING_S / 3)
+            await bench.driver.ask(server, chat_body())
+            await _ask_for(bench, server, ASKING_S)
             await bench.driver.stream(server, 500)
-        # In turns, so that a busy moment on the machine does not fall on one proxy.
-        for _ in range(bench.runs):
+        # In short turns, so that a busy moment on the machine does not fall on one proxy.
+        for _ in range(bench.runs * 3):
             for name, server in servers.items():
                 cost, count = await cost_of(server, _ask_for(bench, server, ASKING_S))
                 small.add(name, cost.cpu_s / count * 1e3)
-                cpu_s, _ = await _per_token(bench, server, STREAMS, 200, STEP_S)
-                chunk.add(name, cpu_s * 1e6)
-                step_s = B200_STREAMS / B200_TOKENS_A_SECOND
-                cpu_s, wall_s = await _per_token(bench, server, B200_STREAMS, 250, step_s)
+        for _ in range(bench.runs):
+            for name, server in servers.items():
+                chunk.add(name, (await _per_token(bench, server, STREAMS, WORDS, STEP_S))[0] * 1e6)
+        del servers[LITELLM]  # it would take minutes for each run
+        step_s = B200_STREAMS / B200_TOKENS_A_SECOND
+        for _ in range(bench.runs):
+            for name, server in servers.items():
+                cpu_s, wall_s = await _per_token(bench, server, B200_STREAMS, B200_WORDS, step_s)
                 rate.add(name, 1 / cpu_s)
                 pace.add(name, 1 / wall_s)
     return [small, chunk, rate, pace]

@@ -33,7 +33,7 @@ async def warm_up(bench: Bench, server: Server, words: int = 16) -> None:
 async def video(bench: Bench) -> list[Figure]:
     figures = []
     with (
-        gateway(bench.backend.url) as server,
+        gateway(bench.backend.url, workers=1) as server,  # one thread, like its peers
         _loader(program("VLLM_VENV", "python"), "opencv") as opencv,
         _loader(Path(sys.executable), "decord") as decord,
     ):
@@ -54,11 +54,25 @@ async def video(bench: Bench) -> list[Figure]:
     return figures
 
 
+async def split(bench: Bench) -> list[Figure]:
+    wait, cpu = (Figure("Phone clip, shared among idle cores", unit) for unit in ("s", "CPU s"))
+    clip = bench.clips.path(PHONE).read_bytes()
+    with gateway(bench.backend.url) as usual, gateway(bench.backend.url, workers=1) as alone:
+        for server in (usual, alone):
+            await warm_up(bench, server)
+        for _ in range(bench.runs):
+            for name, server in ((GATEWAY, usual), ("on one core", alone)):
+                cost, _ = await cost_of(server, bench.driver.ask(server, video_body(unseen(clip))))
+                wait.add(name, cost.wall_s)
+                cpu.add(name, cost.cpu_s)
+    return [wait, cpu]
+
+
 async def follow_up(bench: Bench) -> list[Figure]:
     again = Figure("Follow-up on the phone clip, inline", "CPU ms", target=10)
     stored = Figure("Follow-up on the phone clip, by file_id", "CPU ms", limit=50)
     path, ask = bench.clips.path(PHONE), bench.driver.ask
-    with gateway(bench.backend.url) as server:
+    with gateway(bench.backend.url, workers=1) as server:  # the cheapest first request
         await warm_up(bench, server)
         file_id = await bench.driver.upload(server, path)
         await ask(server, chat_body(by_id(file_id)))
@@ -100,8 +114,10 @@ def _loader(python: Path, name: str) -> Iterator[Loader]:
     # One thread is their cheapest way to decode.
     env = environment() | {"OPENCV_FFMPEG_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
     command = [str(python), "-P", str(Path(__file__).with_name("loaders.py")), name]
-    pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=env) as process:
+    pipe = subprocess.PIPE  # but not for errors: decord logs hundreds about its seeks
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, text=True, env=env
+    ) as process:
 
         def load(path: Path) -> tuple[int, float]:
             assert process.stdin

@@ -46,10 +46,9 @@ class Pipeline:
         return preview(self._router, attempts, pool, time.monotonic())
 
     async def chat(self, request: ChatRequest, exchange: Exchange) -> Batches:
+        """Prepares the media. The backend is asked when the result is first read."""
         attempts, _ = await self._prepare(request, exchange, rehearsal=False)
-        async with aclosing(self._answer(attempts, exchange)) as batches:
-            async for batch in batches:
-                yield batch
+        return self._answer(attempts, exchange)
 
     async def _prepare(
         self, request: ChatRequest, exchange: Exchange, *, rehearsal: bool

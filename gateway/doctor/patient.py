@@ -42,7 +42,7 @@ class Patient:
         request = decode_chat(encoded, 2 * len(encoded))
         exchange = Exchange("doctor", Workspace(self._spool_dir))
         try:
-            async with aclosing(self._pipeline.chat(request, exchange)) as batches:
+            async with aclosing(await self._pipeline.chat(request, exchange)) as batches:
                 updates = [update async for batch in batches for update in batch]
         finally:
             exchange.workspace.close()

@@ -54,14 +54,14 @@ async def completion(call: Call, request: ChatRequest) -> None:
 
 
 async def _collect(call: Call, request: ChatRequest) -> list[Update]:
-    async with aclosing(call.services.pipeline.chat(request, call.exchange)) as batches:
+    async with aclosing(await call.services.pipeline.chat(request, call.exchange)) as batches:
         return [update async for batch in batches for update in batch]
 
 
 async def _relay(call: Call, request: ChatRequest, encoder: StreamEncoder) -> None:
     exchange = call.exchange
-    async with aclosing(call.services.pipeline.chat(request, exchange)) as batches:
-        with call.kept_alive(partial(encoder.empty_chunk, exchange.id)):
+    with call.kept_alive(partial(encoder.empty_chunk, exchange.id)):
+        async with aclosing(await call.services.pipeline.chat(request, exchange)) as batches:
             async for batch in batches:
                 await call.stream(encoder.encode(batch, exchange.report))
 

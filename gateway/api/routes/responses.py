@@ -26,8 +26,8 @@ async def create(call: Call, turn: Turn) -> None:
     request = await _request(call, turn, items)
     builder = ResponseBuilder(new_id("resp_"), request.model, turn.echo, stream=request.stream)
     call.out.as_event = builder.failure
-    async with aclosing(call.services.pipeline.chat(request, call.exchange)) as batches:
-        with call.kept_alive(builder.sign_of_life, streamed=request.stream):
+    with call.kept_alive(builder.sign_of_life, streamed=request.stream):
+        async with aclosing(await call.services.pipeline.chat(request, call.exchange)) as batches:
             async for batch in batches:
                 for update in batch:
                     builder.feed(update)

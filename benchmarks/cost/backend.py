@@ -18,6 +18,7 @@ from aiohttp import web
 
 MODEL, WORD = "omni", "tide"
 _SEPARATOR, _THOUGHT_END, _FIRST_WORD, _WORDS = 11, 13, 1000, 500
+_LONGEST_WHOLE = 64  # or an hour's transcript, of pieces that all reach their limit, would not fit
 _SPECIAL = {_SEPARATOR: "<|im_end|>", _THOUGHT_END: "</think>"}
 _HEAD = {"id": "chatcmpl-5c1d9e7a30b84f62", "created": 1_798_000_000, "model": MODEL}
 Stream = tuple[Iterator[bytes], asyncio.Transport, asyncio.Future[None]]
@@ -105,6 +106,7 @@ def whole(count: int, with_ids: bool) -> dict[str, Any]:
 async def chat(request: web.Request) -> web.StreamResponse:
     body = msgspec.json.decode(await request.read())
     count, with_ids = body.get("max_tokens") or 16, bool(body.get("return_token_ids"))
+    count = count if body.get("stream") else min(count, _LONGEST_WHOLE)
     usage = {"prompt_tokens": 20, "completion_tokens": count + 1, "total_tokens": count + 21}
     prompt = {"prompt_token_ids": list(range(20)) if with_ids else None}
     if not body.get("stream"):

@@ -25,6 +25,7 @@ _LONG_VALUE = re.compile(
     rb"(?=[\w+/\\-]{4096})"
 )
 _ESCAPE_BYTES = len(r"\u002b")
+_FOR_THE_PARSER = b"\\\t\r\n"  # an escape, and what base64 allows but a JSON string does not
 
 
 class HasMedia(Protocol):
@@ -93,7 +94,7 @@ def _unescaped(blocks: Iterator[bytes]) -> Iterator[bytes]:
     """Encoders escape line breaks, and some escape slashes and plus signs too."""
     held = b""
     for block in blocks:
-        if not held and b"\\" not in block:
+        if not held and not any(byte in block for byte in _FOR_THE_PARSER):
             yield block
             continue
         block = held + block

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.chat.decode import decode_chat
 from gateway.media.spooled import decode_spooled
-from tests.fuzz.targets import TARGETS, WORDS
+from tests.fuzz.targets import TARGETS, WORDS, large_body
 from tests.support.media import part, user
 
 inputs = st.lists(st.sampled_from(WORDS) | st.binary(max_size=4), max_size=8).map(b"".join)
@@ -19,6 +19,12 @@ inputs = st.lists(st.sampled_from(WORDS) | st.binary(max_size=4), max_size=8).ma
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_parser_keeps_its_promise(target, tmp_path):
     given(inputs)(lambda data: target(data, tmp_path))()
+
+
+@pytest.mark.parametrize("after", [b"", b"QUJD"])
+def test_any_byte_in_a_long_value_means_what_it_would_in_a_small_body(tmp_path, after):
+    for byte in range(256):
+        large_body(bytes([byte]) + after, tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from benchmarks.cost.bench import Bench
 from benchmarks.cost.clips import PHONE
 from benchmarks.cost.figures import DECIBELS, Figure, psnr
 from benchmarks.cost.servers import GATEWAY
-from gateway.media.colour import HLG, to_srgb
+from gateway.media.colour import BT2020, HLG, to_srgb
 from gateway.media.image import to_jpeg, to_picture
 from gateway.media.video.change import find_changes
 from gateway.media.video.picture import Painter
@@ -30,7 +30,7 @@ from gateway.models.omni import Omni
 T = TypeVar("T")
 Frames = Sequence[av.VideoFrame]
 FRAMES, BODY_BYTES = 16, 80_000_000
-_BT2020, _BLOCK = 9, 2**20
+_BLOCK = 2**20
 _BICUBIC = Image.Resampling.BICUBIC
 _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
@@ -100,12 +100,12 @@ def _colour(bench: Bench, frames: Frames) -> list[Figure]:
 def _hdr(bench: Bench, frames: Frames) -> list[Figure]:
     deep = [frame.reformat(format="yuv420p10le") for frame in frames[:4]]
     for frame in deep:
-        frame.color_trc, frame.color_primaries = HLG, _BT2020
+        frame.color_trc, frame.color_primaries = HLG, BT2020
     painter, slow = Painter(deep[0], None, Omni()), "mapped before scaling"
     ways = {
         GATEWAY: lambda: list(map(painter.paint, deep)),
         slow: lambda: [
-            to_srgb(_whole(frame), HLG, _BT2020).resize(painter.size, _BICUBIC) for frame in deep
+            to_srgb(_whole(frame), HLG, BT2020).resize(painter.size, _BICUBIC) for frame in deep
         ],
     }
     cpu, made = _race(bench, "A 1080p HDR frame to sRGB", ways, len(deep))

@@ -11,6 +11,7 @@ from gateway.validation import path_of, problems
 _VIDEO = "media_io_kwargs.video"
 # These describe a client's JPEG sequence as a whole, and its frame times make them redundant.
 _REDUNDANT = {"total_num_frames", "duration"}
+# Every top-level field that is read below. Most requests have none, and skip the reading.
 _FIELDS = {"gateway", "media_io_kwargs", "mm_processor_kwargs", "use_audio_in_video"}
 _NO_WISHES = Wishes()
 

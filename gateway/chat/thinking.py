@@ -16,6 +16,7 @@ _BUDGETS = (
     "max_thinking_tokens",
     "thinking_budget",
 )
+# Every top-level field that is read below. Most requests have none, and skip the reading.
 _FIELDS = {
     *("chat_template_kwargs", "enable_thinking", "think", "thinking", "reasoning"),
     *("reasoning_effort", "include_reasoning", "force_nonempty_content", *_BUDGETS),

@@ -13,11 +13,11 @@ from PIL import Image, ImageFilter
 Colours = NDArray[np.floating]  # any shape that ends in R, G and B
 
 PQ, HLG = 16, 18
-_BT709, _BT2020, _DCI_P3, _DISPLAY_P3 = 1, 9, 11, 12
+_BT709, BT2020, _DCI_P3, _DISPLAY_P3 = 1, 9, 11, 12
 _P3 = ((0.68, 0.32), (0.265, 0.69), (0.15, 0.06))
 _PRIMARIES = {
     _BT709: ((0.64, 0.33), (0.3, 0.6), (0.15, 0.06)),
-    _BT2020: ((0.708, 0.292), (0.17, 0.797), (0.131, 0.046)),
+    BT2020: ((0.708, 0.292), (0.17, 0.797), (0.131, 0.046)),
     _DCI_P3: _P3,
     _DISPLAY_P3: _P3,
 }
@@ -35,7 +35,7 @@ def to_srgb(picture: Image.Image, transfer: int, primaries: int) -> Image.Image:
     """`picture` is RGB, and still holds the source's own signal."""
     if not is_foreign(transfer, primaries):
         return picture
-    return picture.filter(_table(transfer, primaries if primaries in _PRIMARIES else _BT2020))
+    return picture.filter(_table(transfer, primaries if primaries in _PRIMARIES else BT2020))
 
 
 @cache
@@ -61,7 +61,7 @@ def _light(signal: Colours, transfer: int) -> Colours:
     if transfer == HLG:
         bright = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
         scene = np.where(signal <= 0.5, signal**2 / 3, bright)
-        luminance = (scene @ _to_xyz(_BT2020)[1])[..., None]
+        luminance = (scene @ _to_xyz(BT2020)[1])[..., None]
         return np.asarray(scene * luminance**0.2 * 1000 / _PAPER_WHITE_NITS)
     return np.where(signal < 0.04045, signal / 12.92, ((signal + 0.055) / 1.055) ** 2.4)
 

@@ -42,7 +42,8 @@ class ChoiceReader:
         self._answering = False
         self._after_call = False
         self._cut_call = False
-        self.stopped_at: str | None = None  # the stop string after which all is ignored
+        # The stop string after which all is ignored. No property, since each token reads it often.
+        self.stopped_at: str | None = None
 
     def feed(
         self, reasoning: str | None, content: str | None, calls: list[Any] | None, *, whole: bool

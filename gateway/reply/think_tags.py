@@ -9,6 +9,7 @@ from gateway.reply.events import Text, Thought
 from gateway.reply.held import open_tag_at
 
 MAX_LEADING_SPACE = 256
+# Not an Enum, whose members are slower to look up, as they are for every token.
 _THOUGHT, _BEFORE_ANSWER, _ANSWER = "thought", "before the answer", "answer"
 
 

@@ -24,7 +24,7 @@ _HEAD = {"id": "chatcmpl-5c1d9e7a30b84f62", "created": 1_798_000_000, "model": M
 Stream = tuple[Iterator[bytes], asyncio.Transport, asyncio.Future[None]]
 
 
-class Engine:
+class MockEngine:
     def __init__(self, step_s: float) -> None:
         self._step_s = step_s
         self._streams: list[Stream] = []
@@ -51,7 +51,7 @@ class Engine:
             asyncio.get_running_loop().call_at(due + self._step_s, self._step, due + self._step_s)
 
 
-engine = cache(Engine)
+engine = cache(MockEngine)
 
 
 def text_of(token: int) -> str:

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 from benchmarks.cost.client import Driver
 from benchmarks.cost.clips import Clips
-from benchmarks.cost.servers import Server
+from benchmarks.cost.servers import RunningServer
 
 
 @dataclass
 class Bench:
     driver: Driver
-    backend: Server
+    backend: RunningServer
     clips: Clips
     runs: int
     scale: float  # of the full load; less only checks that the benchmarks work

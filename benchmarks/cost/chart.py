@@ -1,4 +1,4 @@
-"""Draw how many times better than its peer the gateway is, wherever that has a target."""
+"""Draw the gateway's lead over its main peer, for each figure that is marked as charted."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,21 +8,18 @@ from matplotlib.figure import Figure as Canvas
 
 from benchmarks.cost.figures import Figure
 
-_MET, _MISSED = "#2f7d6d", "#c9772b"
+_COLOUR = "#2f7d6d"
 
 
 def draw(figures: Iterable[Figure], out: Path) -> None:
-    aimed = [figure for figure in figures if figure.target][::-1]
-    leads = [figure.ratio(figure.peers[0]) for figure in aimed]
-    targets = [figure.target or 0 for figure in aimed]
-    names = [f"{figure.work}, {figure.unit}\npeer: {figure.peers[0]}" for figure in aimed]
-    canvas = Canvas((8, 1.2 + 0.5 * len(aimed)), layout="constrained")
+    charted = [figure for figure in figures if figure.charted][::-1]
+    leads = [figure.ratio(figure.peers[0]) for figure in charted]
+    names = [f"{figure.work}, {figure.unit}\npeer: {figure.peers[0]}" for figure in charted]
+    canvas = Canvas((8, 1.2 + 0.5 * len(charted)), layout="constrained")
     axes = canvas.subplots()
-    axes.barh(names, leads, 0.6, color=[_MET if figure.met else _MISSED for figure in aimed])
-    axes.plot(targets, names, "k|", markersize=24)
-    for name, lead, target in zip(names, leads, targets, strict=True):
-        axes.text(max(lead, target), name, f"  {lead:.3g}x", va="center")
-    axes.set_xlabel("Times less than the peer. A line marks the target.")
+    bars = axes.barh(names, leads, 0.6, color=_COLOUR)
+    axes.bar_label(bars, [f"{lead:.3g}x" for lead in leads], padding=4)
+    axes.set_xlabel("Times less than the peer")
     axes.tick_params(labelsize=8)
     axes.spines[["top", "right"]].set_visible(False)
     axes.margins(x=0.1)

@@ -14,7 +14,7 @@ import msgspec
 import pybase64
 
 from benchmarks.cost.backend import MODEL, WORD
-from benchmarks.cost.servers import KEY, Server
+from benchmarks.cost.servers import KEY, RunningServer
 
 T = TypeVar("T")
 SETTLE_S = 0.2  # work that is put off until after the reply counts too
@@ -56,13 +56,13 @@ class Driver:
     def __init__(self, http: aiohttp.ClientSession) -> None:
         self.http = http
 
-    async def ask(self, server: Server, body: bytes, words: int = 16) -> bytes:
+    async def ask(self, server: RunningServer, body: bytes, words: int = 16) -> bytes:
         async with self.post(server, body) as response:
             reply = await response.read()
         check_words(response.status, reply, words)
         return reply
 
-    async def stream(self, server: Server, words: int) -> list[float]:
+    async def stream(self, server: RunningServer, words: int) -> list[float]:
         """When each read ended."""
         times, reads = [], []
         async with self.post(server, chat_body(stream=True, max_tokens=words)) as response:
@@ -73,7 +73,7 @@ class Driver:
         check_words(response.status, reply if reply.endswith(b"[DONE]\n\n") else b"", words)
         return times
 
-    async def upload(self, server: Server, path: Path) -> str:
+    async def upload(self, server: RunningServer, path: Path) -> str:
         with path.open("rb") as file:
             form = aiohttp.FormData({"purpose": "user_data"})
             form.add_field("file", file, filename=path.name)
@@ -81,16 +81,16 @@ class Driver:
                 response.raise_for_status()
                 return str((await response.json())["id"])
 
-    async def set_step(self, backend: Server, step_s: float) -> None:
+    async def set_step(self, backend: RunningServer, step_s: float) -> None:
         async with self.http.post(f"{backend.url}/step", data=str(step_s)) as response:
             response.raise_for_status()
 
-    def post(self, server: Server, body: bytes) -> Any:
+    def post(self, server: RunningServer, body: bytes) -> Any:
         data = BytesIO(body) if len(body) > 2**20 else body  # which aiohttp sends in pieces
         return self.http.post(f"{server.url}/v1/chat/completions", data=data, headers=_JSON)
 
 
-async def cost_of(server: Server, work: Awaitable[T]) -> tuple[Cost, T]:
+async def cost_of(server: RunningServer, work: Awaitable[T]) -> tuple[Cost, T]:
     before, began = server.tree.cpu_s(), time.monotonic()
     result = await work
     wall_s = time.monotonic() - began

@@ -11,7 +11,7 @@ import av
 import numpy as np
 from PIL import Image
 
-from gateway.media.files import stored
+from gateway.media.files import hash_file
 
 FPS, SAMPLE_RATE = 30, 48_000
 _ENCODED_S = 20  # a longer clip repeats these packets
@@ -38,7 +38,7 @@ class Clips:
         """With no `footage`, they show a generated scene, whose costs are not a camera's."""
         self._footage = footage
         self._scale = scale
-        self._folder = folder / (stored(footage).digest[:16] if footage else "generated")
+        self._folder = folder / (hash_file(footage).digest[:16] if footage else "generated")
         self._folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, recipe: Recipe) -> Path:

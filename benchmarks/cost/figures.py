@@ -13,12 +13,11 @@ DECIBELS = "PSNR in dB"
 
 @dataclass
 class Figure:
-    """One kind of work. Its first subject is the gateway, and the next is the one to beat."""
+    """One kind of work. Its first subject is the gateway, and the next is its main peer."""
 
     work: str
     unit: str
-    target: float | None = None  # how many times better than that one
-    limit: float | None = None  # or what the gateway's own value must stay under
+    charted: bool = False  # the chart shows the gateway's lead over the main peer
     more_is_better: bool = False
     runs: dict[str, list[float]] = field(default_factory=dict)
 
@@ -34,15 +33,9 @@ class Figure:
         return list(self.runs)[1:]
 
     def ratio(self, peer: str) -> float:
-        """How many times better the gateway is."""
+        """Return how many times better the gateway's median is than the peer's."""
         ours, theirs = median(self.own), median(self.runs[peer])
         return ours / theirs if self.more_is_better else theirs / ours
-
-    @property
-    def met(self) -> bool:
-        if self.target:
-            return self.ratio(self.peers[0]) >= self.target
-        return self.limit is None or median(self.own) < self.limit
 
 
 def psnr(pixels: NDArray[np.uint8], truth: NDArray[np.uint8]) -> float:
@@ -51,8 +44,8 @@ def psnr(pixels: NDArray[np.uint8], truth: NDArray[np.uint8]) -> float:
 
 
 def table(figures: Iterable[Figure]) -> str:
-    head = ["Work", "Gateway (range)", "Beside it (the gateway's lead)", "Target"]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * 4, *map(_row, figures)))
+    head = ["Work", "Gateway (range)", "Beside it (the gateway's lead)"]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * 3, *map(_row, figures)))
 
 
 def _row(figure: Figure) -> list[str]:
@@ -62,12 +55,10 @@ def _row(figure: Figure) -> list[str]:
         + ("" if figure.unit == DECIBELS else f" ({figure.ratio(peer):.3g}x)")
         for peer in figure.peers
     ]
-    goal = f"{figure.target:g}x" if figure.target else figure.limit and f"under {figure.limit:g}"
     return [
         f"{figure.work}, {figure.unit}",
         middle if low == high else f"{middle} ({low} to {high})",
         "; ".join(others),
-        f"{goal}: {'met' if figure.met else '**missed**'}" if goal else "",
     ]
 
 

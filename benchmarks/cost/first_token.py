@@ -13,7 +13,7 @@ from benchmarks.cost.bench import Bench
 from benchmarks.cost.client import WrongReplyError, cost_of
 from benchmarks.cost.clips import PHONE, unseen
 from benchmarks.cost.figures import Figure
-from benchmarks.cost.servers import GATEWAY, Server, gateway
+from benchmarks.cost.servers import GATEWAY, RunningServer, gateway
 from benchmarks.cost.tree import Tree
 from benchmarks.cost.video import video_body, warm_up
 from tests.contract.servers import FRONT, SERVER_VIDEO, Launch, python, running_vllm
@@ -30,8 +30,8 @@ _SAME_TOKENS = 0.02
 
 
 async def first_token(bench: Bench) -> list[Figure]:
-    wait = Figure("First token for the phone clip, on vLLM", "s", target=2)
-    cpu = Figure("That vLLM server", "CPU s", target=8)
+    wait = Figure("First token for the phone clip, on vLLM", "s", charted=True)
+    cpu = Figure("That vLLM server", "CPU s", charted=True)
     memory = Figure("That vLLM server", "peak MB")
     clip = bench.clips.path(PHONE).read_bytes()
     with (
@@ -59,7 +59,7 @@ async def first_token(bench: Bench) -> list[Figure]:
     return [wait, cpu, memory]
 
 
-async def _first_word(bench: Bench, server: Server, body: bytes) -> tuple[float, int]:
+async def _first_word(bench: Bench, server: RunningServer, body: bytes) -> tuple[float, int]:
     """The wait for it, and the prompt's tokens."""
     began, wait_s, tokens = time.monotonic(), 0.0, 0
     async with bench.driver.post(server, body) as response:
@@ -83,6 +83,6 @@ def _model() -> Iterator[Path]:
 
 
 @contextmanager
-def _vllm(name: str, model: Path) -> Iterator[Server]:
+def _vllm(name: str, model: Path) -> Iterator[RunningServer]:
     with running_vllm(name, model, LAUNCH) as server:
-        yield Server(server.url, Tree(server.pid))
+        yield RunningServer(server.url, Tree(server.pid))

@@ -38,13 +38,13 @@ OMNI = {
 
 
 @dataclass
-class Server:
+class RunningServer:
     url: str
     tree: Tree
     start_s: float = 0  # from the command to its first 200
 
 
-Starter = Callable[[str], AbstractContextManager[Server]]  # given the backend's URL
+Starter = Callable[[str], AbstractContextManager[RunningServer]]  # given the backend's URL
 
 
 def environment() -> dict[str, str]:
@@ -59,7 +59,7 @@ def program(venv: str, name: str) -> Path:
 
 
 @contextmanager
-def running(command: Sequence[object], port: int, ready: str) -> Iterator[Server]:
+def running(command: Sequence[object], port: int, ready: str) -> Iterator[RunningServer]:
     client, began = Client(f"http://127.0.0.1:{port}"), time.monotonic()
     with (
         tempfile.TemporaryFile() as log,
@@ -74,23 +74,25 @@ def running(command: Sequence[object], port: int, ready: str) -> Iterator[Server
                     said = log.read()[-3000:].decode(errors="replace")
                     raise SystemExit(f"{command[0]} did not start:\n{said}")
                 time.sleep(0.01)
-            yield Server(client.url, Tree(process.pid), time.monotonic() - began)
+            yield RunningServer(client.url, Tree(process.pid), time.monotonic() - began)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def backend() -> AbstractContextManager[Server]:
+def backend() -> AbstractContextManager[RunningServer]:
     port = free_port()
     return running([sys.executable, "-m", "benchmarks.cost.backend", port], port, "/health")
 
 
 @contextmanager
-def gateway(url: str, traits: dict[str, Any] = OMNI, **media: object) -> Iterator[Server]:
+def gateway(
+    url: str, capabilities: dict[str, Any] = OMNI, **media: object
+) -> Iterator[RunningServer]:
     """With an empty cache and store, and otherwise its defaults: metrics and the log are on."""
     with tempfile.TemporaryDirectory() as folder:
         config = {
-            "backends": [{"url": url, **traits}],
+            "backends": [{"url": url, **capabilities}],
             "keys": [{"name": "benchmark", "key": KEY}],
             "server": {"spool_dir": folder},
             "store": {"dir": f"{folder}/store"},
@@ -104,7 +106,7 @@ def gateway(url: str, traits: dict[str, Any] = OMNI, **media: object) -> Iterato
 
 
 @contextmanager
-def litellm(url: str) -> Iterator[Server]:
+def litellm(url: str) -> Iterator[RunningServer]:
     route = {"model": f"hosted_vllm/{MODEL}", "api_base": f"{url}/v1", "api_key": "unused"}
     config = {
         "model_list": [{"model_name": MODEL, "litellm_params": route}],
@@ -121,14 +123,14 @@ def litellm(url: str) -> Iterator[Server]:
             yield server
 
 
-def router(url: str) -> AbstractContextManager[Server]:
+def router(url: str) -> AbstractContextManager[RunningServer]:
     port = free_port()
     flags = "--host=127.0.0.1", f"--port={port}", f"--worker-urls={url}", "--log-level=warning"
     metrics = "--prometheus-host=127.0.0.1", f"--prometheus-port={free_port()}"
     return running([program("ROUTER_VENV", "vllm-router"), *flags, *metrics], port, "/health")
 
 
-def relay(url: str) -> AbstractContextManager[Server]:
+def relay(url: str) -> AbstractContextManager[RunningServer]:
     port = free_port()
     return running([sys.executable, "-m", "benchmarks.cost.relay", port, url], port, "/health")
 

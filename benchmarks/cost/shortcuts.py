@@ -1,4 +1,4 @@
-"""Ways to prepare media for less, each with what it saves and what it does to the pixels."""
+"""Measure the gateway's media shortcuts: the CPU time saved, and the effect on the pixels."""
 
 import io
 import tempfile
@@ -20,12 +20,11 @@ from benchmarks.cost.bench import Bench
 from benchmarks.cost.clips import PHONE
 from benchmarks.cost.figures import DECIBELS, Figure, psnr
 from benchmarks.cost.servers import GATEWAY
+from gateway.core.media import Size
+from gateway.families.omni import Omni
 from gateway.media.colour import BT2020, HLG, to_srgb
 from gateway.media.image import to_jpeg, to_picture
-from gateway.media.video.change import find_changes
-from gateway.media.video.picture import Painter
-from gateway.models.base import Size
-from gateway.models.omni import Omni
+from gateway.media.video.picture import FrameConverter
 
 T = TypeVar("T")
 Frames = Sequence[av.VideoFrame]
@@ -38,100 +37,87 @@ _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL
 async def shortcuts(bench: Bench) -> list[Figure]:
     with av.open(bench.clips.path(PHONE)) as file:
         frames = list(islice(file.decode(video=0), 0, 3 * FRAMES, 3))
-    return [f for each in (_colour, _hdr, _survivors, _photo, _body) for f in each(bench, frames)]
+    return [f for each in (_colour, _hdr, _photo, _body) for f in each(bench, frames)]
 
 
-def _race(
-    bench: Bench, work: str, ways: Mapping[str, Callable[[], T]], items: int = 1
+def _time_variants(
+    bench: Bench, work: str, variants: Mapping[str, Callable[[], T]], items: int = 1
 ) -> tuple[Figure, dict[str, T]]:
-    """The CPU time of each way for one of its items, and what it made."""
-    figure, made = Figure(work, "CPU ms"), {name: way() for name, way in ways.items()}
+    """Return each variant's CPU time for one item, and its output."""
+    figure, outputs = (
+        Figure(work, "CPU ms"),
+        {name: variant() for name, variant in variants.items()},
+    )
     for _ in range(bench.runs * 3):
-        for name, way in ways.items():
+        for name, variant in variants.items():
             began = time.process_time()
-            way()
+            variant()
             figure.add(name, (time.process_time() - began) / items * 1e3)
-    return figure, made
+    return figure, outputs
 
 
-def _fidelity(work: str, made: Mapping[str, object], truth: object) -> Figure:
+def _fidelity(work: str, outputs: Mapping[str, object], reference: object) -> Figure:
+    """Return each output's PSNR against the reference."""
     figure = Figure(work, DECIBELS)
-    for name, pictures in made.items():
-        figure.add(name, psnr(np.asarray(pictures), np.asarray(truth)))
+    for name, pictures in outputs.items():
+        figure.add(name, psnr(np.asarray(pictures), np.asarray(reference)))
     return figure
 
 
-def _whole(frame: av.VideoFrame) -> Image.Image:
+def _full_size(frame: av.VideoFrame) -> Image.Image:
     return Image.fromarray(frame.to_ndarray(format="rgb24", interpolation=_EXACT, threads=1))
 
 
-def _opened(jpeg: bytes, mode: str = "RGB") -> Image.Image:
-    image = Image.open(io.BytesIO(jpeg))
-    image.draft(mode, None)
-    return image
+def _opened(jpeg: bytes) -> Image.Image:
+    return Image.open(io.BytesIO(jpeg))
 
 
 def _colour(bench: Bench, frames: Frames) -> list[Figure]:
-    painter = Painter(frames[0], None, Omni())
-    size = painter.size._asdict()
-    direct, scale, convert = (partial(VideoReformatter().reformat, threads=1) for _ in range(3))
+    converter = FrameConverter(frames[0], None, Omni())
+    size = converter.size._asdict()
+    direct = partial(VideoReformatter().reformat, threads=1)
 
     def in_one_pass(frame: av.VideoFrame) -> Image.Image:
         rgb = direct(frame, **size, format="rgb24", interpolation="BICUBIC")
         return Image.fromarray(rgb.to_ndarray())
 
-    def as_yuv(frame: av.VideoFrame) -> Image.Image:
-        # JPEG has one matrix and range, and they are not those of high-definition video.
-        small = scale(frame, **size, interpolation="BICUBIC")
-        planes = convert(small, format="yuv444p", dst_colorspace="ITU601", dst_color_range="JPEG")
-        return Image.merge("YCbCr", list(map(Image.fromarray, planes.to_ndarray())))
+    def jpegs(convert: Callable[[av.VideoFrame], Image.Image]) -> list[bytes]:
+        return [to_jpeg(convert(frame)) for frame in frames]
 
-    def jpegs(paint: Callable[[av.VideoFrame], Image.Image]) -> list[bytes]:
-        return [to_jpeg(paint(frame)) for frame in frames]
-
-    paints = {GATEWAY: painter.paint, "one pass to RGB": in_one_pass, "never RGB": as_yuv}
-    ways = {name: partial(jpegs, paint) for name, paint in paints.items()}
-    cpu, made = _race(bench, "A 1080p frame to JPEG", ways, len(frames))
-    shown = {name: list(map(_opened, each)) for name, each in made.items()}
-    truth = [_whole(frame).resize(painter.size, _BICUBIC) for frame in frames]
-    return [cpu, _fidelity("That JPEG", shown, truth)]
+    converters = {GATEWAY: converter.convert, "one pass to RGB": in_one_pass}
+    variants = {name: partial(jpegs, convert) for name, convert in converters.items()}
+    cpu, outputs = _time_variants(bench, "A 1080p frame to JPEG", variants, len(frames))
+    shown = {name: list(map(_opened, each)) for name, each in outputs.items()}
+    reference = [_full_size(frame).resize(converter.size, _BICUBIC) for frame in frames]
+    return [cpu, _fidelity("That JPEG", shown, reference)]
 
 
 def _hdr(bench: Bench, frames: Frames) -> list[Figure]:
     deep = [frame.reformat(format="yuv420p10le") for frame in frames[:4]]
     for frame in deep:
         frame.color_trc, frame.color_primaries = HLG, BT2020
-    painter, slow = Painter(deep[0], None, Omni()), "mapped before scaling"
-    ways = {
-        GATEWAY: lambda: list(map(painter.paint, deep)),
+    converter, slow = FrameConverter(deep[0], None, Omni()), "mapped before scaling"
+    variants = {
+        GATEWAY: lambda: list(map(converter.convert, deep)),
         slow: lambda: [
-            to_srgb(_whole(frame), HLG, BT2020).resize(painter.size, _BICUBIC) for frame in deep
+            to_srgb(_full_size(frame), HLG, BT2020).resize(converter.size, _BICUBIC)
+            for frame in deep
         ],
     }
-    cpu, made = _race(bench, "A 1080p HDR frame to sRGB", ways, len(deep))
-    return [cpu, _fidelity("That frame", {GATEWAY: made[GATEWAY]}, made[slow])]
-
-
-def _survivors(bench: Bench, frames: Frames) -> list[Figure]:
-    """At its best, which is when every frame is dropped."""
-    paint, still = Painter(frames[0], None, Omni()).paint, [frames[0]] * len(frames)
-    ways = {
-        GATEWAY: lambda: list(find_changes(_opened(to_jpeg(paint(f)), "YCbCr") for f in still)),
-        "with no JPEG": lambda: list(find_changes(map(paint, still))),
-    }
-    return [_race(bench, "Scaling and dropping a still frame", ways, len(still))[0]]
+    cpu, outputs = _time_variants(bench, "A 1080p HDR frame to sRGB", variants, len(deep))
+    return [cpu, _fidelity("That frame", {GATEWAY: outputs[GATEWAY]}, outputs[slow])]
 
 
 def _photo(bench: Bench, frames: Frames) -> list[Figure]:
-    tiles = [np.asarray(_whole(frames[at % len(frames)])) for at in range(16)]
+    tiles = [np.asarray(_full_size(frames[at % len(frames)])) for at in range(16)]
     photo = to_jpeg(Image.fromarray(np.vstack([np.hstack(tiles[row::4]) for row in range(4)])))
     size, slow = Omni().image_size(Size(*_opened(photo).size)), "decoded whole"
-    ways = {
+    variants = {
         GATEWAY: lambda: to_picture(Image.open(io.BytesIO(photo)), size),
         slow: lambda: Image.open(io.BytesIO(photo)).resize(size, _BICUBIC),
     }
-    cpu, made = _race(bench, "A 33-megapixel JPEG to the model's size", ways)
-    return [cpu, _fidelity("That photo", {GATEWAY: made[GATEWAY]}, made[slow])]
+    cpu, outputs = _time_variants(bench, "A 33-megapixel JPEG to the model's size", variants)
+    return [cpu, _fidelity("That photo", {GATEWAY: outputs[GATEWAY]}, outputs[slow])]
 
 
 def _body(bench: Bench, _: Frames) -> list[Figure]:
@@ -150,5 +136,5 @@ def _body(bench: Bench, _: Frames) -> list[Figure]:
             ours.send(b"".join(blocks))
             return len(received.result())
 
-    ways = {GATEWAY: by_file, "pickled through a pipe": by_pipe}
-    return [_race(bench, "An 80 MB body to a worker", ways)[0]]
+    variants = {GATEWAY: by_file, "pickled through a pipe": by_pipe}
+    return [_time_variants(bench, "An 80 MB body to a worker", variants)[0]]

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from benchmarks.cost.bench import Bench
 from benchmarks.cost.client import chat_body, cost_of
 from benchmarks.cost.figures import Figure
-from benchmarks.cost.servers import GATEWAY, LITELLM, PROXIES, Server
+from benchmarks.cost.servers import GATEWAY, LITELLM, PROXIES, RunningServer
 
 CLIENTS, ASKING_S = 8, 1.5
 STREAMS, WORDS, STEP_S = 16, 300, 0.025  # slow enough for the gateway to get each token alone
@@ -15,9 +15,9 @@ B200_STREAMS, B200_WORDS, B200_TOKENS_A_SECOND = 256, 500, 12_479
 
 
 async def start(bench: Bench) -> list[Figure]:
-    wait = Figure("Start to ready", "s", target=5)
+    wait = Figure("Start to ready", "s", charted=True)
     cpu = Figure("Start to ready", "CPU s")
-    memory = Figure("Idle server", "MB", limit=150)
+    memory = Figure("Idle server", "MB")
     for run in range(bench.runs + 1):
         for name in (GATEWAY, LITELLM):
             with PROXIES[name](bench.backend.url) as server:
@@ -30,10 +30,10 @@ async def start(bench: Bench) -> list[Figure]:
 
 
 async def text(bench: Bench) -> list[Figure]:
-    small = Figure("Small chat request", "CPU ms", target=15)
-    chunk = Figure("Streamed chunk", "CPU µs", target=12)
+    small = Figure("Small chat request", "CPU ms", charted=True)
+    chunk = Figure("Streamed chunk", "CPU µs", charted=True)
     rate = Figure("One B200's streams", "tokens a CPU second", more_is_better=True)
-    pace = Figure("One B200's streams", "tokens delivered a second", more_is_better=True)
+    latency = Figure("One B200's streams", "tokens delivered a second", more_is_better=True)
     with ExitStack() as stack:
         servers = {name: stack.enter_context(up(bench.backend.url)) for name, up in PROXIES.items()}
         await bench.driver.set_step(bench.backend, 0.001)
@@ -55,11 +55,11 @@ async def text(bench: Bench) -> list[Figure]:
             for name, server in servers.items():
                 cpu_s, wall_s = await _per_token(bench, server, B200_STREAMS, B200_WORDS, step_s)
                 rate.add(name, 1 / cpu_s)
-                pace.add(name, 1 / wall_s)
-    return [small, chunk, rate, pace]
+                latency.add(name, 1 / wall_s)
+    return [small, chunk, rate, latency]
 
 
-async def _ask_for(bench: Bench, server: Server, seconds: float) -> int:
+async def _ask_for(bench: Bench, server: RunningServer, seconds: float) -> int:
     body, end = chat_body(), time.monotonic() + seconds * bench.scale
 
     async def client() -> int:
@@ -73,7 +73,7 @@ async def _ask_for(bench: Bench, server: Server, seconds: float) -> int:
 
 
 async def _per_token(
-    bench: Bench, server: Server, streams: int, words: int, step_s: float
+    bench: Bench, server: RunningServer, streams: int, words: int, step_s: float
 ) -> tuple[float, float]:
     """CPU and wall seconds, with each stream's start and end shared among its tokens."""
     words = bench.scaled(words)

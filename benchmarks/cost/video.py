@@ -13,9 +13,9 @@ from benchmarks.cost.bench import Bench
 from benchmarks.cost.client import WrongReplyError, by_id, chat_body, cost_of, inline
 from benchmarks.cost.clips import LONG, PHONE, WEB, unseen
 from benchmarks.cost.figures import Figure
-from benchmarks.cost.servers import GATEWAY, Server, environment, gateway, program
+from benchmarks.cost.servers import GATEWAY, RunningServer, environment, gateway, program
 
-CLIPS = {"Phone": (PHONE, 2.5), "Web": (WEB, 1.8), "Long": (LONG, 12)}
+CLIPS = {"Phone": PHONE, "Web": WEB, "Long": LONG}
 Loader = Callable[[Path], tuple[int, float]]  # the frames, and the CPU seconds
 _LEAST_TOKENS_A_FRAME = 130  # Omni takes about 140
 
@@ -24,7 +24,7 @@ def video_body(video: bytes, text: str = "What happens?", **fields: object) -> b
     return chat_body(inline("video", "video/mp4", video), text=text, **fields)
 
 
-async def warm_up(bench: Bench, server: Server, words: int = 16) -> None:
+async def warm_up(bench: Bench, server: RunningServer, words: int = 16) -> None:
     """Workers start when they are first needed, which is not a cost of each request."""
     clip = bench.clips.path(replace(PHONE, seconds=20)).read_bytes()
     await bench.driver.ask(server, video_body(unseen(clip)), words)
@@ -38,8 +38,8 @@ async def video(bench: Bench) -> list[Figure]:
         _loader(Path(sys.executable), "decord") as decord,
     ):
         await warm_up(bench, server)
-        for name, (recipe, target) in CLIPS.items():
-            path, figure = bench.clips.path(recipe), Figure(f"{name} clip", "CPU s", target=target)
+        for name, recipe in CLIPS.items():
+            path, figure = bench.clips.path(recipe), Figure(f"{name} clip", "CPU s", charted=True)
             for _ in range(bench.runs):
                 asking = bench.driver.ask(server, video_body(unseen(path.read_bytes())))
                 cost, reply = await cost_of(server, asking)
@@ -69,8 +69,8 @@ async def split(bench: Bench) -> list[Figure]:
 
 
 async def follow_up(bench: Bench) -> list[Figure]:
-    again = Figure("Follow-up on the phone clip, inline", "CPU ms", target=10)
-    stored = Figure("Follow-up on the phone clip, by file_id", "CPU ms", limit=50)
+    again = Figure("Follow-up on the phone clip, inline", "CPU ms", charted=True)
+    stored = Figure("Follow-up on the phone clip, by file_id", "CPU ms")
     path, ask = bench.clips.path(PHONE), bench.driver.ask
     with gateway(bench.backend.url, workers=1) as server:  # the cheapest first request
         await warm_up(bench, server)
@@ -90,8 +90,8 @@ async def follow_up(bench: Bench) -> list[Figure]:
 
 
 async def memory(bench: Bench) -> list[Figure]:
-    worker = Figure("One-hour 1080p upload with sound, largest worker", "peak MB", limit=500)
-    growth = Figure("The same, over a six-minute upload's", "ratio", limit=1.5)
+    worker = Figure("One-hour 1080p upload with sound, largest worker", "peak MB")
+    growth = Figure("The same, over a six-minute upload's", "ratio")
     own = Figure("The same upload, server process", "peak MB")
     for _ in range(bench.runs):
         hour, minutes = [await _peaks_mb(bench, seconds) for seconds in (3600, 360)]

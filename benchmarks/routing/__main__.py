@@ -1,4 +1,4 @@
-"""Usage: python -m benchmarks.routing [SEEDS]"""
+"""Print the routing benchmark's tables. Usage: python -m benchmarks.routing [SEEDS]"""
 
 import random
 import statistics
@@ -6,12 +6,14 @@ import sys
 import time
 from dataclasses import replace
 
-from benchmarks.routing.simulation import FLEET, POLICIES, Scenario, Simulation, capacity, member
+from benchmarks.routing.simulation import FLEET, POLICIES, Scenario, Simulation, capacity, upstream
 from benchmarks.routing.traffic import conversation
-from gateway.fleet.router import Router
+from gateway.config.settings import RoutingSettings
+from gateway.engine.attempts import Attempts
+from gateway.routing.router import Router
 
 LOADS = (0.3, 0.6, 0.9)
-SET_UPS = {
+SCENARIOS = {
     "profiles, caches on": Scenario(0),
     "profiles, caches off": Scenario(0, caching=False),
     "no profiles, caches on": Scenario(0, profiles=False),
@@ -24,13 +26,14 @@ def p95(seconds: list[float]) -> float:
 
 
 def completion_times(seeds: int) -> None:
+    """Print each policy's simulated p95 completion time, by scenario and load."""
     print(f"Simulated p95 completion time in seconds, as the median of {seeds} seeds\n")
     print("| Set-up | Load | Gateway | Round-robin | Least in flight | Ratio to each |")
     print("| --- " * 6 + "|")
-    for name, set_up in SET_UPS.items():
-        rate = capacity(caching=set_up.caching)
+    for name, scenario in SCENARIOS.items():
+        rate = capacity(caching=scenario.caching)
         for load in LOADS:
-            runs = [replace(set_up, load=load, seed=seed) for seed in range(seeds)]
+            runs = [replace(scenario, load=load, seed=seed) for seed in range(seeds)]
             ours, robin, least = (
                 statistics.median(p95(Simulation(policy, run).run(rate)) for run in runs)
                 for policy in POLICIES
@@ -43,25 +46,30 @@ def completion_times(seeds: int) -> None:
 
 
 def choice_s(backends: int, kinds: int, *, video: bool) -> float:
-    """From a decoded request to a place on a backend: fitting, hashing, forecasts and choice."""
+    """Return the median seconds from a prepared request to a slot.
+
+    That covers planning, hashing, the forecasts and the choice.
+    """
     pool = [
-        member(
+        upstream(
             str(n), replace(FLEET[n % kinds % 3], context=FLEET[n % kinds % 3].context + n % kinds)
         )
         for n in range(backends)
     ]
-    router, rng, timings = Router(10), random.Random(0), []
+    router, rng, timings = Router(RoutingSettings()), random.Random(0), []
     while len(timings) < CHOICES // max(1, kinds // 10):
         talk = conversation(len(timings), rng)
         if bool(talk.video_s) == video:
-            attempts, now = talk.attempts(len(talk.turns) - 1, pool), len(timings) / 100
+            prepared, now = talk.prepared(len(talk.turns) - 1, pool), len(timings) / 100
             began = time.perf_counter()
-            router.place(attempts, router.shortlist(attempts), now)
+            routing = Attempts(prepared).plan()
+            router.acquire(routing, router.shortlist(routing), now)
             timings.append(time.perf_counter() - began)
     return statistics.median(timings)
 
 
 def choice_times() -> None:
+    """Print the measured time of one routing choice, by the size of the fleet."""
     fleets = {"3": (3, 3), "100 of 3 kinds": (100, 3), "100, all unlike": (100, 100)}
     cases = [(name, video) for name in fleets for video in (False, True)]
     # In rounds, so that a busy moment on the machine does not fall on one case.

@@ -16,6 +16,8 @@ FULL_BATCH = 64  # where throughput reaches `peak_tps` less one sequence's share
 
 @dataclass(frozen=True)
 class Hardware:
+    """A server's true speeds and sizes, which the router does not see."""
+
     profile: str
     context: int
     prefill_tps: float
@@ -25,37 +27,45 @@ class Hardware:
     cache_tokens: int
 
     def step_s(self, sequences: int) -> float:
-        """Small batches cost more for each sequence, as they wake more of a model's experts."""
-        crowd = FULL_BATCH * (max(0, sequences - 1) / FULL_BATCH) ** 0.85
-        return 1 / self.decode_tps + crowd / self.peak_tps
+        """Return the seconds that one decode step takes for a batch of `sequences`.
+
+        Small batches cost more for each sequence, as they activate more of a model's experts.
+        """
+        other_sequences = FULL_BATCH * (max(0, sequences - 1) / FULL_BATCH) ** 0.85
+        return 1 / self.decode_tps + other_sequences / self.peak_tps
 
 
 @dataclass(eq=False)
-class Run:
+class SimulatedRequest:
+    """One request on a simulated server."""
+
     conversation: int
     prompt_tokens: int
     reply_tokens: int
-    read: int = 0
+    prefilled: int = 0
 
 
-class Engine:
+class SimulatedServer:
+    """A discrete-event model of one server: `submit`, then `advance` to each `next_event`."""
+
     def __init__(self, hardware: Hardware, *, caching: bool) -> None:
         self.hardware = hardware
         self._caching = caching
-        self._waiting: deque[Run] = deque()
-        self._running: list[tuple[float, int, Run]] = []  # by the step at which each ends
+        self._waiting: deque[SimulatedRequest] = deque()
+        self._running: list[tuple[float, int, SimulatedRequest]] = []  # a heap, by last step
         self._order = count()
         self._steps = self._at = 0.0
         self._chunk: tuple[float, int] | None = None  # when it ends, and its tokens
         self._cache: OrderedDict[int, int] = OrderedDict()
-        self._held = 0
+        self._cached_tokens = 0
 
-    def submit(self, run: Run, now: float) -> None:
+    def submit(self, request: SimulatedRequest, now: float) -> None:
         self._decode_until(now)
-        self._waiting.append(run)
+        self._waiting.append(request)
         self._begin_chunk()
 
     def next_event(self) -> float:
+        """Return when the current prefill chunk ends, or else the next reply."""
         if self._chunk:
             return self._chunk[0]
         if not self._running:
@@ -63,19 +73,19 @@ class Engine:
         steps = max(0, self._running[0][0] - self._steps)
         return self._at + steps * self.hardware.step_s(len(self._running))
 
-    def advance(self, now: float) -> tuple[Run | None, list[Run]]:
-        """Move to the next event. Returns a run that got its first token, and those that ended."""
+    def advance(self, now: float) -> tuple[SimulatedRequest | None, list[SimulatedRequest]]:
+        """Move to the next event. Return any request that got its first token, and those ended."""
         self._decode_until(now)
         first = None
         if self._chunk:
-            run = self._waiting[0]
-            run.read += self._chunk[1]
+            request = self._waiting[0]
+            request.prefilled += self._chunk[1]
             self._chunk, self._steps = None, self._steps + 1
-            if run.read == run.prompt_tokens:
+            if request.prefilled == request.prompt_tokens:
                 first = self._waiting.popleft()
-                self._keep(run)
-                end = self._steps + run.reply_tokens - 1
-                heapq.heappush(self._running, (end, next(self._order), run))
+                self._add_to_cache(request)
+                end = self._steps + request.reply_tokens - 1
+                heapq.heappush(self._running, (end, next(self._order), request))
         ended = []
         while self._running and self._running[0][0] <= self._steps + 1e-6:
             ended.append(heapq.heappop(self._running)[2])
@@ -91,16 +101,17 @@ class Engine:
         hardware = self.hardware
         if self._chunk or not self._waiting or len(self._running) >= hardware.max_sequences:
             return
-        run = self._waiting[0]
-        if not run.read:
-            run.read = min(self._cache.get(run.conversation, 0), run.prompt_tokens - 1)
-        tokens = min(CHUNK_TOKENS, run.prompt_tokens - run.read)
-        seconds = tokens / hardware.prefill_tps * (1 + run.read / SLOWDOWN_TOKENS)
+        request = self._waiting[0]
+        if not request.prefilled:
+            cached = self._cache.get(request.conversation, 0)
+            request.prefilled = min(cached, request.prompt_tokens - 1)
+        tokens = min(CHUNK_TOKENS, request.prompt_tokens - request.prefilled)
+        seconds = tokens / hardware.prefill_tps * (1 + request.prefilled / SLOWDOWN_TOKENS)
         self._chunk = self._at + seconds + hardware.step_s(len(self._running)), tokens
 
-    def _keep(self, run: Run) -> None:
+    def _add_to_cache(self, request: SimulatedRequest) -> None:
         if self._caching:
-            self._held += run.prompt_tokens - self._cache.pop(run.conversation, 0)
-            self._cache[run.conversation] = run.prompt_tokens
-            while self._held > self.hardware.cache_tokens:
-                self._held -= self._cache.popitem(last=False)[1]
+            self._cached_tokens += request.prompt_tokens - self._cache.pop(request.conversation, 0)
+            self._cache[request.conversation] = request.prompt_tokens
+            while self._cached_tokens > self.hardware.cache_tokens:
+                self._cached_tokens -= self._cache.popitem(last=False)[1]

@@ -1,1 +1,1 @@
-"""HTTP out: one small interface, and the kinds of backend behind it."""
+"""Send requests to models: one small interface, and the kinds of backend that implement it."""

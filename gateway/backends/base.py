@@ -1,21 +1,27 @@
-"""The interface that every kind of backend offers."""
+"""The interface that every kind of backend implements, and the types that cross it."""
 
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from gateway.chat.request import Json, Task
-from gateway.config.traits import Traits
-from gateway.errors import BackendError, BackendRefusedError
-from gateway.fit.capabilities import Capabilities
+from gateway.config.capabilities import PartialCapabilities
+from gateway.core.errors import BackendError, BackendRefusedError
+from gateway.core.events import Note
+from gateway.core.request import Json, Task
+from gateway.planning.capabilities import Capabilities
 
-Tracing = Mapping[str, str]  # the headers that tie a request to its upstream one
+TraceHeaders = Mapping[str, str]  # the headers that tie a request to its upstream one
 FRAME_TIMES = "times_ms"  # beside the URL of a sequence, for a backend that takes it as images
+
+# OpenAI's chunks, batched as they arrive, and notes on what the backend left out of them.
+RawReply = AsyncGenerator[list[Json] | Note, None]
 
 
 @dataclass(frozen=True)
 class Model:
+    """A model that a backend lists."""
+
     id: str
     root: str = ""  # the repository or folder that it was loaded from
     max_model_len: int | None = None
@@ -23,7 +29,9 @@ class Model:
 
 @dataclass(frozen=True)
 class Discovery:
-    traits: Traits
+    """What probing a backend found."""
+
+    capabilities: PartialCapabilities
     version: str | None = None
     prints_lists: bool = False  # its template shows the model some text as a Python list
     complete: bool = True  # false if a probe got no answer
@@ -31,46 +39,57 @@ class Discovery:
 
 @dataclass(frozen=True)
 class Status:
+    """A backend's load and progress, as it reports them."""
+
     sequences: int = 0  # running and waiting, a few seconds ago
     progress: object = None  # changes while the model works; None if the server does not show it
     started_at: float | None = None
 
 
 class Attachment:
-    """Stands in a payload for a data URL that is too large to hold on the event loop."""
+    """A payload's placeholder for a data URL on disk, too large to hold on the event loop."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
 
 class Backend(Protocol):
+    """A server, provider or in-process model that answers chat payloads."""
+
     async def models(self) -> list[Model]:
-        """Also the health check: raises BackendError unless it can take requests."""
+        """List the models. As the health check, raises `BackendError` unless it is ready."""
 
-    async def status(self) -> Status: ...
+    async def status(self) -> Status:
+        """Return the backend's load and progress, or the defaults if it reports none."""
 
-    async def reveal(self, model: Model, written: Traits) -> Discovery:
-        """Find out what the operator has not written."""
+    async def discover(self, model: Model, configured: PartialCapabilities) -> Discovery:
+        """Probe for the capabilities that the operator has not configured."""
+
+    def notes_on(self, payload: Json, task: Task) -> list[str]:
+        """Return a note on each part of the payload that this backend will not apply."""
 
     def chat(
-        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
-    ) -> AsyncGenerator[list[Json], None]:
-        """The reply as OpenAI chunks, batched as they arrive. Closing it stops the model.
+        self, payload: Json, headers: TraceHeaders, *, raw: bool, task: Task = "chat"
+    ) -> RawReply:
+        """Send the payload, and yield the reply. Closing the generator stops the model.
 
-        A backend that cannot apply part of the payload says so in `notes`. `raw` asks for the
-        text as the model wrote it, before any parser. The payload of a `completion` has a prompt
-        in place of messages, and its chunks have text in place of deltas.
+        `raw` asks for the text as the model wrote it, before any parser. The payload of a
+        `completion` has a prompt in place of messages, and its chunks have text in place of deltas.
         """
 
-    def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
-        """What a refusal shows about the backend, if anything."""
+    def capabilities_from_error(
+        self, error: BackendError, assumed: Capabilities
+    ) -> PartialCapabilities | None:
+        """Return the capabilities that an error shows, given those that the plan assumed."""
 
-    def says_too_long(self, error: BackendError) -> bool: ...
+    def says_too_long(self, error: BackendError) -> bool:
+        """Return True if the error says that the prompt exceeds the context."""
 
     async def close(self) -> None: ...
 
 
 def no_completions() -> BackendRefusedError:
+    """Return the refusal of a backend that has no /v1/completions."""
     refusal = BackendRefusedError("Only vLLM backends take /v1/completions. Use chat.", "model")
     refusal.anywhere = False
     return refusal

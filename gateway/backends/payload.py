@@ -1,110 +1,126 @@
-"""Carry out a plan: the chat-completions body for one backend. No I/O."""
+"""Carry out a plan: write the chat-completions body for one backend. No I/O.
 
-from collections.abc import Sequence
+The messages get their rendered media, are escaped, and are arranged as the family's template
+needs them. Each change that a client could notice comes back as a note.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
+from msgspec import structs
+
 from gateway.backends.base import FRAME_TIMES, Attachment
-from gateway.chat.defuse import Defuser
-from gateway.chat.request import QUOTED, ChatRequest, Json
-from gateway.chat.tool_results import with_media_turns
-from gateway.chat.turns import arrange
-from gateway.fit.pieces import VideoForm
-from gateway.fit.plan import Plan
+from gateway.backends.escape import SpecialTokenEscaper
+from gateway.core.media import MEDIA_KINDS, StoredFile
+from gateway.core.request import (
+    Content,
+    Json,
+    Media,
+    Message,
+    Reasoning,
+    Request,
+    Text,
+    ToolResult,
+)
+from gateway.families.base import Family
+from gateway.families.template import REASONING_KEYS, template_message, template_tools, texts_of
+from gateway.media.types import RenderSpec, VideoSpec
+from gateway.planning.parts import PlannedPart
+from gateway.planning.plan import Plan
+
+Rendered = Mapping[RenderSpec, Path | str]  # each spec's text, or the file of its data URL
+_MAX_TOKENS_KEYS = ("max_tokens", "max_completion_tokens")
 
 
 def build_payload(
-    request: ChatRequest, plan: Plan, rendered: Sequence[Path | str], model: str, notes: list[str]
-) -> Json:
-    """`rendered` holds, for each of the plan's pieces, the file of its data URL or its text."""
+    request: Request, plan: Plan, rendered: Rendered, model: str
+) -> tuple[Json, list[str]]:
+    """Return the body, and notes on what had to change in the conversation."""
     if request.task == "completion":
-        return _completion(request, model)
+        return _completion_payload(request, model), []
     generation, family = plan.generation, plan.backend.family
-    payload = {**request.fields, **generation.sampling, "model": model}
+    payload = {**request.extra, **generation.sampling, "model": model}
     kwargs = (payload.pop("chat_template_kwargs", None) or {}) | generation.template_kwargs
     if generation.thinking is not None:
         # Always sent: with a server default that we cannot see, raw text could not be read.
         kwargs["enable_thinking"] = generation.thinking
-    messages, moved = _messages(request, plan, rendered)
+
+    messages, moved = _insert_media(request, plan, rendered)
     if moved:
-        messages, kwargs = with_media_turns(messages, moved, kwargs, family)
-    kinds = sorted({piece.kind for piece in plan.media})
-    defuser = Defuser(family, kinds, obey_switch=generation.obey_switch)
-    payload["messages"] = arrange([defuser.message(each) for each in messages], family, notes)
+        messages, kwargs = _move_tool_media(messages, moved, kwargs, family)
+    kinds = sorted({planned.kind for planned in plan.media})
+    escaper = SpecialTokenEscaper(family, kinds, obey_switch=generation.obey_switch)
+    messages, notes = _arrange([escaper.content(message) for message in messages], family)
+    payload["messages"] = [escaper.fields(template_message(m, _attachment)) for m in messages]
     if request.tools:
-        payload["tools"] = defuser.tools(payload["tools"])
-    notes += defuser.note()
+        payload["tools"] = escaper.tools(template_tools(request.tools))
+        payload |= _tool_fields(request, plan)
+
     if kwargs:
         payload["chat_template_kwargs"] = kwargs
-
-    if generation.budget is not None:
-        payload["thinking_token_budget"] = generation.budget
-    if plan.max_tokens != request.max_tokens:
-        for key in ("max_tokens", "max_completion_tokens"):
-            if payload.get(key) is not None:
-                payload[key] = plan.max_tokens
-    usage = {"include_usage": True}
     if request.stops and generation.thinking:
-        # They would fire inside the thought. A stream lets us stop the model, and know its usage.
-        del payload["stop"]
-        if payload.get("prompt_logprobs") is None and not payload.get("use_beam_search"):
-            payload["stream"], usage["continuous_usage_stats"] = True, True
-    if payload.get("stream"):
-        payload["stream_options"] = (payload.get("stream_options") or {}) | usage
-    if request.tools and not plan.backend.tool_parser:
-        # Any other choice is a 400. The tools still reach the template, and we parse the calls.
-        payload["tool_choice"] = "none"
+        payload.pop(
+            "stop", None
+        )  # they would fire inside the reasoning, so the parser applies them
+    payload |= _generation_fields(request, plan)
     if plan.backend.request_media_kwargs:
         payload |= request.media_kwargs
         if clock := _video_kwargs(plan):
             payload["media_io_kwargs"] = payload.get("media_io_kwargs", {}) | {"video": clock}
-    return payload
+    return payload, notes + escaper.notes
 
 
-def _completion(request: ChatRequest, model: str) -> Json:
-    payload: Json = request.fields | {"model": model}
-    if request.stream:
-        payload["stream_options"] = (payload.get("stream_options") or {}) | {"include_usage": True}
-    return payload
+def _completion_payload(request: Request, model: str) -> Json:
+    payload: Json = request.extra | {"model": model}
+    return payload | _stream_fields(request) if request.stream else payload
 
 
-def _messages(
-    request: ChatRequest, plan: Plan, rendered: Sequence[Path | str]
-) -> tuple[list[Json], dict[int, list[Json]]]:
-    """The messages with their media in place, and the media taken out of each tool result."""
-    parts: dict[int, dict[int, list[Json]]] = {}
-    moved: dict[int, list[Json]] = {}
-    for piece, content in zip(plan.pieces, rendered, strict=True):
-        part, key = piece.part, f"{piece.kind}_url"
-        place = parts.setdefault(part.message, {}).setdefault(part.index, [])
-        if isinstance(content, str):
-            place.append(_text(content) | {QUOTED: True})
-            continue
-        if request.messages[part.message]["role"] == "tool":
-            if not place:
-                place.append(_text(f"[The {piece.kind} is attached to the next user message.]\n"))
-            place = moved.setdefault(part.message, [])
-        extra = part.extra if piece.kind == part.declared else {}
-        if plan.backend.video_as_images and isinstance(piece.form, VideoForm):
-            extra = {FRAME_TIMES: piece.form.frames.times_ms}
-        place.append({"type": key, key: {**extra, "url": Attachment(content)}})
-    for entry in plan.omitted:
-        line = _text(f"[An earlier {entry.kind} was omitted here.]\n")
-        parts.setdefault(entry.part.message, {})[entry.part.index] = [line]
-
-    messages = list(request.messages)
-    for at, replaced in parts.items():
-        numbered = enumerate(messages[at]["content"])
-        flat = [new for index, old in numbered for new in replaced.get(index, [old])]
-        messages[at] = messages[at] | {"content": flat}
-    return messages, moved
+def _stream_fields(request: Request, **options: bool) -> Json:
+    """Return the fields of a stream. It always carries usage, which the parser needs."""
+    given = request.extra.get("stream_options") or {}
+    return {"stream": True, "stream_options": given | {"include_usage": True} | options}
 
 
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
+def _generation_fields(request: Request, plan: Plan) -> Json:
+    extra, generation = request.extra, plan.generation
+    fields = _stream_fields(request) if request.stream else {}
+    if request.n > 1:
+        fields["n"] = request.n
+    if plan.max_tokens:
+        # In the client's own spelling, since some providers take only one of the two.
+        keys = [key for key in _MAX_TOKENS_KEYS if extra.get(key) is not None]
+        fields |= dict.fromkeys(keys or ["max_tokens"], plan.max_tokens)
+    if generation.budget is not None:
+        fields["thinking_token_budget"] = generation.budget
+    if request.stops and not generation.thinking:
+        fields["stop"] = extra.get("stop") or list(request.stops)
+    elif (
+        request.stops and extra.get("prompt_logprobs") is None and not extra.get("use_beam_search")
+    ):
+        # A stream lets the parser stop the model, and know its usage.
+        fields |= _stream_fields(request, continuous_usage_stats=True)
+    return fields
+
+
+def _tool_fields(request: Request, plan: Plan) -> Json:
+    tools = request.tools
+    assert tools
+    fields: Json = {} if tools.parallel else {"parallel_tool_calls": False}
+    if not plan.backend.tool_parser:
+        # Any other choice is a 400. The tools still reach the template, and we parse the calls.
+        fields["tool_choice"] = "none"
+    elif tools.choice == "named":
+        fields["tool_choice"] = {"type": "function", "function": {"name": tools.name}}
+    elif tools.choice != "auto":
+        fields["tool_choice"] = tools.choice
+    return fields
 
 
 def _video_kwargs(plan: Plan) -> Json | None:
-    videos = [piece.form.frames for piece in plan.pieces if isinstance(piece.form, VideoForm)]
+    """Return the `media_io_kwargs` that give a frame sequence its true times, if there is one."""
+    videos = [planned.spec.frames for planned in plan.parts if isinstance(planned.spec, VideoSpec)]
     sequence = next((frames for frames in videos if frames.period_ms is None), None)
     if sequence is None:
         return None
@@ -114,3 +130,114 @@ def _video_kwargs(plan: Plan) -> Json | None:
         "frames_indices": list(sequence.times_ms),
         "num_frames": max(len(frames.picks) for frames in videos),
     }
+
+
+def _insert_media(
+    request: Request, plan: Plan, rendered: Rendered
+) -> tuple[list[Message], dict[int, list[Content]]]:
+    """Return the messages with what was rendered, and the media taken out of each tool result."""
+    messages = list(request.messages)
+    replacements: dict[str, list[Content]] = {
+        entry.part.param: [Text(f"[An earlier {entry.kind} was omitted here.]\n")]
+        for entry in plan.omitted
+    }
+    moved: dict[int, list[Content]] = {}
+    for planned in plan.parts:
+        part, output = planned.part, rendered[planned.spec]
+        content = replacements.setdefault(part.param, [])
+        if isinstance(output, str):
+            content.append(Text(output, quoted=True))
+            continue
+        if messages[part.message].role == "tool":
+            if not content:
+                content.append(
+                    Text(f"[The {planned.kind} is attached to the next user message.]\n")
+                )
+            content = moved.setdefault(part.message, [])
+        content.append(_rendered_part(planned, output, as_images=plan.backend.video_as_images))
+    for at in {part.message for part in request.media}:
+        messages[at] = messages[at].with_content(
+            new
+            for old in messages[at].content
+            for new in (replacements[old.param] if isinstance(old, Media) else [old])
+        )
+    return messages, moved
+
+
+def _rendered_part(planned: PlannedPart, data_url: Path, *, as_images: bool) -> Media:
+    part = planned.part
+    extra = part.extra if planned.kind == part.declared else {}
+    if as_images and isinstance(planned.spec, VideoSpec):
+        extra = {FRAME_TIMES: planned.spec.frames.times_ms}
+    (kind,) = (kind for kind in MEDIA_KINDS if kind == planned.kind)
+    return replace(part, source=StoredFile(data_url, ""), declared=kind, extra=extra)
+
+
+def _attachment(part: Media) -> Json:
+    key = f"{part.declared}_url"
+    return {"type": key, key: {**part.extra, "url": Attachment(part.stored.path)}}
+
+
+def _move_tool_media(
+    messages: list[Message], media: Mapping[int, list[Content]], kwargs: Json, family: Family
+) -> tuple[list[Message], Json]:
+    """Add a user message after each run of tool results, with the `media` taken from those.
+
+    The template gives a tool result no placeholder, so the model would not see its media.
+
+    Also returns the template kwargs to send. A template drops all reasoning before the last user
+    message, which would now include the tool loop's own. So it is told to keep everything, and
+    the reasoning that it would have dropped anyway is dropped here.
+    """
+    last_user = max((at for at, m in enumerate(messages) if m.role == "user"), default=-1)
+    keep = dict(family.keep_reasoning)
+    if keep and max(media) > last_user:
+        if not any(kwargs.get(name) is value for name, value in keep.items()):
+            earlier = map(_without_reasoning, messages[: last_user + 1])
+            messages = [*earlier, *messages[last_user + 1 :]]
+        kwargs = kwargs | keep
+    turns: list[Message] = []
+    waiting: list[Content] = []
+    for at, message in enumerate(messages):
+        turns.append(message)
+        if at in media and isinstance(result := message.parts[0], ToolResult):
+            call = (result.call_id or "above")[:100]
+            label = Text(f"[Attached: media from the result of tool call {call}.]\n", quoted=True)
+            waiting += [label, *media[at]]
+        # A call's results must follow it with nothing in between.
+        if waiting and (at + 1 == len(messages) or messages[at + 1].role != "tool"):
+            turns.append(Message("user", tuple(waiting), listed=True))
+            waiting = []
+    return turns, kwargs
+
+
+def _without_reasoning(message: Message) -> Message:
+    return structs.replace(
+        message,
+        parts=tuple(part for part in message.parts if not isinstance(part, Reasoning)),
+        extra={key: value for key, value in message.extra.items() if key not in REASONING_KEYS},
+    )
+
+
+def _arrange(messages: Sequence[Message], family: Family) -> tuple[list[Message], list[str]]:
+    """Put a conversation in the shape that the family's template needs, with notes on how."""
+    # Templates print these roles' content as it is, so a list would show as Python code.
+    turns = [
+        structs.replace(m, listed=False) if m.listed and m.role in ("system", "tool") else m
+        for m in messages
+    ]
+    leading = list(takewhile(lambda message: message.role == "system", turns))
+    rest, notes = turns[len(leading) :], []
+    if len(leading) > 1:
+        merged = "\n\n".join("\n".join(texts_of(message)) for message in leading)
+        leading = [leading[0].with_content([Text(merged)])]
+        notes.append("The leading system messages were merged into one.")
+    if family.strict_roles:
+        if any(message.role == "system" for message in rest):
+            # In place, so that the prompt before it stays in the server's prefix cache.
+            rest = [structs.replace(m, role="user") if m.role == "system" else m for m in rest]
+            notes.append("A later system message was sent as user text, as the template requires.")
+        if not any(message.role == "user" for message in rest):
+            rest.insert(0, Message("user", (Text("Go ahead."),)))
+            notes.append("A short user message was added, as the template requires one.")
+    return leading + rest, notes

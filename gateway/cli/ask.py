@@ -12,16 +12,16 @@ from rich.console import Console
 
 from gateway.backends.base import Attachment
 from gateway.backends.vllm.http import Connection
-from gateway.chat.request import Json
 from gateway.cli.terminal import printable
 from gateway.config.settings import BackendSettings, Timeouts
-from gateway.errors import (
+from gateway.core.errors import (
     BackendDownError,
     BackendError,
     BackendKeyError,
     ConfigError,
     InvalidRequestError,
 )
+from gateway.core.request import Json
 from gateway.media.data_urls import write_data_url
 
 
@@ -34,36 +34,37 @@ def run(url: str, files: Sequence[str], question: str, fields: Json, key: str | 
 async def ask(
     url: str, files: Sequence[str], question: str, fields: Json, key: str | None = None
 ) -> None:
+    """Send the files and the question to a gateway, and print the reply as it streams."""
     try:
         target = BackendSettings.model_validate({"url": url, "api_key": key})
     except ValidationError:
         raise ConfigError("check --api-key, and write --url like http://127.0.0.1:8080") from None
     with TemporaryDirectory() as folder:
-        parts = [_part(name, Path(folder, str(number))) for number, name in enumerate(files)]
+        parts = [_file_part(name, Path(folder, str(number))) for number, name in enumerate(files)]
         payload = fields | {
             "messages": [{"role": "user", "content": [*parts, {"type": "text", "text": question}]}],
             "stream": True,
             "stream_options": {"include_usage": True},
         }
-        connection, screen = Connection(target, Timeouts()), _Screen(files)
+        connection, printer = Connection(target, Timeouts()), _ReplyPrinter(files)
         try:
             async for chunks in connection.chat(payload, Timeouts().request_s):
                 for chunk in chunks:
-                    screen.show(chunk)
+                    printer.show(chunk)
         except BackendDownError:
             raise BackendError(
                 f"Nothing answers at {url}. Start a gateway with 'omni-gateway serve', "
                 "or pass its --url."
             ) from None
         except BackendKeyError as error:
-            way_out = "The key comes from --api-key or OMNI_GATEWAY_API_KEY."
-            raise BackendError(f"{screen.readable(error.unsafe)} {way_out}") from None
+            hint = "The key comes from --api-key or OMNI_GATEWAY_API_KEY."
+            raise BackendError(f"{printer.readable(error.unsafe)} {hint}") from None
         except BackendError as error:
-            raise BackendError(screen.readable(error.reason)) from None
+            raise BackendError(printer.readable(error.reason)) from None
         finally:
-            screen.end_line()
+            printer.end_line()
             await connection.close()
-    if not screen.finished:
+    if not printer.finished:
         raise BackendError("The reply ended before the model had finished.")
 
 
@@ -74,7 +75,8 @@ def _is_file(text: str) -> bool:
         return False
 
 
-def _part(name: str, scratch: Path) -> Json:
+def _file_part(name: str, scratch: Path) -> Json:
+    """Return the content part for a URL or a file. A file's data URL is written to `scratch`."""
     if name.startswith(("http://", "https://")):
         return {"type": "file", "file": {"file_data": name}}
     try:
@@ -87,49 +89,52 @@ def _part(name: str, scratch: Path) -> Json:
     return {"type": "file", "file": {"filename": Path(name).name, "file_data": Attachment(scratch)}}
 
 
-class _Screen:
+class _ReplyPrinter:
+    """Prints a stream: the answer to standard output, and the rest to standard error."""
+
     def __init__(self, files: Sequence[str]) -> None:
         self._files = files
-        self._aside = Console(stderr=True, soft_wrap=True)
-        self._open: str | None = None  # which kind of text the cursor is after
-        self._cut = False
+        self._stderr = Console(stderr=True, soft_wrap=True)
+        self._open_line: str | None = None  # the kind of text on the unfinished line
+        self._truncated = False
         self.finished = False
 
     def show(self, chunk: Json) -> None:
         for choice in chunk.get("choices", ()):
             delta = choice["delta"]
-            if thought := delta.get("reasoning") or delta.get("reasoning_content"):
-                self._open = "thought"
-                self._dim(thought, end="")
+            if reasoning := delta.get("reasoning") or delta.get("reasoning_content"):
+                self._open_line = "reasoning"
+                self._dim(reasoning, end="")
             if text := delta.get("content"):
-                if self._open == "thought":
+                if self._open_line == "reasoning":
                     self._dim("\n")
-                self._open = "answer"
+                self._open_line = "answer"
                 print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
-            self._cut |= choice.get("finish_reason") == "length"
+            self._truncated |= choice.get("finish_reason") == "length"
             self.finished |= choice.get("finish_reason") is not None
-        if report := chunk.get("gateway"):
+        if metadata := chunk.get("gateway"):
             self.end_line()
-            self._summarize(report, chunk.get("usage") or {})
+            self._summarize(metadata, chunk.get("usage") or {})
 
     def end_line(self) -> None:
-        if self._open:
-            print(file=sys.stdout if self._open == "answer" else sys.stderr, flush=True)
-        self._open = None
+        if self._open_line:
+            print(file=sys.stdout if self._open_line == "answer" else sys.stderr, flush=True)
+        self._open_line = None
 
     def readable(self, text: str) -> str:
-        """With the user's file names in place of the paths of their parts."""
+        """Return `text` safe to print, with the user's file names for the paths of their parts."""
         for number, name in enumerate(self._files):
             text = text.replace(f"messages[0].content[{number}]", name)
         return printable(text)
 
-    def _summarize(self, report: Json, usage: Json) -> None:
+    def _summarize(self, metadata: Json, usage: Json) -> None:
         self._dim(
-            f"\nbackend {report['backend']} | {usage.get('prompt_tokens', '?')} prompt tokens "
-            f"({report['media_tokens']} media) | {usage.get('completion_tokens', '?')} generated"
+            f"\nbackend {metadata['backend']} | {usage.get('prompt_tokens', '?')} prompt tokens "
+            f"({metadata['media_tokens']} media) | {usage.get('completion_tokens', '?')} generated"
         )
-        for note in report["notes"] + ["The reply was cut off at the token limit."] * self._cut:
-            self._aside.out(f"note: {self.readable(note)}", style="yellow", highlight=False)
+        truncation = ["The reply was cut off at the token limit."] if self._truncated else []
+        for note in metadata["notes"] + truncation:
+            self._stderr.out(f"note: {self.readable(note)}", style="yellow", highlight=False)
 
     def _dim(self, text: str, end: str = "\n") -> None:
-        self._aside.out(printable(text), style="dim", highlight=False, end=end)
+        self._stderr.out(printable(text), style="dim", highlight=False, end=end)

@@ -1,4 +1,4 @@
-"""`demo`: the whole path, from a video file to a real answer, on a machine with no GPU."""
+"""`demo`: serve the built-in model and ask it about a sample video. Needs no GPU."""
 
 import asyncio
 import shlex
@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gateway.cli.ask import ask
 from gateway.cli.serve import address_of, listen
-from gateway.cli.server import Server
 from gateway.config.settings import LocalSettings, Settings, TelemetrySettings
-from gateway.errors import ConfigError
-from gateway.telemetry.outlet import logging_to_stderr
+from gateway.core.errors import ConfigError
+from gateway.server.process import Server
+from gateway.telemetry.log import logging_to_stderr
 
 SAMPLE = Path(__file__).with_name("sample.mp4")
 QUESTION = "What happens in this video?"
@@ -25,10 +25,10 @@ def run() -> None:
     except ConfigError:
         listener = listen(server.host, 0, server.stall_s)
     with logging_to_stderr(), listener:
-        asyncio.run(_show(Server(settings), listener))
+        asyncio.run(_serve_and_ask(Server(settings), listener))
 
 
-async def _show(server: Server, listener: socket.socket) -> None:
+async def _serve_and_ask(server: Server, listener: socket.socket) -> None:
     url, command = address_of(listener), shlex.quote(sys.argv[0])
     serving = asyncio.create_task(server.serve([listener]))
     try:

@@ -1,4 +1,4 @@
-"""`doctor`: examine each backend, and print a table of findings for it."""
+"""`doctor`: check each backend, and print a table of findings for it."""
 
 import asyncio
 import json
@@ -13,12 +13,12 @@ from rich.text import Text
 
 from gateway.cli.terminal import printable
 from gateway.config.settings import BackendSettings, Settings
-from gateway.doctor.exam import examine, unreachable
+from gateway.core.errors import ConfigError
+from gateway.core.validation import suggest
+from gateway.doctor.checks import run_checks, unreachable
 from gateway.doctor.findings import Finding
-from gateway.doctor.needle import Reach, Search, advice
-from gateway.doctor.patient import admit
-from gateway.errors import ConfigError
-from gateway.validation import suggest
+from gateway.doctor.needle import NeedleResult, NeedleSearch, needle_findings
+from gateway.doctor.target import connect
 
 _STYLES = {"ok": "green", "note": "yellow", "unknown": "yellow", "fault": "bold red"}
 _PIPED_COLUMNS = 200
@@ -26,24 +26,31 @@ _ANY_CONTEXT = 2**30
 
 
 def run(
-    settings: Settings, names: Sequence[str], most: int | None, *, needle: bool, as_json: bool
+    settings: Settings,
+    names: Sequence[str],
+    max_context: int | None,
+    *,
+    needle: bool,
+    as_json: bool,
 ) -> bool:
-    """Whether no backend has a fault."""
+    """Check the named backends, or all, and print the findings. Return True if none is a fault."""
     labels = [entry.label for entry in settings.backends]
     if not labels:
         raise ConfigError("backends: there is none, and the built-in model needs no check")
-    if most and not needle:
+    if max_context and not needle:
         raise ConfigError("--max-context is for --needle; add that, or leave it out")
     for name in set(names).difference(labels):
         raise ConfigError(f"--name: no backend is called {name!r}; {suggest(name, labels)}")
-    logging.getLogger("gateway").setLevel(logging.ERROR)  # the table says it all
-    out, aside, results = Console(), Console(stderr=True), {}
+    logging.getLogger("gateway").setLevel(logging.ERROR)  # the findings cover what it would warn of
+    out, stderr, results = Console(), Console(stderr=True), {}
     if not out.is_terminal:
         out.width = _PIPED_COLUMNS
     for entry in settings.backends:
         if not names or entry.label in names:
             work = (
-                _needle(entry, settings, most, aside) if needle else _exam(entry, settings, aside)
+                _search_needle(entry, settings, max_context, stderr)
+                if needle
+                else _check(entry, settings, stderr)
             )
             results[entry.label] = asyncio.run(work)
             if not as_json:
@@ -56,38 +63,41 @@ def run(
     return not faults
 
 
-async def _exam(entry: BackendSettings, settings: Settings, aside: Console) -> list[Finding]:
-    with aside.status(Text(f"Checking {entry.label}")):
-        async with admit(entry, settings) as patient:
-            return [finding async for finding in examine(patient, entry)]
+async def _check(entry: BackendSettings, settings: Settings, stderr: Console) -> list[Finding]:
+    with stderr.status(Text(f"Checking {entry.label}")):
+        async with connect(entry, settings) as target:
+            return [finding async for finding in run_checks(target, entry)]
 
 
-async def _needle(
-    entry: BackendSettings, settings: Settings, most: int | None, aside: Console
+async def _search_needle(
+    entry: BackendSettings, settings: Settings, max_context: int | None, stderr: Console
 ) -> list[Finding]:
+    """Run the needle search with thinking off, and then on if the model can think."""
     # The gateway must not fit these prompts by its own estimate: the server counts them.
-    unfitted = entry.model_copy(update={"trusted_context": None, "max_model_len": _ANY_CONTEXT})
-    async with admit(unfitted, settings) as patient:
-        member = patient.member
-        if not member.up:
-            return [unreachable(member)]
-        context = entry.over(member.beliefs.revealed).over(entry.preset).max_model_len
-        if not (context or most):
+    unlimited = entry.model_copy(update={"trusted_context": None, "max_model_len": _ANY_CONTEXT})
+    async with connect(unlimited, settings) as target:
+        upstream = target.upstream
+        if not upstream.up:
+            return [unreachable(upstream)]
+        context = entry.over(upstream.resolver.discovered).over(entry.preset).max_model_len
+        if not (context or max_context):
             raise ConfigError(f"{entry.label} does not tell its context; pass --max-context")
-        reaches: dict[bool, Reach] = {}
+        results: dict[bool, NeedleResult] = {}
         columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
-        with Progress(*columns, console=aside) as bars:
-            for thinking in (False, True)[: 1 + (member.capabilities.thinking is not None)]:
+        with Progress(*columns, console=stderr) as bars:
+            for thinking in (False, True)[: 1 + (upstream.capabilities.thinking is not None)]:
                 title = f"{entry.label}, thinking {'on' if thinking else 'off'}"
                 bar = bars.add_task(title, total=1000)
 
                 def show(length: int, done: int, bar: TaskID = bar, title: str = title) -> None:
                     bars.update(bar, completed=done, description=f"{title}: {length:,} tokens")
 
-                search = Search(patient, context or _ANY_CONTEXT, most, thinking=thinking)
-                reaches[thinking] = await search.run(show)
-    whole = bool(context and (most is None or most >= context))
-    return advice(reaches[False], reaches.get(True), whole_context=whole)
+                search = NeedleSearch(
+                    target, context or _ANY_CONTEXT, max_context, thinking=thinking
+                )
+                results[thinking] = await search.run(show)
+    full_context = bool(context and (max_context is None or max_context >= context))
+    return needle_findings(results[False], results.get(True), full_context=full_context)
 
 
 def _table(name: str, found: list[Finding]) -> Table:

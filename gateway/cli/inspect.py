@@ -2,92 +2,88 @@
 
 import asyncio
 import json
-from contextlib import aclosing
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gateway.api.formats.plan import plan_body
-from gateway.chat.decode import decode_chat
-from gateway.chat.request import ChatRequest, Json
+from gateway.backends.base import Model
 from gateway.cli.terminal import printable
+from gateway.config.capabilities import PartialCapabilities
 from gateway.config.profiles import profile_named
-from gateway.config.settings import CacheSettings, MediaSettings, Settings
-from gateway.config.traits import Traits
-from gateway.errors import ConfigError, GatewayError, InvalidRequestError
-from gateway.fit.capabilities import Capabilities, resolve
-from gateway.fit.plan import Plan, make_plan
-from gateway.fit.scan import orders_for
-from gateway.fit.speech import unheard_by, with_estimates
-from gateway.media.files import stored
-from gateway.media.service import MediaService
+from gateway.config.settings import BackendSettings, MediaSettings, Settings
+from gateway.core.context import RequestContext
+from gateway.core.errors import ConfigError, GatewayError, InvalidRequestError
+from gateway.core.options import GatewayOptions
+from gateway.core.request import Json, Media, Request
+from gateway.engine.interface import user_request
+from gateway.engine.preview import Preview
+from gateway.formats.fields import validated
+from gateway.formats.parts import MAX_NAME
+from gateway.formats.plan import plan_body
+from gateway.media.files import hash_file
 from gateway.media.sheet import draw_sheet
-from gateway.media.workspace import Workspace
+from gateway.planning.plan import Plan
+from gateway.routing.fleet import create_upstream
+from gateway.runtime.standalone import standalone
+from gateway.workers.workspace import Workspace
 
-_OMNI = Traits(family="nemotron-omni", max_model_len=262_144)
-_PART = "messages[0].content[0]"
-_NO_CACHE = CacheSettings(memory_bytes=0, disk_bytes=0)
+_OMNI = PartialCapabilities(family="nemotron-omni", max_model_len=262_144)
+_PART = "messages[0].content[0]"  # as in the plan of a request that held only this file
 
 
 def run(
     file: Path,
-    wishes: Json,
+    options: Json,
     settings: Settings | None,
     profile: str | None,
     sheet: Path | None,
     *,
     as_json: bool,
 ) -> None:
-    backend = _backend(settings, profile)
-    limits = (settings.media if settings else MediaSettings()).model_copy(
-        update={"cache": _NO_CACHE}
-    )
+    """Print the plan for one file. `options` is what a request's `gateway` field would hold."""
+    media = settings.media if settings else MediaSettings()
+    settings = Settings(backends=[_backend(settings, profile)], media=media)
     if sheet and sheet.resolve() == file.resolve():
         raise ConfigError("--sheet would overwrite the file itself; give it another name")
     with TemporaryDirectory(prefix="omni-gateway-") as folder:
         try:
-            request = _request(file, wishes)
-            plan = asyncio.run(_plan(request, backend, limits, Workspace(Path(folder))))
+            preview = asyncio.run(_plan(_request(file, options), settings, Workspace(Path(folder))))
         except GatewayError as error:
             raise InvalidRequestError(printable(error.message.replace(_PART, str(file)))) from None
-        body = plan_body(plan)
+        body = plan_body(preview)
         print(json.dumps(body, indent=2) if as_json else printable(_report(str(file), body)))
         if sheet:
-            _write_sheet(sheet, file.name, plan, body, limits.max_pixels)
+            _write_sheet(sheet, file.name, preview.plan, body, media.max_pixels)
 
 
-def _backend(settings: Settings | None, profile: str | None) -> Capabilities:
+def _backend(settings: Settings | None, profile: str | None) -> BackendSettings:
+    """Return the backend to plan for, with Omni's capabilities wherever nothing says otherwise."""
+    name, known = "omni", PartialCapabilities()
     if profile:
-        return resolve(profile, profile_named(profile).backend.over(_OMNI))
-    if settings and settings.backends:
+        name, known = profile, profile_named(profile).backend
+    elif settings and settings.backends:
         first = settings.backends[0]
-        return resolve(first.label, first.over(first.preset).over(_OMNI))
-    return resolve("omni", _OMNI)
+        name, known = first.label, first.over(first.preset)
+    # Unvalidated, since it has no URL: nothing is sent to it.
+    return BackendSettings.model_construct(url="", name=name, **dict(known.over(_OMNI)))
 
 
-def _request(file: Path, wishes: Json) -> ChatRequest:
-    part = {"type": "file", "file": {"filename": printable(file.name), "file_data": ""}}
-    body = {"messages": [{"role": "user", "content": [part]}], "gateway": wishes}
-    request = decode_chat(json.dumps(body).encode(), 2**20)
+def _request(file: Path, options: Json) -> Request:
+    defaults = validated(GatewayOptions, options, "gateway")
     if not file.is_file():
         raise InvalidRequestError(f"Cannot read {file}: it is not a file.")
     try:
-        request.media = [replace(request.media[0], source=stored(file.resolve()))]
+        part = Media(_PART, hash_file(file.resolve()), name=printable(file.name)[-MAX_NAME:])
     except OSError as error:
         raise InvalidRequestError(f"Cannot read {file}: {error.strerror}.") from None
-    return request
+    return replace(user_request(part), options=defaults)
 
 
-async def _plan(
-    request: ChatRequest, backend: Capabilities, settings: MediaSettings, workspace: Workspace
-) -> Plan:
-    async with aclosing(MediaService(settings)) as media:
-        probed = await media.probe(request.media, workspace)
-        orders = orders_for(probed, request.wishes.video, settings.video, [backend])
-        items = await media.analyse(probed, orders, request, workspace)
-    if settings.speech.transcribe and backend.limits["audio"]:
-        items = with_estimates(items, unheard_by([backend], request, items))
-    return make_plan(request, probed, items, backend)
+async def _plan(request: Request, settings: Settings, workspace: Workspace) -> Preview:
+    upstream = create_upstream(settings.backends[0], settings)
+    upstream.models, upstream.up = [Model(upstream.name)], True  # in place of a health check
+    async with standalone(upstream, settings) as generator:
+        return await generator.plan(request, RequestContext("inspect", workspace))
 
 
 def _report(name: str, body: Json) -> str:
@@ -123,7 +119,7 @@ def _write_sheet(path: Path, name: str, plan: Plan, body: Json, max_pixels: int)
     first = body["media"][0] if body["media"] else {}
     frames = f"{_summary(first)}, " if first.get("kind") == "video" else ""
     title = f"{name}: {frames}{plan.media_tokens:,} media tokens"
-    sheet = draw_sheet(printable(title), [piece.form for piece in plan.pieces], max_pixels)
+    sheet = draw_sheet(printable(title), [planned.spec for planned in plan.parts], max_pixels)
     if sheet is None:
         raise InvalidRequestError("No sheet was written: the model would get no pictures.")
     try:

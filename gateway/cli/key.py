@@ -1,4 +1,4 @@
-"""`key`: make an API key, and show the hash that the gateway keeps in its place."""
+"""`key`: make an API key, and print the hash to put in the config."""
 
 import json
 import secrets
@@ -6,10 +6,10 @@ import sys
 
 from pydantic import ValidationError
 
-from gateway.config.access import KeySettings
+from gateway.config.auth import KeySettings
 from gateway.config.load import KEYS_VARIABLE
-from gateway.errors import ConfigError
-from gateway.validation import problems
+from gateway.core.errors import ConfigError
+from gateway.core.validation import problems
 
 
 def run(name: str) -> None:

@@ -1,4 +1,7 @@
-"""Commands and flags. Each imports its own work when it runs, to keep start-up quick."""
+"""Commands and flags. Each command imports what it needs when it runs, to keep start-up quick.
+
+The commands' docstrings are their help, which scripts/make_references.py copies to docs/.
+"""
 
 import os
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 from gateway import __version__
-from gateway.errors import ConfigError, GatewayError
+from gateway.core.errors import ConfigError, GatewayError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -27,7 +30,7 @@ Soundtrack = Annotated[
 ]
 Start = Annotated[float | None, Option(help="Where the clip starts, in seconds.")]
 End = Annotated[float | None, Option(help="Where the clip ends, in seconds.")]
-Pages = Annotated[str | None, Option(help="A document's pages, such as 1-4,9.")]
+PagesOption = Annotated[str | None, Option(help="A document's pages, such as 1-4,9.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -85,7 +88,7 @@ def serve(
     load = partial(
         load_settings, config, os.environ, backend_urls=backend or (), overrides=overrides
     )
-    with _explained():
+    with _exit_on_error():
         run(config, load)
 
 
@@ -97,7 +100,7 @@ def key(name: Annotated[str, Argument(help="Whose it is, as logs and metrics wil
     """
     from gateway.cli.key import run
 
-    with _explained():
+    with _exit_on_error():
         run(name)
 
 
@@ -119,7 +122,7 @@ def ask(
     soundtrack: Soundtrack = None,
     start: Start = None,
     end: End = None,
-    pages: Pages = None,
+    pages: PagesOption = None,
     api_key: Annotated[
         str | None, Option(envvar="OMNI_GATEWAY_API_KEY", help="Sent as a bearer token.")
     ] = None,
@@ -130,11 +133,11 @@ def ask(
     """
     from gateway.cli.ask import run
 
-    wishes = _wishes(
+    options = _gateway_options(
         start, end, pages, fps=fps, max_frames=max_frames, prune=prune, soundtrack=soundtrack
     )
-    fields = _given(model=model, enable_thinking=think, max_tokens=max_tokens, gateway=wishes)
-    with _explained():
+    fields = _given(model=model, enable_thinking=think, max_tokens=max_tokens, gateway=options)
+    with _exit_on_error():
         run(url, words[:-1], words[-1], fields, api_key)
 
 
@@ -154,7 +157,7 @@ def inspect(
     soundtrack: Soundtrack = None,
     start: Start = None,
     end: End = None,
-    pages: Pages = None,
+    pages: PagesOption = None,
     as_json: Annotated[bool, Option("--json", help="Print the plan as JSON.")] = False,
 ) -> None:
     """Show what the model would get from a file, and its tokens. Needs no backend.
@@ -166,14 +169,14 @@ def inspect(
     from gateway.cli.inspect import run
     from gateway.config.load import load_settings
 
-    wishes = _wishes(
+    options = _gateway_options(
         start, end, pages, fps=fps, max_frames=max_frames, prune=prune, soundtrack=soundtrack
     )
-    with _explained():
+    with _exit_on_error():
         # A file may hold media keys alone, and the built-in model stands in for its backends.
-        alone: dict[str, dict[str, object]] = {"local": {}, "server": {"workers": 1}}
-        settings = load_settings(config, os.environ, overrides=alone) if config else None
-        run(file, wishes, settings, profile, sheet, as_json=as_json)
+        overrides: dict[str, dict[str, object]] = {"local": {}, "server": {"workers": 1}}
+        settings = load_settings(config, os.environ, overrides=overrides) if config else None
+        run(file, options, settings, profile, sheet, as_json=as_json)
 
 
 @app.command()
@@ -202,7 +205,7 @@ def recipe(
     """
     from gateway.cli.recipe import list_profiles, run
 
-    with _explained():
+    with _exit_on_error():
         if profile is None:
             list_profiles()
         else:
@@ -233,12 +236,12 @@ def doctor(
     from gateway.cli.doctor import run
     from gateway.config.load import load_settings
 
-    with _explained():
+    with _exit_on_error():
         if not (backend or config):
             raise ConfigError("say what to check: --backend http://gpu:8000/v1, or --config FILE")
         settings = load_settings(config, os.environ, backend_urls=backend or ())
-        sound = run(settings, name or (), max_context, needle=needle, as_json=as_json)
-    raise typer.Exit(0 if sound else 1)
+        passed = run(settings, name or (), max_context, needle=needle, as_json=as_json)
+    raise typer.Exit(0 if passed else 1)
 
 
 @app.command()
@@ -246,23 +249,26 @@ def demo() -> None:
     """Start the built-in CPU model and ask it about a sample video."""
     from gateway.cli.demo import run
 
-    with _explained():
+    with _exit_on_error():
         run()
 
 
-def _wishes(
+def _gateway_options(
     start_s: float | None, end_s: float | None, pages: str | None, **video: object
 ) -> dict[str, object]:
+    """Build a request's `gateway` field from the media flags."""
     clip = _given(start_s=start_s, end_s=end_s)
     return {"video": clip | _given(**video), "audio": clip, "document": _given(pages=pages)}
 
 
 def _given(**values: object) -> dict[str, object]:
+    """Return the values that are not None."""
     return {name: value for name, value in values.items() if value is not None}
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _exit_on_error() -> Iterator[None]:
+    """Print an expected error with no traceback, and exit with 2 for a config error, else 1."""
     try:
         yield
     except (ConfigError, GatewayError) as error:

@@ -1,4 +1,4 @@
-"""Text from a model or a file name can hold terminal escape codes."""
+"""Make untrusted text, such as a model's output or a file name, safe for a terminal."""
 
 import re
 
@@ -6,4 +6,5 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
+    """Remove lone surrogates and control characters, escape among them. Tab and newline stay."""
     return _CONTROL.sub("", text)

@@ -1,1 +1,1 @@
-"""How gateway processes hear of each other: through Redis, or over their own sockets."""
+"""State shared between gateway processes, through Redis or through their supervisor."""

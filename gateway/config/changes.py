@@ -1,12 +1,12 @@
-"""Whether settings may be served at an address, and whether they may replace others. No I/O."""
+"""Checks on valid settings: whether they are safe to serve, and to reload. No I/O."""
 
 from operator import attrgetter
 
 from gateway.config.load import KEYS_VARIABLE
 from gateway.config.settings import Settings
-from gateway.errors import ConfigError
+from gateway.core.errors import ConfigError
 
-FIXED = (
+RESTART_KEYS = (
     "server.host",
     "server.port",
     "server.workers",
@@ -18,6 +18,7 @@ FIXED = (
 
 
 def check_exposure(settings: Settings, *, loopback: bool) -> None:
+    """Raise ConfigError if the gateway would be open to the network by accident."""
     if not (loopback or settings.keys or settings.server.allow_anonymous):
         raise ConfigError(
             f"anyone who can reach {settings.server.host} could use the gateway, since it has no "
@@ -27,8 +28,9 @@ def check_exposure(settings: Settings, *, loopback: bool) -> None:
 
 
 def check_reload(old: Settings, new: Settings) -> None:
-    if changed := [key for key in FIXED if attrgetter(key)(old) != attrgetter(key)(new)]:
+    """Raise ConfigError if `new` needs a restart, or drops the last API key by accident."""
+    if changed := [key for key in RESTART_KEYS if attrgetter(key)(old) != attrgetter(key)(new)]:
         raise ConfigError(f"{', '.join(changed)}: a change needs a restart")
-    # Even on loopback, where a proxy may be in front. A file that was cut short can look like this.
+    # Even on loopback, where a proxy may be in front. A truncated file can look like this.
     if old.keys and not (new.keys or new.server.allow_anonymous):
         raise ConfigError("keys: none is left; keep one, or set server.allow_anonymous")

@@ -8,10 +8,10 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from gateway.config.access import KeySettings
+from gateway.config.auth import KeySettings
 from gateway.config.settings import Settings
-from gateway.errors import ConfigError
-from gateway.validation import Location, path_of, problems
+from gateway.core.errors import ConfigError
+from gateway.core.validation import Location, path_of, problems
 
 KEYS_VARIABLE = "OMNI_GATEWAY_KEYS"
 _REFERENCE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::-([^}]*))?\}|\$\{")
@@ -24,7 +24,10 @@ def load_settings(
     backend_urls: Sequence[str] = (),
     overrides: Mapping[str, Mapping[str, object]] | None = None,
 ) -> Settings:
-    """`backend_urls` add to the file's backends; `overrides` replace keys, section by section."""
+    """Read and validate the settings, or raise ConfigError with a line for each mistake.
+
+    `backend_urls` add to the file's backends. `overrides` replace keys, section by section.
+    """
     document = _expand(_read(file), environ, ()) if file else {}
     backends = document.setdefault("backends", [])
     if isinstance(backends, list):
@@ -43,6 +46,7 @@ def load_settings(
 
 
 def _keys_in(text: str) -> list[dict[str, str]]:
+    """Parse the NAME=KEY entries of the keys variable into entries of `keys`."""
     keys = []
     for number, entry in enumerate(text.replace(",", " ").split(), 1):
         name, _, key = entry.partition("=")
@@ -87,7 +91,7 @@ def _syntax_fix(data: bytes) -> str:
 
 
 def _refuse_repeats(node: yaml.Node | None) -> None:
-    """YAML parsers keep the last of two equal keys, which would lose a setting silently."""
+    """Raise ConfigError for a repeated key, of which PyYAML would silently keep the last."""
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
             _refuse_repeats(item)
@@ -104,7 +108,7 @@ def _refuse_repeats(node: yaml.Node | None) -> None:
 
 
 def _expand(value: Any, environ: Mapping[str, str], at: Location) -> Any:
-    """Fill in ${NAME} after parsing, so that a secret is never read as YAML."""
+    """Fill in ${NAME} and drop empty keys, after parsing, so a secret is never read as YAML."""
     if isinstance(value, dict):
         # Unset would mean no limit, which is not what commenting out a key's last model means.
         if at[:1] == ("keys",) and (empty := [k for k, v in value.items() if v is None]):

@@ -6,12 +6,14 @@ from importlib.resources import files
 import yaml
 from pydantic import Field, JsonValue
 
-from gateway.config.traits import Traits
-from gateway.errors import ConfigError
-from gateway.validation import Options, suggest
+from gateway.config.capabilities import PartialCapabilities
+from gateway.core.errors import ConfigError
+from gateway.core.validation import StrictModel, suggest
 
 
-class Launch(Options):
+class LaunchSpec(StrictModel):
+    """How to start vLLM: its model, release, image and flags."""
+
     model: str
     vllm: str | None = None  # unknown for an image that is named by its date
     image: str | None = None
@@ -23,19 +25,23 @@ class Launch(Options):
     cautions: tuple[str, ...] = ()
 
 
-class Profile(Options):
+class Profile(StrictModel):
+    """The published way to run a model on some hardware, and the capabilities that result."""
+
     hardware: str
-    backend: Traits
-    launch: Launch
+    backend: PartialCapabilities
+    launch: LaunchSpec
 
 
 @cache
 def profiles() -> dict[str, Profile]:
+    """Return the packaged profiles by name."""
     table = yaml.safe_load(files("gateway.config").joinpath("profiles.yaml").read_bytes())
     return {name: Profile.model_validate(keys) for name, keys in table.items()}
 
 
 def profile_named(name: str) -> Profile:
+    """Return a profile, or raise ConfigError with the closest name."""
     if name not in profiles():
         raise ConfigError(f"unknown profile {name!r}; {suggest(name, list(profiles()))}")
     return profiles()[name]

@@ -1,4 +1,4 @@
-"""From a profile to the command that starts vLLM, and the backend entry that matches it."""
+"""Turn a profile into the command that starts vLLM, and the backend entry that matches it."""
 
 import json
 import re
@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from pydantic import JsonValue
 
 from gateway.config import versions
-from gateway.config.profiles import Launch, Profile
+from gateway.config.profiles import LaunchSpec, Profile
 from gateway.config.versions import Version, parse_version
-from gateway.errors import ConfigError
-from gateway.models.omni import Omni
-from gateway.models.others import Nano, Qwen
+from gateway.core.errors import ConfigError
+from gateway.families.omni import Omni
+from gateway.families.others import Nano, Qwen
 
 LOCAL_MEDIA = "allowed-local-media-path"
 _PLUGIN = "reasoning-parser-plugin"
@@ -22,11 +22,15 @@ _STOCK_IMAGE = "vllm/vllm-openai:v"
 
 def launch_for(
     profile: Profile, *, published: bool, vllm: str | None = None, model: str | None = None
-) -> Launch:
+) -> LaunchSpec:
+    """Return the profile's launch, for another vLLM release or checkpoint if one is given.
+
+    Unless `published` is set, it gets the flags and packages that the gateway works best with.
+    """
     launch = _on_version(profile, vllm) if vllm else profile.launch
     flags, steps = dict(launch.flags), [launch.first]
     if not published:
-        flags = _best_flags(launch, profile.backend.family)
+        flags = _recommended_flags(launch, profile.backend.family)
         if profile.backend.family == Omni.name:
             steps.append("python3 -m pip install 'vllm[audio]'")
     if _PLUGIN in flags:
@@ -38,7 +42,8 @@ def launch_for(
     return launch.model_copy(update=changes | {"model": model or launch.model})
 
 
-def _on_version(profile: Profile, vllm: str) -> Launch:
+def _on_version(profile: Profile, vllm: str) -> LaunchSpec:
+    """Return the profile's launch for another vLLM release, with a caution that says so."""
     launch, version = profile.launch, parse_version(vllm)
     if version is None or not re.fullmatch(r"v?\d+\.\d+\.\d+[\w.]*", vllm):
         raise ConfigError(f"--vllm-version: write it like 0.35.0, not {vllm[:40]!r}")
@@ -55,8 +60,8 @@ def _on_version(profile: Profile, vllm: str) -> Launch:
     )
 
 
-def _best_flags(launch: Launch, family: str | None) -> dict[str, JsonValue]:
-    """The published flags, with those that the gateway works best with."""
+def _recommended_flags(launch: LaunchSpec, family: str | None) -> dict[str, JsonValue]:
+    """Return the published flags, less local media, plus those the gateway works best with."""
     version = parse_version(launch.vllm or "") or (0, 0)
     wanted: dict[str, JsonValue] = {
         "enable-auto-tool-choice": True,
@@ -73,6 +78,7 @@ def _best_flags(launch: Launch, family: str | None) -> dict[str, JsonValue]:
 
 
 def reasoning_flags(family: str | None, version: Version | None) -> dict[str, str]:
+    """Return the vLLM flags that turn on the reasoning parser of a family."""
     if family == Qwen.name:
         return {"reasoning-parser": "qwen3"}
     if family == Omni.name or (version and version >= versions.NEMOTRON_PARSER):
@@ -80,8 +86,8 @@ def reasoning_flags(family: str | None, version: Version | None) -> dict[str, st
     return {_PLUGIN: "nano_v3_reasoning_parser.py", "reasoning-parser": "nano_v3"}
 
 
-def arguments(launch: Launch) -> Iterator[list[str]]:
-    """Each flag of `vllm serve` with its value."""
+def arguments(launch: LaunchSpec) -> Iterator[list[str]]:
+    """Yield each flag of `vllm serve` with its value."""
     yield ["--port", str(launch.port)]
     for flag, value in launch.flags.items():
         if value is True:
@@ -90,12 +96,13 @@ def arguments(launch: Launch) -> Iterator[list[str]]:
             yield [f"--{flag}", value if isinstance(value, str) else json.dumps(value)]
 
 
-def shell_command(launch: Launch, *, docker: bool) -> str:
+def shell_command(launch: LaunchSpec, *, docker: bool) -> str:
+    """Return the launch as a command that can be pasted into a shell."""
     serve = [shlex.join(["vllm", "serve", launch.model]), *map(shlex.join, arguments(launch))]
     settings = [f"{name}={shlex.quote(value)}" for name, value in launch.env.items()]
     if not docker:
         first = f"{launch.first} &&\n" if launch.first else ""
-        return first + "".join(f"{each} \\\n" for each in settings) + _continued(serve)
+        return first + "".join(f"{each} \\\n" for each in settings) + _join_continued(serve)
     if launch.image is None:
         raise ConfigError("this profile was published with no image; leave out --docker")
     # The images' entry points differ, and some steps must run before vLLM does.
@@ -111,14 +118,15 @@ def shell_command(launch: Launch, *, docker: bool) -> str:
         f"--entrypoint bash {shlex.quote(launch.image)}",
         f"-c {quoted} --",
     ]
-    return _continued(run + serve)
+    return _join_continued(run + serve)
 
 
-def _continued(lines: list[str]) -> str:
+def _join_continued(lines: list[str]) -> str:
     return " \\\n    ".join(lines)
 
 
-def config_entry(name: str, profile: Profile, launch: Launch) -> dict[str, JsonValue]:
+def config_entry(name: str, profile: Profile, launch: LaunchSpec) -> dict[str, JsonValue]:
+    """Return the `backends` entry for a launch, with only the keys that differ from its profile."""
     entry: dict[str, JsonValue] = {
         "name": name,
         "url": f"http://127.0.0.1:{launch.port}/v1",

@@ -1,262 +1,144 @@
-"""Every config key, with its type and default. docs/configuration.md explains them."""
+"""The root of the config, `Settings`, and its server sections.
+
+The string under a field is that key's description. scripts/make_references.py copies it to
+docs/configuration.md, so it is Markdown, with links relative to docs/. Where an unset key's value
+is worked out later, a last paragraph that starts with "Default:" says what it comes to.
+"""
 
 from collections import Counter
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
-    AfterValidator,
     DirectoryPath,
     Field,
-    IPvAnyNetwork,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
-    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from gateway.config.access import Host, KeySettings, Origin
-from gateway.config.profiles import profile_named
-from gateway.config.traits import Traits
-from gateway.errors import ConfigError
-from gateway.validation import Options
+from gateway.config.auth import Host, KeySettings, Origin
+from gateway.config.backends import Alias, BackendSettings, LocalSettings
+from gateway.config.fields import MIB, Folder, Name, require_extra
+from gateway.config.media import (
+    CacheSettings,
+    DocumentSettings,
+    FetchSettings,
+    MediaSettings,
+    SpeechSettings,
+    VideoDecoder,
+    VideoSettings,
+)
+from gateway.core.validation import StrictModel
 
-MIB = 1024 * 1024
+__all__ = [
+    "LOCAL_NAME",
+    "Alias",
+    "BackendSettings",
+    "BreakerSettings",
+    "CacheSettings",
+    "DocumentSettings",
+    "FetchSettings",
+    "LocalSettings",
+    "MediaSettings",
+    "RedisSettings",
+    "RoutingSettings",
+    "ServerSettings",
+    "Settings",
+    "SpeechSettings",
+    "StoreSettings",
+    "TelemetrySettings",
+    "Timeouts",
+    "VideoDecoder",
+    "VideoSettings",
+]
+
 LOCAL_NAME = "local"
-MAX_SCAN_FRAMES = 16_384
-Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
-Decoder = Literal["pyav", "decord"]
 
 
-def _absolute(path: Path) -> Path:
-    # An empty value would otherwise mean the current folder.
-    if path == Path():
-        raise ValueError("write the folder's full path")
-    try:
-        return path.expanduser().resolve()
-    except RuntimeError:
-        raise ValueError("the path cannot be resolved; write it in full") from None
+class ServerSettings(StrictModel):
+    """The HTTP server: its address, its limits, and how it stops and reloads."""
 
-
-def _existing(path: Path) -> Path:
-    if not path.is_dir():
-        raise ValueError(f"{path} is not a folder; create it or correct the path")
-    return path
-
-
-def _needs_extra(module: str, extra: str) -> None:
-    try:
-        found = find_spec(module)
-    except ModuleNotFoundError:  # of a package above it
-        found = None
-    if found is None:
-        raise ValueError(
-            f"{module} is not installed; in the project's folder, run: pip install '.[{extra}]'"
-        )
-
-
-Folder = Annotated[Path, AfterValidator(_absolute)]
-
-
-class BackendSettings(Traits):
-    litellm_model: Name | None = None  # before url, whose check depends on it
-    url: str = Field("", validate_default=True)
-    name: Name | None = None
-    serves: Name | None = None
-    profile: str | None = None
-    api_key: SecretStr | None = None
-    priority: int = 0
-    fallback: bool = False
-
-    @property
-    def label(self) -> str:
-        return self.name or self.litellm_model or urlsplit(self.url).netloc
-
-    @property
-    def preset(self) -> Traits:
-        return profile_named(self.profile).backend if self.profile else Traits()
-
-    @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
-        if self.fallback and not self.serves:
-            raise ValueError("a fallback needs 'serves': the model name that it stands in for")
-        if self.raw_tokens and self.litellm_model:
-            raise ValueError("raw_tokens cannot work through litellm; remove it")
-        if self.video_as_images and not self.litellm_model:
-            raise ValueError("video_as_images is only for a backend with litellm_model; remove it")
-        return self
-
-    @field_validator("litellm_model")
-    @classmethod
-    def _has_litellm(cls, model: str | None) -> str | None:
-        if model:
-            _needs_extra("litellm", "hosted")
-        return model
-
-    @field_validator("url")
-    @classmethod
-    def _api_base(cls, url: str, info: ValidationInfo) -> str:
-        hosted = info.data.get("litellm_model", True)  # absent if it was refused
-        if not url:
-            if hosted:
-                return url
-            raise ValueError("this key is required; add it")
-        example = "write it like http://gpu:8000/v1"
-        try:
-            parts = urlsplit(url.strip())
-            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            raise ValueError(f"the host or port is not valid; {example}") from None
-        if not usable or parts.query or parts.fragment or " " in parts.netloc:
-            raise ValueError(f"not an http or https base URL; {example}")
-        if parts.username is not None:
-            raise ValueError("take the credentials out of the URL and set api_key")
-        path = parts.path.rstrip("/").removesuffix("/chat/completions")
-        return parts._replace(path=path if hosted else path or "/v1").geturl()
-
-    @field_validator("name", "litellm_model")
-    @classmethod
-    def _fits_a_header(cls, name: str | None) -> str | None:
-        if name and not (name.isascii() and name.isprintable() and name == name.strip()):
-            raise ValueError("the name goes in a header; use plain ASCII with no outer spaces")
-        return name
-
-    @field_validator("api_key")
-    @classmethod
-    def _one_line(cls, key: SecretStr | None) -> SecretStr | None:
-        # Secrets read from files often end in a newline, and an empty default means no key.
-        text = key.get_secret_value().strip() if key else ""
-        if not text.isprintable():
-            raise ValueError("the key holds a line break or control character; remove it")
-        return SecretStr(text) if text else None
-
-    @field_validator("profile")
-    @classmethod
-    def _known_profile(cls, name: str | None) -> str | None:
-        try:
-            if name is not None:
-                profile_named(name)
-        except ConfigError as error:
-            raise ValueError(str(error)) from None  # so that the message gets the key's path
-        return name
-
-
-class LocalSettings(Options):
-    model: Name = "HuggingFaceTB/SmolVLM2-500M-Video-Instruct"
-    speech_model: Name = "openai/whisper-base"
-    max_frames: PositiveInt = 4
-
-
-class Sampling(Options):
-    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    top_k: NonNegativeInt | None = None
-    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
-
-
-class Alias(Options):
-    name: Name
-    model: Name
-    thinking: bool | None = None
-    thinking_budget: NonNegativeInt | None = None
-    max_tokens: PositiveInt | None = None
-    sampling: Sampling = Sampling()
-
-
-class VideoSettings(Options):
-    fps: PositiveFloat = 2
-    max_fps: PositiveFloat = 30
-    max_frames: PositiveInt = 256
-    max_scan_frames: Annotated[int, Field(gt=0, le=MAX_SCAN_FRAMES)] | None = None
-    prune: bool = True
-    soundtrack: bool = True
-    sampling: Literal["fast", "exact"] = "fast"
-    decoder: Decoder = "pyav"
-
-    @field_validator("decoder")
-    @classmethod
-    def _is_installed(cls, decoder: Decoder) -> Decoder:
-        if decoder == "decord":
-            _needs_extra("decord", "decord")
-        return decoder
-
-
-class DocumentSettings(Options):
-    dpi: Annotated[float, Field(ge=36, le=600)] = 150
-    max_pages: PositiveInt = 2000
-    max_text_bytes: PositiveInt = 16 * MIB
-
-
-class SpeechSettings(Options):
-    transcribe: bool = True
-    segment_s: Annotated[float, Field(ge=2, le=600)] = 30
-
-
-class CacheSettings(Options):
-    dir: Folder | None = None
-    memory_bytes: NonNegativeInt = 128 * MIB
-    disk_bytes: NonNegativeInt = 4096 * MIB
-    max_idle_s: PositiveFloat = 24 * 3600
-
-
-class FetchSettings(Options):
-    enabled: bool = True
-    allow_networks: list[IPvAnyNetwork] = Field(default_factory=list)
-    allow_folders: list[Annotated[Folder, AfterValidator(_existing)]] = Field(default_factory=list)
-    max_bytes: PositiveInt = 16384 * MIB
-    timeout_s: PositiveFloat = 900
-    silence_s: PositiveFloat = 20
-
-
-class MediaSettings(Options):
-    video: VideoSettings = VideoSettings()
-    document: DocumentSettings = DocumentSettings()
-    speech: SpeechSettings = SpeechSettings()
-    fetch: FetchSettings = FetchSettings()
-    cache: CacheSettings = CacheSettings()
-    max_pixels: PositiveInt = 150_000_000
-    max_duration_s: PositiveFloat = 4 * 3600
-    workers: PositiveInt | None = None
-    max_queue: PositiveInt = 256
-    timeout_s: PositiveFloat = 300
-    max_worker_bytes: PositiveInt = 4096 * MIB
-
-
-class ServerSettings(Options):
     host: Name = "127.0.0.1"
+    """The address to listen on."""
+
     port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    """The port to listen on. 0 picks a free one."""
+
     max_body_bytes: PositiveInt = 512 * MIB
+    """The largest JSON body."""
+
     max_upload_bytes: PositiveInt = 16384 * MIB
+    """The largest form, with its files."""
+
     max_text_bytes: PositiveInt = 16 * MIB
+    """The largest body, not counting its media."""
+
     max_requests: PositiveInt = 4096
+    """Requests at once, before a 503."""
+
     spool_dir: DirectoryPath | None = None
+    """Where bodies and media wait. A request's files go when it ends.
+
+    Default: the system's.
+    """
+
     abandoned_s: Annotated[float, Field(ge=1)] = 300
+    """When a killed gateway's temporary files are deleted. Where folders are shared, keep it above
+    the volume's attribute caching.
+    """
+
     cors_origins: list[Origin] = Field(default_factory=list)
+    """Sites whose pages may call the gateway, such as `[https://chat.example.com]`, or `["*"]` for
+    any.
+    """
+
     allowed_hosts: list[Host] = Field(default_factory=list)
+    """[More names to answer to](keys.md#with-no-keys) when there is no key, such as `[gateway,
+    "*.example.com"]`, or `["*"]` for any.
+    """
+
     allow_anonymous: bool = False
+    """Listen beyond loopback with no API key."""
+
     workers: Annotated[int, Field(gt=0, le=256)] = 1
+    """The number of [server processes](operations.md#workers-and-replicas)."""
+
     stall_s: Annotated[float, Field(ge=0.1, le=86400)] = 120
+    """The longest wait for a client's headers, or for it to take more of a reply."""
+
     notice_s: NonNegativeFloat = 0
+    """For how long new requests are still served after [SIGTERM](operations.md#stopping)."""
+
     drain_s: NonNegativeFloat = 300
+    """How long running requests get after that."""
+
     watch_config: bool = False
+    """Reload when the config file changes."""
 
 
-class RedisSettings(Options):
+class RedisSettings(StrictModel):
+    """The Redis through which replicas share limits and routing state."""
+
     url: SecretStr
+    """A `redis://`, `rediss://` or `unix://` URL. Needs the extra `redis`."""
+
     prefix: Name = "omni-gateway"
+    """Starts every Redis key. Gateways with one prefix act as one."""
+
     lease_s: Annotated[float, Field(ge=1, le=3600)] = 15
+    """For how long a dead process keeps its slots, both an API key's and a backend's."""
+
     timeout_s: PositiveFloat = 2
+    """The longest wait for Redis, before counts become local."""
 
     @field_validator("url")
     @classmethod
     def _usable(cls, url: SecretStr) -> SecretStr:
-        _needs_extra("redis", "redis")
+        require_extra("redis", "redis")
         from redis.asyncio import ConnectionPool
 
         text = url.get_secret_value().strip()
@@ -271,46 +153,100 @@ class RedisSettings(Options):
         return SecretStr(text)
 
 
-class TelemetrySettings(Options):
+class TelemetrySettings(StrictModel):
+    """What is recorded about each request, besides metrics."""
+
     request_log: bool = True
+    """Write [a line for each request](monitoring.md#the-request-log)."""
+
     traces: bool = False
+    """Export [spans](monitoring.md#traces), with the extra `otel`."""
 
     @field_validator("traces")
     @classmethod
     def _has_exporter(cls, traces: bool) -> bool:
         if traces:
-            _needs_extra("opentelemetry.exporter.otlp.proto.http", "otel")
+            require_extra("opentelemetry.exporter.otlp.proto.http", "otel")
         return traces
 
 
-class StoreSettings(Options):
+class StoreSettings(StrictModel):
+    """Where uploads and stored responses are kept, and for how long."""
+
     dir: Folder | None = None
+    """The folder of [uploads and responses](storage.md). The default follows `XDG_DATA_HOME`.
+
+    Default: `~/.local/share/omni-gateway/store`.
+    """
+
     max_bytes: NonNegativeInt = 65536 * MIB
+    """The most that is stored in all. 0 stores nothing."""
+
     max_key_bytes: NonNegativeInt = 32768 * MIB
+    """The most that is stored for one API key. 0 stores nothing."""
+
     ttl_s: Annotated[int, Field(gt=0, le=100 * 365 * 86400)] = 30 * 86400
+    """How long a new upload or response is kept."""
 
 
-class Timeouts(Options):
+class Timeouts(StrictModel):
+    """Time limits on requests and on calls to backends."""
+
     connect_s: PositiveFloat = 5
+    """The longest wait to connect to a backend."""
+
     first_token_s: PositiveFloat | None = None
+    """The longest wait for the [first token](routing.md#time-limits), on top of the time to read
+    the prompt.
+
+    Default: `silence_s`.
+    """
+
     silence_s: PositiveFloat = 300
+    """The longest wait between the bytes of a backend's stream, after the first token."""
+
     request_s: PositiveFloat = 3600
+    """The longest that a request may take, upload included."""
+
     keep_alive_s: PositiveFloat = 10
+    """The longest silence in a stream to a client."""
+
     health_interval_s: PositiveFloat = 2
+    """The time between health checks."""
 
 
-class RoutingSettings(Options):
+class RoutingSettings(StrictModel):
+    """How a backend is chosen, and how requests queue for one."""
+
+    policy: Literal["soonest_finish", "least_in_flight"] = "soonest_finish"
+    """[How to choose](routing.md#policies) among the backends that serve a request equally well:
+    the one forecast to finish first (`soonest_finish`), or the one with the fewest requests in
+    flight (`least_in_flight`).
+    """
+
     max_queue: NonNegativeInt = 1024
+    """Requests that may wait for a backend, before a 429."""
+
     queue_s: PositiveFloat = 50
+    """The longest wait, before a 503. Keep it under your proxy's idle limit."""
+
     spill_after_s: NonNegativeFloat = 10
+    """The expected wait above which a request moves to the next priority."""
 
 
-class BreakerSettings(Options):
+class BreakerSettings(StrictModel):
+    """The circuit breaker of each backend."""
+
     failures: PositiveInt = 3
+    """Failures in a row before a backend is sent a canary request."""
+
     cooldown_s: PositiveFloat = 15
+    """The first wait before a failing backend's next canary request."""
 
 
-class Settings(Options):
+class Settings(StrictModel):
+    """The whole config file."""
+
     backends: list[BackendSettings] = Field(default_factory=list)
     local: LocalSettings | None = None
     aliases: list[Alias] = Field(default_factory=list)
@@ -324,7 +260,14 @@ class Settings(Options):
     breaker: BreakerSettings = BreakerSettings()
     timeouts: Timeouts = Timeouts()
     reasoning_field: Literal["both", "reasoning", "reasoning_content"] = "both"
+    """Where a chat reply carries reasoning: `both` fields, or only `reasoning` or
+    `reasoning_content` for clients that would show it twice.
+    """
+
     keep_alive: Literal["comment", "delta"] = "comment"
+    """A stream's heartbeat: an SSE `comment`, or `delta`, an empty chunk, for clients that do not
+    count comments.
+    """
 
     @field_validator("aliases")
     @classmethod
@@ -350,7 +293,7 @@ class Settings(Options):
         return keys
 
     @model_validator(mode="after")
-    def _suits_its_workers(self) -> Self:
+    def _supports_several_workers(self) -> Self:
         if self.server.workers == 1:
             return self
         if self.local:

@@ -12,6 +12,7 @@ _UNTAGGED = (0, 1)  # what a build from source calls itself
 
 
 def parse_version(text: str) -> Version | None:
+    """Return (major, minor), or None if `text` names no release."""
     numbers = re.match(r"v?(\d{1,4})\.(\d{1,4})", text)
     version = (int(numbers[1]), int(numbers[2])) if numbers else None
     return version if version and version > _UNTAGGED else None

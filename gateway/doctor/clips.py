@@ -1,29 +1,30 @@
-"""Generated media, whose right answers are known."""
+"""Generate the doctor's test media, for which the correct answers are known."""
 
 import io
 import re
-import wave
 
 import av
 import numpy as np
 import pybase64
+import soundfile
 from PIL import Image, ImageDraw
 
-from gateway.chat.request import Json
-from gateway.models.base import SAMPLE_RATE
+from gateway.core.media import SAMPLE_RATE, MediaKind
+from gateway.core.request import Media
 
 CLIP_S, EVENT_S, EVENT_LASTS_S = 12, 7, 2
 QUESTION = "At what time does the red circle first appear? Answer with the seconds, as a number."
 _SIZE, _FPS = (640, 360), 4
 
 
-def is_right(answer: str) -> bool:
-    """By the last number, since a model may think aloud first."""
+def is_correct(answer: str) -> bool:
+    """Return True if the answer's last number is the event's time. A model may reason first."""
     numbers = re.findall(r"\d{1,6}(?:\.\d{1,6})?", answer)
     return bool(numbers) and abs(float(numbers[-1]) - EVENT_S) <= 1
 
 
-def video() -> Json:
+def video() -> Media:
+    """Return a clip in which a red circle appears at `EVENT_S`."""
     out = io.BytesIO()
     with av.open(out, "w", "mp4") as container:
         stream = container.add_stream("mpeg4", _FPS, width=_SIZE[0], height=_SIZE[1])
@@ -35,17 +36,15 @@ def video() -> Json:
     return _part("video", "mp4", out)
 
 
-def image() -> Json:
+def image() -> Media:
     out = io.BytesIO()
     _scene(circle=True).save(out, "PNG")
     return _part("image", "png", out)
 
 
-def audio() -> Json:
+def audio() -> Media:
     out, times = io.BytesIO(), np.arange(3 * SAMPLE_RATE) / SAMPLE_RATE
-    with wave.open(out, "wb") as sound:
-        sound.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))
-        sound.writeframes((8000 * np.sin(2 * np.pi * 440 * times)).astype("<i2").tobytes())
+    soundfile.write(out, np.sin(2 * np.pi * 440 * times) / 4, SAMPLE_RATE, "PCM_16", format="WAV")
     return _part("audio", "wav", out)
 
 
@@ -58,6 +57,6 @@ def _scene(*, circle: bool) -> Image.Image:
     return picture
 
 
-def _part(kind: str, subtype: str, file: io.BytesIO) -> Json:
+def _part(kind: MediaKind, subtype: str, file: io.BytesIO) -> Media:
     url = f"data:{kind}/{subtype};base64,{pybase64.b64encode_as_string(file.getvalue())}"
-    return {"type": f"{kind}_url", f"{kind}_url": {"url": url}}
+    return Media(kind, url, kind)

@@ -1,4 +1,4 @@
-"""From what a server showed to verdicts and fixes. No I/O."""
+"""Turn what the doctor observed of a server into findings, with their fixes. No I/O."""
 
 import re
 from collections.abc import Iterator
@@ -7,13 +7,13 @@ from operator import attrgetter
 from typing import Any, Literal
 
 from gateway.config import versions
+from gateway.config.capabilities import PartialCapabilities
 from gateway.config.recipes import reasoning_flags
-from gateway.config.traits import Traits
-from gateway.errors import BackendError
-from gateway.validation import keys_of
+from gateway.core.errors import BackendError
+from gateway.core.validation import keys_of
 
 Verdict = Literal["ok", "note", "fault", "unknown"]
-TAG_TOKENS = 2  # that a template may put around an item
+TAG_TOKENS = 2  # the tokens that a template may put around an item
 # An operator may hold these below the server's own on purpose.
 _CAPS = ("max_model_len", "limits.", "server_video.")
 _PREFERENCES = ("thinking", "raw_tokens", "max_decoded_bytes")
@@ -21,19 +21,23 @@ _PREFERENCES = ("thinking", "raw_tokens", "max_decoded_bytes")
 
 @dataclass(frozen=True)
 class Finding:
+    """The result of one check: its verdict, what was seen, and how to fix it."""
+
     check: str
     verdict: Verdict
     seen: str
     fix: str = ""
 
 
-def either(check: str, sound: bool | None, good: str, bad: str, fix: str) -> Finding:
-    if sound is None:
+def either(check: str, passed: bool | None, good: str, bad: str, fix: str) -> Finding:
+    """Return an ok finding, a fault with its fix, or an unknown one if `passed` is None."""
+    if passed is None:
         return Finding(check, "unknown", "The probe got no clear answer.")
-    return Finding(check, "ok", good) if sound else Finding(check, "fault", bad, fix)
+    return Finding(check, "ok", good) if passed else Finding(check, "fault", bad, fix)
 
 
-def parsers(actual: Traits, version: str | None) -> Iterator[Finding]:
+def parsers(actual: PartialCapabilities, version: str | None) -> Iterator[Finding]:
+    """Yield findings on whether the server runs a reasoning parser and a tool parser."""
     flags = reasoning_flags(actual.family, versions.parse_version(version or ""))
     known = actual.family not in (None, "generic")
     named = " ".join(f"--{flag} {value}" for flag, value in flags.items())
@@ -56,43 +60,50 @@ def parsers(actual: Traits, version: str | None) -> Iterator[Finding]:
 
 
 def local_media(reply: object) -> Finding:
-    """`reply` is to a request for a file at the root that does not exist."""
+    """Report whether callers can name the server's files.
+
+    `reply` is the server's response to a request for a file at the root that does not exist.
+    """
     check, fix = "local media", "Remove --allowed-local-media-path. The gateway sends only bytes."
-    said = reply.reason if isinstance(reply, BackendError) else ""
-    if said.startswith("Cannot load local files"):
+    reason = reply.reason if isinstance(reply, BackendError) else ""
+    if reason.startswith("Cannot load local files"):
         return Finding(check, "ok", "Callers cannot name its files.")
-    if folder := re.search(r"subpath of `--allowed-local-media-path (.*?)`", said):
+    if folder := re.search(r"subpath of `--allowed-local-media-path (.*?)`", reason):
         return Finding(check, "fault", f"Any caller can name the files in {folder[1]}.", fix)
-    if "No such file" in said:
+    if "No such file" in reason:
         return Finding(check, "fault", "Any caller can name any of its files.", fix)
     return either(check, None, "", "", "")
 
 
-def differences(written: Traits, preset: Traits, actual: Traits) -> list[Finding]:
-    found, in_config, in_profile = [], _by_key(written), _by_key(preset)
-    for key, real in _by_key(actual).items():
+def differences(
+    configured: PartialCapabilities, preset: PartialCapabilities, actual: PartialCapabilities
+) -> list[Finding]:
+    """Report where the config or the profile disagrees with the discovered capabilities."""
+    found, in_config, in_profile = [], _by_key(configured), _by_key(preset)
+    for key, from_server in _by_key(actual).items():
         if key in _PREFERENCES:
             continue
-        own: Any = in_config.get(key)
-        usual = in_profile.get(key)
-        seen = f"the server has {_yaml(real)}."
-        if own is None and usual not in (None, real):
-            text = f"The profile has {key}: {_yaml(usual)}, and {seen} The server's is used."
+        from_config: Any = in_config.get(key)
+        from_profile = in_profile.get(key)
+        seen = f"the server has {_yaml(from_server)}."
+        if from_config is None and from_profile not in (None, from_server):
+            text = f"The profile has {key}: {_yaml(from_profile)}, and {seen} The server's is used."
             found.append(Finding("config", "note", text))
-        elif own not in (None, real):
-            lower = key.startswith(_CAPS) and own < real
+        elif from_config not in (None, from_server):
+            lower = key.startswith(_CAPS) and from_config < from_server
             found.append(
                 Finding(
                     "config",
                     "note" if lower else "fault",
-                    f"The config has {key}: {_yaml(own)}, and {seen}",
-                    f"Remove {key} from the config, or set it to {_yaml(real)}.",
+                    f"The config has {key}: {_yaml(from_config)}, and {seen}",
+                    f"Remove {key} from the config, or set it to {_yaml(from_server)}.",
                 )
             )
     return found or [Finding("config", "ok", "It agrees with the server.")]
 
 
 def token_count(kind: str, planned: int, counted: int, *, exact: bool) -> Finding:
+    """Compare our token count for a media item with the server's."""
     check, seen = f"{kind} tokens", f"We count {planned}, and the prompt grew by {counted}."
     if 0 <= counted - planned <= TAG_TOKENS:
         return Finding(check, "ok", seen)
@@ -103,14 +114,16 @@ def token_count(kind: str, planned: int, counted: int, *, exact: bool) -> Findin
     return Finding(check, "fault", seen, fix)
 
 
-def settings_of(traits: Traits) -> str:
-    """What was discovered, as config keys."""
-    return ", ".join(f"{key}: {_yaml(value)}" for key, value in _by_key(traits).items())
+def settings_of(capabilities: PartialCapabilities) -> str:
+    """Format capabilities as config keys and their values."""
+    return ", ".join(f"{key}: {_yaml(value)}" for key, value in _by_key(capabilities).items())
 
 
-def _by_key(traits: Traits) -> dict[str, Any]:
-    """The values that are set, under their keys in a config file."""
-    values = {key: attrgetter(key)(traits) for key in map(".".join, keys_of(Traits))}
+def _by_key(capabilities: PartialCapabilities) -> dict[str, Any]:
+    """Return the values that are set, under their keys in a config file."""
+    values = {
+        key: attrgetter(key)(capabilities) for key in map(".".join, keys_of(PartialCapabilities))
+    }
     return {key: value for key, value in values.items() if isinstance(value, int | float | str)}
 
 

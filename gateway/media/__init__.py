@@ -1,1 +1,1 @@
-"""Bytes from a source, what they really are, and their preparation in worker processes."""
+"""Fetch, identify, decode and cache media. The decoding runs in worker processes."""

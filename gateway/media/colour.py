@@ -1,4 +1,4 @@
-"""HDR and wide-gamut pictures as sRGB, by the code points of ITU-T H.273.
+"""Convert HDR and wide-gamut pictures to sRGB, by the code points of ITU-T H.273.
 
 Cameras record highlights several times brighter than paper white. A plain conversion clips
 them, and an overcast sky or a lit screen turns blank, so they are rolled off instead.
@@ -27,23 +27,24 @@ _KNEE = 0.6  # of paper white; everything darker is left as it is
 _GRID = 65
 
 
-def is_foreign(transfer: int, primaries: int) -> bool:
+def needs_conversion(transfer: int, primaries: int) -> bool:
+    """Return True for an HDR transfer function, or known primaries other than sRGB's."""
     return transfer in (PQ, HLG) or (primaries in _PRIMARIES and primaries != _BT709)
 
 
 def to_srgb(picture: Image.Image, transfer: int, primaries: int) -> Image.Image:
-    """`picture` is RGB, and still holds the source's own signal."""
-    if not is_foreign(transfer, primaries):
+    """Return the picture in sRGB. It must be RGB, and still hold the source's own signal."""
+    if not needs_conversion(transfer, primaries):
         return picture
-    return picture.filter(_table(transfer, primaries if primaries in _PRIMARIES else BT2020))
+    return picture.filter(_lookup_table(transfer, primaries if primaries in _PRIMARIES else BT2020))
 
 
 @cache
-def _table(transfer: int, primaries: int) -> ImageFilter.Color3DLUT:
+def _lookup_table(transfer: int, primaries: int) -> ImageFilter.Color3DLUT:
     steps = np.linspace(0, 1, _GRID, dtype=np.float32)
     signal = np.stack(np.meshgrid(steps, steps, steps, indexing="ij")[::-1], axis=-1)
     to_bt709 = np.linalg.inv(_to_xyz(_BT709)) @ _to_xyz(primaries)
-    light = (_light(signal, transfer) @ to_bt709.T).clip(0)
+    light = (_linear_light(signal, transfer) @ to_bt709.T).clip(0)
     if transfer in (PQ, HLG):
         over = (light - _KNEE).clip(0) / (1 - _KNEE)
         light = light.clip(0, _KNEE) + (1 - _KNEE) * over / (1 + over)
@@ -52,8 +53,8 @@ def _table(transfer: int, primaries: int) -> ImageFilter.Color3DLUT:
     return ImageFilter.Color3DLUT(_GRID, srgb.astype(np.float32))
 
 
-def _light(signal: Colours, transfer: int) -> Colours:
-    """Where 1 is paper white. The curves are those of ITU-R BT.2100 and sRGB."""
+def _linear_light(signal: Colours, transfer: int) -> Colours:
+    """Return linear light, where 1 is paper white, by the curves of ITU-R BT.2100 and sRGB."""
     if transfer == PQ:
         root = signal ** (1 / 78.84375)
         share = ((root - 0.8359375).clip(0) / (18.8515625 - 18.6875 * root)) ** (16384 / 2610)
@@ -67,6 +68,7 @@ def _light(signal: Colours, transfer: int) -> Colours:
 
 
 def _to_xyz(primaries: int) -> Colours:
+    """Return the matrix from linear RGB with these primaries to CIE XYZ."""
     *colours, white = ((x / y, 1, (1 - x - y) / y) for x, y in (*_PRIMARIES[primaries], _D65))
     columns = np.transpose(colours)
     return np.asarray(columns * np.linalg.solve(columns, white))

@@ -10,8 +10,7 @@ import av
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
-from gateway.errors import MediaError, MediaLimitError
-from gateway.media.wav import understates_length
+from gateway.core.errors import MediaError, MediaLimitError
 
 S = TypeVar("S", bound=Stream)
 # Self-contained formats only. Playlists and the like name other files, which must stay closed.
@@ -20,13 +19,17 @@ _FORMATS = (
     "mov,mp3,mpeg,mpegts,mpegvideo,mxf,ogg,rm,w64,wav,wv,yuv4mpegpipe"
 )
 _CLOCK_JUMP_S = 300
-_CUT_OFF_S = 1  # headers are often out by a few frames
+_TRUNCATION_SLACK_S = 1  # headers are often out by a few frames
 
 
 @contextmanager
-def open_media(path: Path) -> Iterator[InputContainer]:
+def open_media(path: Path, *, ignore_length: bool = False) -> Iterator[InputContainer]:
+    """Open a file with FFmpeg, and turn its errors inside the block into `MediaError`.
+
+    With `ignore_length`, a WAV is read to the end of the file, whatever its header says.
+    """
     options = {"format_whitelist": _FORMATS, "protocol_whitelist": "file"}
-    if understates_length(path):
+    if ignore_length:
         options["ignore_length"] = "1"
     try:
         with av.open(str(path), container_options=options, metadata_errors="replace") as container:
@@ -37,41 +40,45 @@ def open_media(path: Path) -> Iterator[InputContainer]:
         raise MediaError(f"The file cannot be decoded: {error.strerror}.") from None
 
 
-def picture_stream(container: InputContainer) -> av.VideoStream | None:
-    """Cover art is a video stream too, but it does not make a podcast a video."""
-    return _best(
+def video_stream(container: InputContainer) -> av.VideoStream | None:
+    """Return the video stream that a player would show. Cover art does not count."""
+    return _default_stream(
         [s for s in container.streams.video if Disposition.attached_pic not in s.disposition]
     )
 
 
-def sound_stream(container: InputContainer) -> av.AudioStream | None:
-    return _best(list(container.streams.audio))
+def audio_stream(container: InputContainer) -> av.AudioStream | None:
+    """Return the audio stream that a player would play."""
+    return _default_stream(list(container.streams.audio))
 
 
-def _best(streams: list[S]) -> S | None:
+def _default_stream(streams: list[S]) -> S | None:
     playable = [stream for stream in streams if stream.codec_context is not None]
     return max(playable, key=lambda s: Disposition.default in s.disposition, default=None)
 
 
 def packets(container: InputContainer, stream: Stream) -> Iterator["av.Packet[Any]"]:
-    """The stream's packets, up to where the file ends or becomes unreadable."""
+    """Yield the stream's packets, up to where the file ends or becomes unreadable."""
     try:
         yield from (packet for packet in container.demux(stream) if packet.size)
     except (av.InvalidDataError, av.EOFError):
         return
 
 
-class Hints:
-    """Two things that FFmpeg tells only in its log."""
+class LogHints:
+    """What FFmpeg reports about a file only in its log."""
 
     ended_early = False
     length_guessed = False
 
 
 @contextmanager
-def listening() -> Iterator[Hints]:
-    """The hints are set when the block ends. Not for video decoders, whose threads may deadlock."""
-    hints = Hints()
+def capture_hints() -> Iterator[LogHints]:
+    """Capture FFmpeg's log in the block, and fill in the hints when it ends.
+
+    Do not use it around a video decoder, whose threads may deadlock.
+    """
+    hints = LogHints()
     av.logging.set_level(av.logging.WARNING)
     av.logging.set_skip_repeated(False)
     try:
@@ -84,23 +91,28 @@ def listening() -> Iterator[Hints]:
         hints.length_guessed |= "Estimating duration" in message
 
 
-def longest_gap_s(container: InputContainer) -> float:
-    """A broadcast's clock can jump, and a longer gap there is a jump and not a wait."""
+def max_gap_s(container: InputContainer) -> float:
+    """Return the longest gap in timestamps that is a real pause, and not a clock jump.
+
+    Only broadcast formats have clocks that jump.
+    """
     return _CLOCK_JUMP_S if container.format.name in ("mpegts", "mpeg") else math.inf
 
 
-def promised_s(stream: Stream) -> float:
-    """The length that the header claims, or 0."""
+def declared_duration_s(stream: Stream) -> float:
+    """Return the duration that the header declares, or 0."""
     return float((stream.duration or 0) * (stream.time_base or 0))
 
 
-def cut_off_note(played_s: float, promised_s: float, ended_early: bool) -> tuple[str, ...]:
-    if promised_s > played_s + _CUT_OFF_S:
-        return (f"the file is cut off: {played_s:.1f} s of its {promised_s:.1f} s can be played.",)
+def truncation_note(played_s: float, declared_s: float, ended_early: bool) -> tuple[str, ...]:
+    """Return a note if the file ends earlier than it should, or else nothing."""
+    if declared_s > played_s + _TRUNCATION_SLACK_S:
+        return (f"the file is cut off: {played_s:.1f} s of its {declared_s:.1f} s can be played.",)
     return (f"the file is cut off: {played_s:.1f} s can be played.",) if ended_early else ()
 
 
-def too_long(max_duration_s: float) -> MediaLimitError:
+def duration_limit_error(max_duration_s: float) -> MediaLimitError:
+    """Return the error for media that lasts longer than `media.max_duration_s`."""
     return MediaLimitError(
         f"It lasts longer than the limit of {max_duration_s:g} s (media.max_duration_s). "
         "Choose a clip with start_s and end_s."

@@ -1,4 +1,4 @@
-"""Data URLs in and out. Runs in a worker, a slice at a time."""
+"""Decode data URLs to files and write them from bytes, a slice at a time to bound memory."""
 
 import binascii
 from collections.abc import Iterable
@@ -8,18 +8,18 @@ from urllib.parse import unquote_to_bytes
 
 import pybase64
 
-from gateway.chat.decode import is_sequence
-from gateway.chat.request import Stored
-from gateway.errors import MediaError
-from gateway.media.files import stored
+from gateway.core.errors import MediaError
+from gateway.core.media import StoredFile, is_sequence
+from gateway.media.files import hash_file
 
 MAX_SEQUENCE_FRAMES = 16_384
 _SLICE = 3 * 1024 * 1024  # whole base64 groups, encoded or not
-_STANDARD = bytes.maketrans(b"-_", b"+/")
-_SPACE = b" \t\r\n"
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
+_WHITESPACE = b" \t\r\n"
 
 
-def store_data_url(url: str, path: Path) -> Stored:
+def store_data_url(url: str, path: Path) -> StoredFile:
+    """Decode a data URL into `path`. A JPEG sequence's frames are stored end to end."""
     comma = url.find(",", 0, 1024)
     if comma < 0:
         raise MediaError("The data URL has no comma. Write it as data:TYPE;base64,DATA.")
@@ -31,13 +31,14 @@ def store_data_url(url: str, path: Path) -> Stored:
             _decode(_slices(url, comma + 1, len(url)), file)
         else:
             frame_bytes = _decode_frames(url, comma + 1, file)
-    return stored(path, frame_bytes)
+    return hash_file(path, frame_bytes)
 
 
-def store_base64(slices: Iterable[bytes], path: Path) -> Stored:
+def store_base64(slices: Iterable[bytes], path: Path) -> StoredFile:
+    """Decode base64, cut into slices at any points, into `path`."""
     with path.open("wb") as file:
         _decode(slices, file)
-    return stored(path)
+    return hash_file(path)
 
 
 def _decode_frames(url: str, start: int, file: BinaryIO) -> tuple[int, ...]:
@@ -60,16 +61,18 @@ def _slices(text: str, start: int, end: int) -> Iterable[bytes]:
 
 
 def _decode(slices: Iterable[bytes], file: BinaryIO) -> int:
-    """Accepts base64 that is wrapped, unpadded or URL-safe."""
+    """Decode base64 that may be wrapped, unpadded or URL-safe. Return the bytes written."""
     carried, written = b"", 0
     try:
-        for piece in slices:
+        for chunk in slices:
             try:
-                data, carried = _whole_groups(carried + piece)
+                data, carried = _decode_groups(carried + chunk)
             except binascii.Error:  # tidying is the slower half, and most base64 needs none
-                data, carried = _whole_groups((carried + piece).translate(_STANDARD, _SPACE))
+                data, carried = _decode_groups(
+                    (carried + chunk).translate(_FROM_URL_SAFE, _WHITESPACE)
+                )
             written += file.write(data)
-            carried = carried.translate(_STANDARD, _SPACE)
+            carried = carried.translate(_FROM_URL_SAFE, _WHITESPACE)
         carried = carried.rstrip(b"=")
         padding = b"=" * (-len(carried) % 4)
         return written + file.write(pybase64.b64decode(carried + padding, validate=True))
@@ -77,14 +80,14 @@ def _decode(slices: Iterable[bytes], file: BinaryIO) -> int:
         raise MediaError("The data is not valid base64.") from None
 
 
-def _whole_groups(text: bytes) -> tuple[bytes, bytes]:
-    """Decoded, and the characters that are left over."""
-    whole = len(text) - len(text) % 4
-    return pybase64.b64decode(memoryview(text)[:whole], validate=True), text[whole:]
+def _decode_groups(text: bytes) -> tuple[bytes, bytes]:
+    """Decode the complete groups of four characters. Return the bytes and the remainder."""
+    aligned = len(text) - len(text) % 4
+    return pybase64.b64decode(memoryview(text)[:aligned], validate=True), text[aligned:]
 
 
 def write_data_url(path: Path, mime: str, items: Iterable[bytes]) -> None:
-    """Several items make vLLM's JPEG sequence."""
+    """Write a base64 data URL to `path`. Several items make vLLM's JPEG sequence."""
     with path.open("wb") as file:
         file.write(f"data:{mime};base64".encode())
         for item in items:

@@ -1,20 +1,28 @@
-"""Media on disk, known by its content."""
+"""Hash media files, and read byte ranges from them."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from gateway.chat.request import Stored
-from gateway.fit.facts import Span
+from gateway.core.media import StoredFile
+from gateway.media.types import Span, TextSpec
 
 
-def stored(path: Path, frame_bytes: tuple[int, ...] = ()) -> Stored:
+def hash_file(path: Path, frame_bytes: tuple[int, ...] = ()) -> StoredFile:
+    """Return the file with its SHA-256 digest, by which the cache knows it."""
     with path.open("rb") as file:
-        return Stored(path, hashlib.file_digest(file, "sha256").hexdigest(), frame_bytes)
+        return StoredFile(path, hashlib.file_digest(file, "sha256").hexdigest(), frame_bytes)
 
 
 def read_spans(path: Path, spans: Iterable[Span]) -> Iterator[bytes]:
+    """Yield the bytes of each (offset, length) span."""
     with path.open("rb") as file:
         for offset, length in spans:
             file.seek(offset)
             yield file.read(length)
+
+
+def render_text(spec: TextSpec) -> str:
+    """Return the part's text: our labels, joined with spans of its file."""
+    texts = read_spans(spec.file.path, (run for run in spec.runs if not isinstance(run, str)))
+    return "".join(run if isinstance(run, str) else next(texts).decode() for run in spec.runs)

@@ -1,4 +1,4 @@
-"""Images: upright, 8-bit sRGB on white, and no larger than the model uses."""
+"""Convert images to upright 8-bit sRGB on white, no larger than the model uses."""
 
 import io
 import struct
@@ -11,9 +11,9 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from gateway.errors import MediaError, MediaLimitError
+from gateway.core.errors import MediaError, MediaLimitError
+from gateway.core.media import Size
 from gateway.media.colour import to_srgb
-from gateway.models.base import Size
 
 JPEG_QUALITY = 90
 MAX_SIDE = 65_500  # JPEG's own limit
@@ -21,7 +21,7 @@ MAX_SIDE = 65_500  # JPEG's own limit
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
 _READ_BY_VLLM = {"JPEG": "image/jpeg", "PNG": "image/png", "WEBP": "image/webp"}
 _LOSSLESS = ("PNG", "GIF", "BMP", "TIFF")
-_TURNS = {
+_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -31,7 +31,7 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 # Pillow has no one error for a damaged file.
-_DAMAGE = (
+_DECODE_ERRORS = (
     OSError,
     ValueError,
     SyntaxError,
@@ -42,11 +42,11 @@ _DAMAGE = (
     ArithmeticError,
     struct.error,
 )
-SIDEWAYS = {_TURNS[orientation] for orientation in (5, 6, 7, 8)}
+SIDEWAYS = {_TRANSPOSES[orientation] for orientation in (5, 6, 7, 8)}
 
 
 def identify(source: Path | io.BytesIO) -> Image.Image | None:
-    """The image with only its headers read, or None if this is not one."""
+    """Open an image and read only its headers. Return None if the source is not an image."""
     _set_up_pillow()
     with decoding():
         try:
@@ -57,13 +57,15 @@ def identify(source: Path | io.BytesIO) -> Image.Image | None:
 
 @contextmanager
 def decoding() -> Iterator[None]:
+    """Turn Pillow's errors inside the block into `MediaError`."""
     try:
         yield
-    except _DAMAGE as error:
+    except _DECODE_ERRORS as error:
         raise MediaError(f"The image is damaged: {error}.") from None
 
 
 def check_size(size: Size, max_pixels: int) -> None:
+    """Raise `MediaLimitError` for a picture that is too large to decode."""
     if size.area > max_pixels or max(size) > MAX_SIDE:
         raise MediaLimitError(
             f"The picture is {size}, and the limit is {max_pixels} pixels (media.max_pixels) "
@@ -72,17 +74,18 @@ def check_size(size: Size, max_pixels: int) -> None:
 
 
 def upright_size(image: Image.Image) -> Size:
+    """Return the image's size after its EXIF orientation is applied."""
     width, height = image.size
-    return Size(height, width) if _turn(image) in SIDEWAYS else Size(width, height)
+    return Size(height, width) if _exif_transpose(image) in SIDEWAYS else Size(width, height)
 
 
 def prepare_image(path: Path, size: Size) -> tuple[str, bytes]:
-    """The MIME type and bytes to send. An image that is already fine keeps its own."""
+    """Return the MIME type and bytes to send. An image that needs no change keeps its own."""
     image = identify(path)
     assert image is not None, "probing found an image here"
     with image:
         mime = _READ_BY_VLLM.get(image.format or "")
-        if mime and _is_fine(image, size):
+        if mime and _can_pass_through(image, size):
             return mime, path.read_bytes()
         picture = to_picture(image, size)
         if image.format not in _LOSSLESS:
@@ -94,17 +97,21 @@ def prepare_image(path: Path, size: Size) -> tuple[str, bytes]:
 
 
 def to_picture(image: Image.Image, size: Size) -> Image.Image:
-    """The image as a viewer shows it, in RGB at `size`."""
+    """Return the image as a viewer shows it, in RGB at `size`."""
     with decoding():
-        turn, profile, codes = _turn(image), _foreign_profile(image), _colour_codes(image)
-        stored_size = (size.height, size.width) if turn in SIDEWAYS else size
+        transpose, profile, codes = (
+            _exif_transpose(image),
+            _non_srgb_profile(image),
+            _colour_codes(image),
+        )
+        stored_size = (size.height, size.width) if transpose in SIDEWAYS else size
         image.draft(None, stored_size)  # a JPEG decodes several times faster at 1/2 to 1/8 scale
-        image = on_white(_eight_bit(image))
+        image = on_white(_to_eight_bit(image))
         image = image.resize(stored_size, Image.Resampling.BICUBIC, reducing_gap=3)
         if profile:
             image = _apply_profile(image, profile)
         image = to_srgb(image.convert("RGB"), *codes)
-        return image if turn is None else image.transpose(turn)
+        return image if transpose is None else image.transpose(transpose)
 
 
 def to_jpeg(picture: Image.Image) -> bytes:
@@ -114,6 +121,7 @@ def to_jpeg(picture: Image.Image) -> bytes:
 
 
 def on_white(image: Image.Image) -> Image.Image:
+    """Return the image with any transparency composited onto white."""
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
@@ -126,18 +134,22 @@ def _set_up_pillow() -> None:
     Image.MAX_IMAGE_PIXELS = None  # check_size applies the operator's limit instead
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
     # Pillow turns a TIFF by itself. Asking a PNG for EXIF it has not shown yet decodes it all.
     if image.format == "TIFF" or (image.format == "PNG" and "exif" not in image.info):
         return None
     with decoding():
-        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return _TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _is_fine(image: Image.Image, size: Size) -> bool:
+def _can_pass_through(image: Image.Image, size: Size) -> bool:
     if image.size != size or image.mode not in ("RGB", "RGBA", "L", "P"):
         return False
-    if _turn(image) is not None or _foreign_profile(image) or getattr(image, "is_animated", False):
+    if (
+        _exif_transpose(image) is not None
+        or _non_srgb_profile(image)
+        or getattr(image, "is_animated", False)
+    ):
         return False
     with decoding():
         image.load()  # so that a damaged file is refused here, by name
@@ -145,8 +157,8 @@ def _is_fine(image: Image.Image, size: Size) -> bool:
     return alpha is None or alpha.getextrema()[0] == 255
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    """Pillow clips deep grey to white instead of scaling it."""
+def _to_eight_bit(image: Image.Image) -> Image.Image:
+    """Scale deep greyscale to 8 bits, which Pillow would clip to white."""
     if image.mode.startswith("I;16"):
         return Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.mode in ("I", "F"):
@@ -158,7 +170,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
     return image
 
 
-def _foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
+def _non_srgb_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
     try:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(image.info.get("icc_profile") or b""))
     except OSError:  # none, or unreadable: viewers then assume sRGB too
@@ -167,9 +179,9 @@ def _foreign_profile(image: Image.Image) -> ImageCms.ImageCmsProfile | None:
 
 
 def _colour_codes(image: Image.Image) -> tuple[int, int]:
-    """The transfer and primaries of a HEIC that names them as a video does. 0 is unknown."""
-    named = not image.info.get("icc_profile") and image.info.get("nclx_profile")
-    return (named["transfer_characteristics"], named["color_primaries"]) if named else (0, 0)
+    """Return the H.273 transfer and primaries that a HEIC declares. 0 means unknown."""
+    nclx = not image.info.get("icc_profile") and image.info.get("nclx_profile")
+    return (nclx["transfer_characteristics"], nclx["color_primaries"]) if nclx else (0, 0)
 
 
 def _apply_profile(image: Image.Image, profile: ImageCms.ImageCmsProfile) -> Image.Image:

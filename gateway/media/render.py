@@ -1,35 +1,58 @@
-"""Carry out a plan's pieces. Every call blocks."""
+"""Render the parts of a plan into what is sent to the backend. Every call blocks."""
 
+import io
+from collections.abc import Iterator
+from fractions import Fraction
 from pathlib import Path
 
-from gateway.fit.pieces import AudioForm, ImageForm, TextForm, VideoForm
+import av
+
 from gateway.media.audio import to_wav
 from gateway.media.data_urls import write_data_url
 from gateway.media.document.analyse import draw_page
 from gateway.media.files import read_spans
 from gateway.media.image import prepare_image
-from gateway.media.video.frames import jpegs, to_mp4
+from gateway.media.types import AudioSpec, FrameSelection, ImageSpec, VideoInfo, VideoSpec
 
 
-def render_media(form: ImageForm | VideoForm | AudioForm, max_pixels: int, out: Path) -> None:
-    """Writes the data URL that goes upstream."""
-    if isinstance(form, AudioForm):
-        write_data_url(out, "audio/wav", [to_wav(form)])
-    elif isinstance(form, ImageForm):
-        mime, data = draw_image(form, max_pixels)
+def render_media(spec: ImageSpec | VideoSpec | AudioSpec, max_pixels: int, out: Path) -> None:
+    """Write the part's data URL to `out`."""
+    if isinstance(spec, AudioSpec):
+        write_data_url(out, "audio/wav", [to_wav(spec)])
+    elif isinstance(spec, ImageSpec):
+        mime, data = draw_image(spec, max_pixels)
         write_data_url(out, mime, [data])
-    elif form.frames.period_ms is None:
-        write_data_url(out, "video/jpeg", jpegs(form.facts, form.frames))
+    elif spec.frames.period_ms is None:
+        write_data_url(out, "video/jpeg", _jpegs(spec.info, spec.frames))
     else:
-        write_data_url(out, "video/mp4", [to_mp4(form.facts, form.frames, form.frames.period_ms)])
+        write_data_url(out, "video/mp4", [_to_mp4(spec.info, spec.frames, spec.frames.period_ms)])
 
 
-def draw_image(form: ImageForm, max_pixels: int) -> tuple[str, bytes]:
-    if form.page:
-        return "image/jpeg", draw_page(form.file.path, form.page, form.size, max_pixels)
-    return prepare_image(form.file.path, form.size)
+def draw_image(spec: ImageSpec, max_pixels: int) -> tuple[str, bytes]:
+    """Return the MIME type and bytes of an image or of a document's page."""
+    if spec.page:
+        return "image/jpeg", draw_page(spec.file.path, spec.page, spec.size, max_pixels)
+    return prepare_image(spec.file.path, spec.size)
 
 
-def render_text(form: TextForm) -> str:
-    stretches = read_spans(form.file.path, (run for run in form.runs if not isinstance(run, str)))
-    return "".join(run if isinstance(run, str) else next(stretches).decode() for run in form.runs)
+def _jpegs(info: VideoInfo, frames: FrameSelection) -> Iterator[bytes]:
+    return read_spans(info.file.path, [info.spans[pick] for pick in frames.picks])
+
+
+def _to_mp4(info: VideoInfo, frames: FrameSelection, period_ms: int) -> bytes:
+    """Mux the JPEGs into a constant-rate MP4, with no second lossy encoding.
+
+    The bytes are the same every time, so that vLLM's caches stay warm.
+    """
+    out = io.BytesIO()
+    options = {"fflags": "+bitexact", "video_track_timescale": "1000"}
+    with av.open(out, "w", "mp4", container_options=options) as container:
+        stream = container.add_mux_stream(
+            "mjpeg", Fraction(1000, period_ms), width=info.size.width, height=info.size.height
+        )
+        for time_ms, jpeg in zip(frames.times_ms, _jpegs(info, frames), strict=True):
+            packet = av.Packet(jpeg)
+            packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, 1000), True
+            packet.pts, packet.dts, packet.duration = time_ms, time_ms, period_ms
+            container.mux(packet)
+    return out.getvalue()

@@ -1,46 +1,54 @@
-"""The event loop's side of media preparation: it only hands out jobs and waits."""
+"""Probe, analyse and render media. This is the event loop's side: it hands out jobs and waits."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from types import NoneType
 from typing import TypeVar, TypeVarTuple
 
-from gateway.chat.request import ChatRequest, MediaPart, Stored
-from gateway.chat.wishes import Clip
 from gateway.config.settings import MediaSettings
-from gateway.errors import blaming
-from gateway.fit.facts import (
-    AudioFacts,
-    DocumentFacts,
-    Facts,
-    Headers,
-    ImageFacts,
-    Item,
-    Probed,
-    TextFacts,
-    VideoFacts,
-)
-from gateway.fit.pieces import Piece, TextForm, VideoForm
-from gateway.fit.scan import Order
-from gateway.media.audio import analyse_audio
+from gateway.core.errors import EmptyClipError, MediaError, UnavailableError, error_param
+from gateway.core.media import StoredFile
+from gateway.core.options import Clip
+from gateway.core.request import Media
 from gateway.media.cache.cache import Cache
 from gateway.media.cache.keys import key_for
-from gateway.media.document.analyse import analyse_document
-from gateway.media.document.text import analyse_text
-from gateway.media.fetch import Allowance
-from gateway.media.pool import Workers
-from gateway.media.probe import probe
-from gateway.media.processes import Processes
-from gateway.media.render import render_media, render_text
-from gateway.media.sheet import Thumbnail, draw_thumbnails
+from gateway.media.files import render_text
+from gateway.media.jobs import (
+    analyse_audio,
+    analyse_document,
+    analyse_sequence,
+    analyse_text,
+    analyse_video,
+    draw_thumbnails,
+    probe,
+    render_media,
+)
 from gateway.media.sniff import promises_media
-from gateway.media.sources import Sources
-from gateway.media.video.analyse import analyse_video
-from gateway.media.video.sequence import analyse_sequence
-from gateway.media.video.split import Spare
-from gateway.media.workspace import Workspace
+from gateway.media.sources import DownloadBudget, Sources
+from gateway.media.types import (
+    AnalysedMedia,
+    AnalysisJob,
+    AudioInfo,
+    DecodeBudget,
+    DocumentInfo,
+    ImageInfo,
+    MediaInfo,
+    ProbedMedia,
+    ProbeResult,
+    RenderSpec,
+    SamplingSpec,
+    TextInfo,
+    TextSpec,
+    Thumbnail,
+    VideoInfo,
+    VideoSpec,
+)
+from gateway.workers.pool import JobErrors, ProcessPool, WorkerQueue, default_size
+from gateway.workers.workspace import Workspace
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -48,17 +56,42 @@ Args = TypeVarTuple("Args")
 INTAKE_S = 60
 
 
+def worker_queue(settings: MediaSettings, timeout_s: float, processes: ProcessPool) -> WorkerQueue:
+    """Return a queue for media jobs, whose errors name the setting that each one met."""
+    errors = JobErrors(
+        full=partial(
+            UnavailableError,
+            f"{settings.max_queue} media jobs are already waiting (media.max_queue). "
+            "Try again shortly.",
+        ),
+        timed_out=partial(
+            MediaError,
+            f"Preparing it took over {timeout_s:g} s (media.timeout_s). "
+            "Choose a clip with start_s and end_s, or fewer pages.",
+        ),
+        died=partial(
+            MediaError,
+            f"The decoder crashed on it, or needed over {settings.max_worker_bytes} bytes of "
+            "memory (media.max_worker_bytes). The file may be damaged.",
+        ),
+    )
+    size = settings.workers or default_size()
+    return WorkerQueue(processes, size, settings.max_queue, timeout_s, errors)
+
+
 class MediaService:
+    """Runs each stage of media preparation in the workers, through the cache."""
+
     def __init__(
-        self, settings: MediaSettings, looked_up: Callable[[str, bool], None] | None = None
+        self, settings: MediaSettings, on_lookup: Callable[[str, bool], None] | None = None
     ) -> None:
-        """`looked_up` hears of each use of the cache: the stage, and whether it was a hit."""
+        """Call `on_lookup` at each use of the cache, with the stage and whether it was a hit."""
         self._settings = settings
-        self._looked_up = looked_up
-        self._processes = Processes(settings.max_worker_bytes)
+        self._on_lookup = on_lookup
+        self._processes = ProcessPool(settings.max_worker_bytes)
         # Two queues, so that parsing a body or refusing a request never waits for long decodes.
-        self._intake = Workers(settings, min(settings.timeout_s, INTAKE_S), self._processes)
-        self._decoders = Workers(settings, settings.timeout_s, self._processes)
+        self._intake = worker_queue(settings, min(settings.timeout_s, INTAKE_S), self._processes)
+        self._decoders = worker_queue(settings, settings.timeout_s, self._processes)
         self._sources = Sources(settings.fetch, self._intake, self._decoders)
         self._cache = Cache(settings.cache)
 
@@ -75,109 +108,121 @@ class MediaService:
         """Run a decoder whose input is too large for the event loop."""
         return await self._intake.run(job, *args)
 
-    async def probe(self, parts: Sequence[MediaPart], workspace: Workspace) -> list[Probed]:
-        """Afterwards each part's source is a file."""
-        allowance = Allowance(self._settings.fetch.max_bytes)
+    async def probe(self, parts: Sequence[Media], workspace: Workspace) -> list[ProbedMedia]:
+        """Store each part's bytes in the workspace, and read its headers."""
+        budget = DownloadBudget(self._settings.fetch.max_bytes)
 
-        async def one(part: MediaPart) -> Probed:
-            with blaming(part.param):
-                if not isinstance(part.source, Stored):
-                    part.source = await self._sources.store(part.source, workspace, allowance)
+        async def one(part: Media) -> ProbedMedia:
+            with error_param(part.param):
+                if not isinstance(part.source, StoredFile):
+                    file = await self._sources.store(part.source, workspace, budget)
+                    part = replace(part, source=file)
                 may_be_text = not part.declared and not promises_media(part.name, part.mime)
                 args = part.stored, part.declared, may_be_text, self._settings.max_pixels
                 job = partial(self._intake.run, probe, *args)
-                headers = await self._cached("probe", args, Headers, workspace.new_path(), job)
-                return Probed(part, headers)
+                result = await self._cached("probe", args, ProbeResult, workspace.new_path(), job)
+                return ProbedMedia(part, result)
 
         return await self._each(one, parts)
 
     async def analyse(
-        self,
-        media: Sequence[Probed],
-        orders: dict[str, Order],
-        request: ChatRequest,
-        workspace: Workspace,
-    ) -> list[Item]:
-        """`orders` holds one for each video, by its part's path."""
+        self, jobs: Sequence[AnalysisJob], workspace: Workspace
+    ) -> list[AnalysedMedia]:
+        """Decode each part once, for all the backends that might get it."""
 
-        async def one(probed: Probed) -> Item:
-            with blaming(probed.part.param):
-                if order := orders.get(probed.part.param):
-                    return await self._video(probed, order, request, workspace)
-                facts = await self._facts(probed, request, workspace.new_path())
-                return Item(probed.part, facts, probed.headers.notes)
+        async def one(job: AnalysisJob) -> AnalysedMedia:
+            with error_param(job.media.part.param):
+                while job.fallback:
+                    with suppress(EmptyClipError):
+                        return await self._analyse(job, workspace)
+                    job = job.fallback
+                return await self._analyse(job, workspace)
 
-        return await self._each(one, media)
+        return await self._each(one, jobs)
 
     async def render(
-        self, pieces: Sequence[Piece], workspace: Workspace, *, keep: bool
-    ) -> list[Path | str]:
-        """For each piece, the file that holds its data URL, or its text."""
+        self, specs: Mapping[RenderSpec, str], workspace: Workspace, *, cache: bool = True
+    ) -> dict[RenderSpec, Path | str]:
+        """Return each spec's text, or the file that holds its data URL.
 
-        async def one(piece: Piece) -> Path | str:
-            if isinstance(piece.form, TextForm):
-                return await asyncio.to_thread(render_text, piece.form)
+        `specs` gives the path of the part that each is for, which errors name.
+        """
+
+        async def one(spec: RenderSpec) -> Path | str:
+            if isinstance(spec, TextSpec):
+                return await asyncio.to_thread(render_text, spec)
             out = workspace.new_path()
-            args = piece.form, self._settings.max_pixels
-            with blaming(piece.part.param):
-                if keep:
+            args = spec, self._settings.max_pixels
+            with error_param(specs[spec]):
+                if cache:
                     await self._once(NoneType, out, render_media, *args)
                 else:
                     await self._decoders.run(render_media, *args, out)
             return out
 
-        return await self._each(one, pieces)
+        return dict(zip(specs, await self._each(one, list(specs)), strict=True))
 
     async def sound(
-        self, file: Stored, clip: Clip, origin_s: float | None, out: Path
-    ) -> AudioFacts:
+        self, file: StoredFile, clip: Clip, origin_s: float | None, out: Path
+    ) -> AudioInfo:
         args = file, clip, origin_s, self._settings.max_duration_s
-        return await self._once(AudioFacts, out, analyse_audio, *args)
+        return await self._once(AudioInfo, out, analyse_audio, *args)
 
-    async def thumbnails(self, video: VideoForm, workspace: Workspace) -> list[Thumbnail]:
+    async def thumbnails(self, video: VideoSpec, workspace: Workspace) -> list[Thumbnail]:
         return await self._once(list[Thumbnail], workspace.new_path(), draw_thumbnails, video)
 
-    async def remembered(
+    async def cached_transcript(
         self, key: object, kind: type[T], workspace: Workspace, job: Callable[[], Awaitable[T]]
     ) -> T:
-        """For what a backend made of some media. `key` is all that decides it."""
+        """Run a model call on some media once. `key` is all that decides its result."""
         return await self._cached("transcribe", (key,), kind, workspace.new_path(), job)
 
-    async def _facts(self, probed: Probed, request: ChatRequest, out: Path) -> Facts:
-        file, wishes, limits = probed.part.stored, request.wishes, self._settings
-        if probed.headers.size:
-            return ImageFacts(probed.headers.size)
+    async def _analyse(self, job: AnalysisJob, workspace: Workspace) -> AnalysedMedia:
+        part, probed = job.media.part, job.media.result
+        notes, start_s = probed.notes + job.notes, job.clip.start_s
+        if not job.videos:
+            info = await self._info(job, workspace.new_path())
+            return AnalysedMedia(part, info, notes, start_s=start_s)
+        decoded = {
+            video.sampling.family.frame_geometry: (
+                await self._frames(job, video.sampling, workspace.new_path()),
+                video.max_frames,
+            )
+            for video in job.videos
+        }
+        (frames, max_frames), sound = next(iter(decoded.values())), None
+        if probed.has_sound and job.soundtrack:
+            sound = await self.sound(part.stored, job.clip, frames.origin_s, workspace.new_path())
+        return AnalysedMedia(part, frames, notes, sound, start_s, max_frames, decoded)
+
+    async def _info(self, job: AnalysisJob, out: Path) -> MediaInfo:
+        """Analyse anything but a video."""
+        file, probed, limits = job.media.part.stored, job.media.result, self._settings
+        if probed.size:
+            return ImageInfo(probed.size)
         if probed.kind == "audio":
-            return await self.sound(file, wishes.audio, None, out)
+            return await self.sound(file, job.clip, None, out)
         if probed.kind == "text":
             max_bytes = limits.document.max_text_bytes
-            return await self._once(TextFacts, out, analyse_text, file, max_bytes)
-        args = file, wishes.document.pages, limits.document, limits.max_pixels
-        return await self._once(DocumentFacts, out, analyse_document, *args)
+            return await self._once(TextInfo, out, analyse_text, file, max_bytes)
+        args = file, job.pages, limits.document, limits.max_pixels
+        return await self._once(DocumentInfo, out, analyse_document, *args)
 
-    async def _video(
-        self, probed: Probed, order: Order, request: ChatRequest, workspace: Workspace
-    ) -> Item:
-        file, scan, limits = probed.part.stored, order.scan, self._settings
-        out = workspace.new_path()
+    async def _frames(self, job: AnalysisJob, sampling: SamplingSpec, out: Path) -> VideoInfo:
+        file, limits = job.media.part.stored, self._settings
         if file.frame_bytes:
-            sequence = file, request.clock, scan, limits.max_pixels
-            facts = await self._once(VideoFacts, out, analyse_sequence, *sequence)
-        else:
-            video = file, scan, limits.video.decoder, limits.max_duration_s
-            spare = Spare(max(1, self._decoders.idle), limits.max_worker_bytes)
-            run = partial(self._decoders.run, analyse_video, *video, spare, out)
-            facts = await self._cached("analyse_video", video, VideoFacts, out, run)
-        sound = None
-        if probed.headers.has_sound and order.soundtrack:
-            clip = Clip(start_s=scan.start_s, end_s=scan.end_s)
-            sound = await self.sound(file, clip, facts.origin_s, workspace.new_path())
-        return Item(probed.part, facts, probed.headers.notes + order.notes, sound, order.max_frames)
+            sequence = file, job.clock, sampling, limits.max_pixels
+            return await self._once(VideoInfo, out, analyse_sequence, *sequence)
+        video = file, sampling, limits.video.decoder, limits.max_duration_s
+        # Not part of the key: the frames are the same on any number of cores.
+        budget = DecodeBudget(max(1, self._decoders.idle), limits.max_worker_bytes)
+        run = partial(self._decoders.run, analyse_video, *video, budget, out)
+        return await self._cached("analyse_video", video, VideoInfo, out, run)
 
     async def _once(
         self, kind: type[T], out: Path, job: Callable[[*Args, Path], T], *args: *Args
     ) -> T:
-        """A job's arguments are all that decides its result, so they are its key."""
+        """Run a worker job through the cache. Its arguments decide its result, and are its key."""
         run = partial(self._decoders.run, job, *args, out)
         return await self._cached(job.__name__, args, kind, out, run)
 
@@ -197,12 +242,12 @@ class MediaService:
             return job()
 
         result = await self._cache.get(key_for(name, *args), kind, out, missed)
-        if self._looked_up:
-            self._looked_up(name.partition("_")[0], hit)
+        if self._on_lookup:
+            self._on_lookup(name.partition("_")[0], hit)
         return result
 
     async def _each(self, work: Callable[[T], Awaitable[R]], inputs: Sequence[T]) -> list[R]:
-        """In parallel, but never so many at once that one request fills the queue."""
+        """Run `work` in parallel, but never on so many at once that it fills the queue."""
         if len(inputs) < 2:
             return [await work(entry) for entry in inputs]
         turns = asyncio.Semaphore(self._decoders.size)

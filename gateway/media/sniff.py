@@ -10,7 +10,7 @@ HEAD_BYTES = 8192
 Sniffed = Literal["empty", "pdf", "playlist", "html", "text", "mp4", "binary"]
 
 # UTF-32's mark starts with UTF-16's, so it comes first.
-_MARKS = (
+_BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -27,19 +27,20 @@ _PLAYLIST = re.compile(
 _HTML = re.compile(r"<!doctype html|<html")
 _TEXT_HEADED_MEDIA = (b"YUV4MPEG2 ", b"#!AMR")
 _MEDIA_TYPES = ("image/", "video/", "audio/", "application/pdf")
-_MORE_SUFFIXES = (".mkv", ".m4a", ".m4v", ".flac", ".ogg", ".oga", ".webp", ".wmv", ".flv")
+_EXTRA_MEDIA_SUFFIXES = (".mkv", ".m4a", ".m4v", ".flac", ".ogg", ".oga", ".webp", ".wmv", ".flv")
 # Sent as text on purpose, whatever their type says: drawings, and TypeScript.
-_TEXT_AFTER_ALL = ("image/svg+xml", "video/mp2t", "video/vnd.dlna.mpeg-tts")
+_TEXT_TYPES = ("image/svg+xml", "video/mp2t", "video/vnd.dlna.mpeg-tts")
 
 
 def sniff(head: bytes) -> Sniffed:
+    """Classify a file by its first `HEAD_BYTES` bytes."""
     if not head:
         return "empty"
     if head[4:8] == b"ftyp":
         return "mp4"
     if _PDF.match(head) and not head.startswith((b"PK\x03\x04", b"\xff\xd8", b"\x89PNG")):
         return "pdf"
-    text = head.decode(marked_encoding(head) or "latin-1", "ignore")
+    text = head.decode(_bom_encoding(head) or "latin-1", "ignore")
     if _CONTROL.search(text) or head.startswith(_TEXT_HEADED_MEDIA):
         return "binary"
     start = text.lstrip()[:1024].lower()
@@ -48,20 +49,20 @@ def sniff(head: bytes) -> Sniffed:
     return "html" if _HTML.match(start) else "text"
 
 
-def marked_encoding(head: bytes) -> str | None:
-    return next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
+def _bom_encoding(head: bytes) -> str | None:
+    return next((encoding for bom, encoding in _BOMS if head.startswith(bom)), None)
 
 
 def promises_media(name: str, mime: str) -> bool:
-    """Text under such a name is a download that failed, and not a text file."""
+    """Return True if the name or type says media. Text under it is then a failed download."""
     suffix = "." + name.rpartition(".")[2].lower() if "." in name else ""
     claims = (mime, _types_by_suffix().get(suffix, ""))
-    return suffix in _MORE_SUFFIXES or any(
-        claim.startswith(_MEDIA_TYPES) and claim not in _TEXT_AFTER_ALL for claim in claims
+    return suffix in _EXTRA_MEDIA_SUFFIXES or any(
+        claim.startswith(_MEDIA_TYPES) and claim not in _TEXT_TYPES for claim in claims
     )
 
 
 @cache
 def _types_by_suffix() -> dict[str, str]:
-    """Python's own table, which is the same on every machine. Making it reads files."""
+    """Return Python's own MIME table, which is the same on every machine. Reads files."""
     return mimetypes.MimeTypes().types_map[True]

@@ -1,40 +1,147 @@
-"""Get a part's bytes into the request's folder, wherever its URL says they are."""
+"""Bring a part's bytes into the request's workspace, from a data, HTTP or file URL.
+
+The gateway fetches everything itself, and backends get only bytes. HTTP reaches only public
+addresses and the networks that the operator allows. A file URL may name only a file inside the
+operator's folders.
+"""
 
 import asyncio
+import socket
+from collections.abc import AsyncIterator, Sequence
+from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
+from pathlib import Path
 
-from gateway.chat.decode import is_data_url
-from gateway.chat.request import Stored
+import aiohttp
+
+from gateway import __version__
 from gateway.config.settings import FetchSettings
-from gateway.errors import MediaError
-from gateway.media import folders
+from gateway.core.errors import MediaError, MediaLimitError
+from gateway.core.media import StoredFile, is_data_url
 from gateway.media.data_urls import store_data_url
-from gateway.media.fetch import Allowance, Fetcher
-from gateway.media.files import stored
-from gateway.media.pool import Workers
-from gateway.media.workspace import Workspace
+from gateway.media.files import hash_file
+from gateway.media.folders import copy_in, locate
+from gateway.workers.pool import WorkerQueue
+from gateway.workers.workspace import Workspace
+
+MAX_REDIRECTS = 5
+_NAT64 = IPv6Network("64:ff9b::/96")
+
+
+def may_connect(host: str, allowed: Sequence[IPv4Network | IPv6Network]) -> bool:
+    """Return True for a public address, or one in a network that the operator allows."""
+    address = ip_address(host)
+    if isinstance(address, IPv6Address):
+        translated = IPv4Address(address.packed[-4:]) if address in _NAT64 else None
+        address = address.ipv4_mapped or address.sixtofour or translated or address
+    public = address.is_global and not (address.is_multicast or address.is_reserved)
+    return public or any(address in network for network in allowed)
+
+
+class DownloadBudget:
+    """The bytes that one request may bring in by URL, all its parts together."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._spent = 0
+
+    def check(self, size: int) -> None:
+        """Raise `MediaLimitError` if `size` more bytes would exceed the budget."""
+        if self._spent + size > self._max_bytes:
+            raise MediaLimitError(
+                f"The request's URLs hold at least {self._spent + size} bytes, and the limit is "
+                f"{self._max_bytes} (media.fetch.max_bytes)."
+            )
+
+    def spend(self, size: int) -> None:
+        self.check(size)
+        self._spent += size
+
+
+class Fetcher:
+    """Downloads HTTP URLs, and checks the address of every connection."""
+
+    def __init__(self, settings: FetchSettings) -> None:
+        self._settings = settings
+        self._session = aiohttp.ClientSession(
+            # Requests are limited already, and slow sites must not hold up other downloads.
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=self._open_socket),
+            timeout=aiohttp.ClientTimeout(
+                total=settings.timeout_s,
+                sock_connect=settings.silence_s,
+                sock_read=settings.silence_s,
+            ),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            headers={"User-Agent": f"omni-gateway/{__version__}"},
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def fetch(self, url: str, workspace: Workspace, budget: DownloadBudget) -> Path:
+        """Download `url` into the workspace, and return the file's path."""
+        if not self._settings.enabled:
+            raise MediaError("Fetching URLs is off (media.fetch.enabled). Send a data URL.")
+        try:
+            async with self._session.get(url, max_redirects=MAX_REDIRECTS + 1) as response:
+                if response.status != 200:
+                    raise MediaError(f"The URL answered with status {response.status}.")
+                budget.check(response.content_length or 0)
+                return await workspace.write(_read_within_budget(response, budget))
+        except (aiohttp.SocketTimeoutError, aiohttp.ConnectionTimeoutError):
+            limit = f"{self._settings.silence_s:g} s (media.fetch.silence_s)"
+            raise MediaError(f"The URL's server sent nothing for {limit}.") from None
+        except TimeoutError:
+            limit = f"{self._settings.timeout_s:g} s (media.fetch.timeout_s)"
+            raise MediaError(f"The download took over {limit}.") from None
+        except aiohttp.TooManyRedirects:
+            raise MediaError(f"The URL redirects more than {MAX_REDIRECTS} times.") from None
+        except aiohttp.ClientConnectorError as error:
+            raise MediaError(f"The URL cannot be fetched: {error.strerror}.") from None
+        except (aiohttp.ClientError, ValueError) as error:
+            raise MediaError(f"The URL cannot be fetched ({type(error).__name__}).") from None
+
+    def _open_socket(self, target: aiohttp.AddrInfoType) -> socket.socket:
+        # This sees the very address of each connection, so DNS and redirects cannot get round it.
+        family, kind, protocol, _, address = target
+        if not may_connect(str(address[0]), self._settings.allow_networks):
+            raise PermissionError(
+                1, "its address is private, and is not in media.fetch.allow_networks"
+            )
+        return socket.socket(family, kind, protocol)
+
+
+async def _read_within_budget(
+    response: aiohttp.ClientResponse, budget: DownloadBudget
+) -> AsyncIterator[bytes]:
+    async for chunk in response.content.iter_any():
+        budget.spend(len(chunk))
+        yield chunk
 
 
 class Sources:
-    def __init__(self, settings: FetchSettings, quick: Workers, slow: Workers) -> None:
+    """Stores the bytes of a URL of any supported scheme."""
+
+    def __init__(self, settings: FetchSettings, intake: WorkerQueue, decoders: WorkerQueue) -> None:
         self._folders = settings.allow_folders
         self._fetcher = Fetcher(settings)
-        self._quick = quick
-        self._slow = slow
+        self._intake = intake
+        self._decoders = decoders
 
     async def close(self) -> None:
         await self._fetcher.close()
 
-    async def store(self, url: str, workspace: Workspace, allowance: Allowance) -> Stored:
+    async def store(self, url: str, workspace: Workspace, budget: DownloadBudget) -> StoredFile:
+        """Store the URL's content in the workspace, and return the hashed file."""
         scheme = url[:8].lower()
         if is_data_url(url):
-            return await self._quick.run(store_data_url, url, workspace.new_path())
+            return await self._intake.run(store_data_url, url, workspace.new_path())
         if scheme.startswith(("http://", "https://")):
-            path = await self._fetcher.fetch(url, workspace, allowance)
-            return await asyncio.to_thread(stored, path)
+            path = await self._fetcher.fetch(url, workspace, budget)
+            return await asyncio.to_thread(hash_file, path)
         if scheme.startswith("file://"):
-            path, size = await self._quick.run(folders.locate, url, self._folders)
-            allowance.spend(size)
-            return await self._slow.run(folders.copy_in, path, size, workspace.new_path())
+            path, size = await self._intake.run(locate, url, self._folders)
+            budget.spend(size)
+            return await self._decoders.run(copy_in, path, size, workspace.new_path())
         raise MediaError(
             "The URL must start with data:, http://, https:// or file://. "
             "Send a local file as data:TYPE;base64,DATA."

@@ -1,1 +1,1 @@
-"""Each request leaves one record, which becomes metrics, a log line and a trace."""
+"""Turn each request's telemetry into metrics, a log line and a trace."""

@@ -13,13 +13,13 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from gateway import __version__
-from gateway.telemetry.record import CANCELLED, CLIENT_LEFT, Attempt, Record, Trace
+from gateway.core.telemetry import CANCELLED, CLIENT_LEFT, BackendCall, RequestTelemetry, Trace
 
 _W3C = TraceContextTextMapPropagator()
 
 
 class Traces:
-    """The standard OTEL_* variables set the endpoint, the sampling and the resource."""
+    """Starts traces and exports them by OTLP, as the standard OTEL_* variables configure."""
 
     def __init__(self) -> None:
         name = os.environ.get("OTEL_SERVICE_NAME") or "omni-gateway"
@@ -30,41 +30,46 @@ class Traces:
         self._tracer = self._provider.get_tracer("omni-gateway", __version__)
 
     def start(self, headers: Mapping[str, str]) -> Trace:
-        return _Spans(headers, self._tracer)
+        """Start a request's trace, continuing the one in its headers if there is one."""
+        return _RequestSpans(headers, self._tracer)
 
     def close(self) -> None:
-        """Blocks while the last spans are sent."""
+        """Send the remaining spans, blocking until that is done."""
         self._provider.shutdown()
 
 
-class _Spans(Trace):
+class _RequestSpans(Trace):
+    """A request's server span, with a child for each stage and each call to a backend."""
+
     def __init__(self, headers: Mapping[str, str], tracer: Tracer) -> None:
         super().__init__(headers)
         self._tracer = tracer
         self._epoch_ns = time.time_ns() - time.monotonic_ns()
         self._root = tracer.start_span("HTTP", _W3C.extract(self.context), SpanKind.SERVER)
-        self._inside = set_span_in_context(self._root)
-        self._calls: dict[Attempt, Span] = {}
+        self._root_context = set_span_in_context(self._root)
+        self._calls: dict[BackendCall, Span] = {}
         self.id = f"{self._root.get_span_context().trace_id:032x}"
 
-    def begin(self, attempt: Attempt) -> dict[str, str]:
-        name = f"{attempt.operation} {attempt.model}"
-        span = self._calls[attempt] = self._tracer.start_span(name, self._inside, SpanKind.CLIENT)
+    def begin(self, call: BackendCall) -> dict[str, str]:
+        name = f"{call.operation} {call.model}"
+        span = self._calls[call] = self._tracer.start_span(
+            name, self._root_context, SpanKind.CLIENT
+        )
         headers: dict[str, str] = {}
         _W3C.inject(headers, set_span_in_context(span))
         return headers or self.context
 
-    def end(self, record: Record) -> None:
-        for name, began, ended in record.stages:
-            span = self._tracer.start_span(name, self._inside, start_time=self._ns(began))
+    def end(self, telemetry: RequestTelemetry) -> None:
+        for name, began, ended in telemetry.stages:
+            span = self._tracer.start_span(name, self._root_context, start_time=self._ns(began))
             span.end(self._ns(ended))
-        for attempt, span in self._calls.items():
-            failed = attempt.error not in ("", CANCELLED)
-            self._close(span, _of_attempt(attempt), attempt.ended, failed=failed)
-        self._root.update_name(f"{record.method} {record.route}")
+        for call, span in self._calls.items():
+            failed = call.error not in ("", CANCELLED)
+            self._close(span, _call_attributes(call), call.ended, failed=failed)
+        self._root.update_name(f"{telemetry.method} {telemetry.route}")
         # By the convention, a 4xx is not the server's error.
-        failed = record.error not in ("", CLIENT_LEFT) and not 400 <= record.status < 500
-        self._close(self._root, _of_request(record), record.ended, failed=failed)
+        failed = telemetry.error not in ("", CLIENT_LEFT) and not 400 <= telemetry.status < 500
+        self._close(self._root, _request_attributes(telemetry), telemetry.ended, failed=failed)
 
     def _close(self, span: Span, attributes: dict[str, Any], at: float, *, failed: bool) -> None:
         span.set_attributes({k: v for k, v in attributes.items() if v not in (None, "", ())})
@@ -76,32 +81,32 @@ class _Spans(Trace):
         return self._epoch_ns + round(monotonic_s * 1e9)
 
 
-def _of_request(record: Record) -> dict[str, Any]:
+def _request_attributes(telemetry: RequestTelemetry) -> dict[str, Any]:
     return {
-        "http.request.method": record.method,
-        "http.route": record.route,
-        "http.response.status_code": record.status,
-        "client.address": record.client,
-        "error.type": record.error,
-        "omni_gateway.request_id": record.id,
-        "omni_gateway.key": record.key,
-        "omni_gateway.repairs": tuple(sorted(record.repairs)),
+        "http.request.method": telemetry.method,
+        "http.route": telemetry.route,
+        "http.response.status_code": telemetry.status,
+        "client.address": telemetry.client,
+        "error.type": telemetry.error,
+        "omni_gateway.request_id": telemetry.id,
+        "omni_gateway.key": telemetry.key,
+        "omni_gateway.repairs": tuple(sorted(telemetry.repairs)),
     }
 
 
-def _of_attempt(attempt: Attempt) -> dict[str, Any]:
-    read = {kind: count for kind, count in attempt.tokens.items() if kind != "output"}
-    first_s = attempt.first_output - attempt.began if attempt.first_output else None
+def _call_attributes(call: BackendCall) -> dict[str, Any]:
+    prompt_tokens = {kind: count for kind, count in call.tokens.items() if kind != "output"}
+    first_s = call.first_output - call.began if call.first_output else None
     return {
-        "gen_ai.operation.name": attempt.operation,
-        "gen_ai.provider.name": attempt.provider,
-        "gen_ai.request.model": attempt.model,
-        **{f"gen_ai.request.{name}": value for name, value in attempt.settings.items()},
-        "gen_ai.response.finish_reasons": attempt.reasons,
+        "gen_ai.operation.name": call.operation,
+        "gen_ai.provider.name": call.provider,
+        "gen_ai.request.model": call.model,
+        **{f"gen_ai.request.{name}": value for name, value in call.settings.items()},
+        "gen_ai.response.finish_reasons": call.reasons,
         "gen_ai.response.time_to_first_chunk": first_s,
-        "gen_ai.usage.input_tokens": sum(read.values()) or None,
-        "gen_ai.usage.output_tokens": attempt.tokens.get("output"),
-        "error.type": attempt.error,
-        "omni_gateway.backend": attempt.backend,
-        **{f"omni_gateway.tokens.{kind}": count for kind, count in read.items()},
+        "gen_ai.usage.input_tokens": sum(prompt_tokens.values()) or None,
+        "gen_ai.usage.output_tokens": call.tokens.get("output"),
+        "error.type": call.error,
+        "omni_gateway.backend": call.backend,
+        **{f"omni_gateway.tokens.{kind}": count for kind, count in prompt_tokens.items()},
     }

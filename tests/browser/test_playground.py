@@ -97,17 +97,17 @@ def test_a_newcomer_tries_the_sample_and_starts_again(page, backend):
     assert backend.requests[-1]["messages"] == [{"role": "user", "content": "Hi"}]
 
 
-def test_a_thought_streams_open_and_folds_and_stop_ends_the_model(page, backend):
+def test_reasoning_streams_open_and_folds_and_stop_ends_the_model(page, backend):
     backend.answer = streams(
         ROLE, delta(content="Let me see."), 2.0, delta(content="</think>So far"), "hang"
     )
     send(page, "Hi")
-    thought = page.locator(".thought .text")
-    expect(thought).to_be_visible()
+    reasoning = page.locator(".thought .text")
+    expect(reasoning).to_be_visible()
     expect(page.locator(".answer")).to_have_text("So far")
-    expect(thought).to_be_hidden()
+    expect(reasoning).to_be_hidden()
     page.locator(".thought summary").click()
-    expect(thought).to_have_text("Let me see.", use_inner_text=True)
+    expect(reasoning).to_have_text("Let me see.", use_inner_text=True)
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("article .error")).to_have_text("Stopped.")
     wait_until(lambda: not backend.running)
@@ -162,9 +162,17 @@ def test_the_models_words_and_file_names_stay_text(page, backend):
     )
     attach(page, HOSTILE, media.image(4000, 3000))
     ask(page, HOSTILE)
-    places = ".answer", ".thought .text", ".call pre", ".file .name", ".user .text", "h3", ".notes"
-    for place in places:
-        expect(page.locator(place)).to_contain_text(HOSTILE)
+    selectors = (
+        ".answer",
+        ".thought .text",
+        ".call pre",
+        ".file .name",
+        ".user .text",
+        "h3",
+        ".notes",
+    )
+    for selector in selectors:
+        expect(page.locator(selector)).to_contain_text(HOSTILE)
     assert page.locator("img[src=x], body script").count() == 0
 
 
@@ -189,7 +197,8 @@ def test_a_copied_request_runs_and_sends_the_same(page, backend, tmp_path, langu
     assert (
         backend.requests[-1] | {"stream": True, "stream_options": {"include_usage": True}} == sent
     )
-    assert ("secret" in program, len(list(tmp_path.iterdir()))) == (False, 1)
+    assert "secret" not in program
+    assert len(list(tmp_path.iterdir())) == 1
 
 
 def test_a_failure_gives_the_message_back_and_a_bad_file_says_why(page, backend):
@@ -204,7 +213,8 @@ def test_a_failure_gives_the_message_back_and_a_bad_file_says_why(page, backend)
     expect(page.locator("#attachments .error")).to_contain_text("known format")
     page.get_by_label("Remove broken.mp4").click()
     ask(page, "Keep me")
-    assert (len(backend.requests[-1]["messages"]), len(backend.seen)) == (1, 1)
+    assert len(backend.requests[-1]["messages"]) == 1
+    assert len(backend.seen) == 1
 
 
 def test_the_fleets_health_is_live_and_a_short_retention_is_no_obstacle(visit, start):
@@ -230,6 +240,20 @@ def test_the_api_page_shows_routes_with_their_schemas(visit, gateway):
     page.locator(".opblock-summary", has_text="/v1/audio/transcriptions").click()
     expect(page.locator(".opblock.is-open")).to_contain_text("response_format")
     assert page.locator(".errors-wrapper").count() == 0
+
+
+def test_the_api_page_can_send_a_chat_form_with_a_file(visit, gateway, backend):
+    page = visit(gateway, "/docs")
+    page.locator(".opblock-summary", has_text="/v1/chat/completions").click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_label("Request content type").select_option("multipart/form-data")
+    page.get_by_role("button", name="Add string item").click()
+    photo = {"name": "a.jpg", "mimeType": "image/jpeg", "buffer": media.image()}
+    page.locator("input[type=file]").set_input_files(photo)
+    page.locator("[data-property-name=model] input[type=text]").fill("omni")
+    page.get_by_role("button", name="Execute").click()
+    expect(page.locator(".live-responses-table")).to_contain_text("Hello.")
+    assert [item.kind for item in backend.seen] == ["image"]
 
 
 def test_both_pages_ask_for_a_key_and_then_work(tab, start):

@@ -3,13 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.contract.servers import running_vllm
 from tests.support.serving import running_gateway
 
 
 @pytest.fixture(scope="session")
-def gateway(model):
-    with running_vllm("parsers", model) as vllm, running_gateway(backends=[vllm.entry]) as client:
+def gateway(vllm_with_parsers):
+    with running_gateway(backends=[vllm_with_parsers.entry]) as client:
         yield client
 
 

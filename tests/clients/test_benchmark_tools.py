@@ -12,7 +12,7 @@ from tests.support.serving import WebServer
 TOKENS = 16
 
 
-def succeed(*command, **options):
+def inherit_state(*command, **options):
     done = run(*map(str, command), **options)
     assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
     return done.stdout
@@ -29,7 +29,7 @@ def test_llama_benchy(gateway, model, tool, offline, tmp_path):
 
     library, result = WebServer([web.get("/", book)]).start(), tmp_path / "result.json"
     try:
-        output = succeed(
+        output = inherit_state(
             tool("llama-benchy", "0.4.0"),
             *(f"--base-url={gateway.url}/v1", "--model=omni", f"--tokenizer={model}"),
             *(f"--book-url={library.url}", "--pp=256", f"--tg={TOKENS}", "--runs=2"),
@@ -53,7 +53,7 @@ def test_aiperf(gateway, model, tool, offline, tmp_path, script, endpoint):
     if endpoint == "responses":  # it reads no usage from a response that max_output_tokens cut
         script(reply="So</think>" + " word" * (TOKENS - 3))
     pictures = ["--image-width-mean=320", "--image-height-mean=180"] * (endpoint != "completions")
-    succeed(
+    inherit_state(
         *(tool("aiperf", "0.13.0"), "profile", f"--url={gateway.url}", "--model=omni"),
         *(f"--tokenizer={model}", f"--endpoint-type={endpoint}", "--streaming", *pictures),
         *("--request-count=6", "--concurrency=2", "--isl=64", f"--osl={TOKENS}", "--ui=none"),
@@ -64,7 +64,8 @@ def test_aiperf(gateway, model, tool, offline, tmp_path, script, endpoint):
         cwd=tmp_path,
     )
     figures = json.loads((tmp_path / "profile_export_aiperf.json").read_text())
-    assert (figures["request_count"]["avg"], figures["error_summary"]) == (6, [])
+    assert figures["request_count"]["avg"] == 6
+    assert figures["error_summary"] == []
     assert figures["output_sequence_length"]["avg"] == TOKENS
 
 
@@ -72,7 +73,7 @@ def test_aiperf(gateway, model, tool, offline, tmp_path, script, endpoint):
     ("kind", "route"), [("openai", "completions"), ("openai-chat", "chat/completions")]
 )
 def test_vllm_bench_serve(gateway, model, offline, tmp_path, kind, route):
-    succeed(
+    inherit_state(
         *(python(), FRONT / "front.py", "bench", "serve", f"--base-url={gateway.url}"),
         *(f"--backend={kind}", f"--endpoint=/v1/{route}", "--model=omni", f"--tokenizer={model}"),
         *("--trust-remote-code", "--dataset-name=random", "--random-input-len=64"),
@@ -82,4 +83,5 @@ def test_vllm_bench_serve(gateway, model, offline, tmp_path, kind, route):
         cwd=tmp_path,
     )
     figures = json.loads((tmp_path / "result.json").read_text())
-    assert (figures["completed"], figures["total_output_tokens"]) == (6, 6 * TOKENS)
+    assert figures["completed"] == 6
+    assert figures["total_output_tokens"] == 6 * TOKENS

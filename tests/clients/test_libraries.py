@@ -27,7 +27,8 @@ def test_the_node_sdk(gateway, script, tmp_path):
     files["SOUND"].write_bytes(talk(2))
     tests = Path(__file__).with_name("node") / "sdk.test.js"
     done = run("node", "--test", "--test-reporter=tap", tests, env=files | {"GATEWAY": gateway.url})
-    assert (done.returncode, "# pass 7" in done.stdout) == (0, True), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "# pass 7" in done.stdout, done.stdout + done.stderr
 
 
 async def test_the_async_python_sdk(gateway, script):
@@ -36,13 +37,13 @@ async def test_the_async_python_sdk(gateway, script):
         file = await sdk.files.create(file=("a.mp4", media.video()), purpose="user_data")
         messages = [user({"type": "file", "file": {"file_id": file.id}})]
         fields = {"model": "omni", "messages": messages, "response_format": Place}
-        whole = await sdk.chat.completions.parse(**fields)
+        non_streaming = await sdk.chat.completions.parse(**fields)
         async with sdk.chat.completions.stream(**fields) as stream:
             streamed = await stream.get_final_completion()
         response = await sdk.responses.parse(model="omni", input="Where?", text_format=Place)
         script(reply="Some words.")
         heard = await sdk.audio.transcriptions.create(file=("a.wav", talk(2)), model="omni")
-    messages = (reply.choices[0].message for reply in (whole, streamed))
+    messages = (reply.choices[0].message for reply in (non_streaming, streamed))
     assert [m.parsed for m in messages] + [response.output_parsed] == [Place(city="Oban")] * 3
     assert heard.text == "Some words."
 
@@ -83,6 +84,7 @@ def test_langchain(gateway, script, responses):
     assert call["args"] == {"port": "Oban", "days": 2}
     script(reply="Hm.</think>High.")
     answer = chat.invoke([*history, ToolMessage("4 m", tool_call_id=call["id"])])
-    assert (answer.text, answer.usage_metadata["input_tokens"] > 270) == ("High.", True)
+    assert answer.text == "High."
+    assert answer.usage_metadata["input_tokens"] > 270
     script(reply='Hm.</think>{"city": "Oban"}')
     assert chat.with_structured_output(Place).invoke("Where?") == Place(city="Oban")

@@ -78,7 +78,7 @@ def send_with(page, name, mime, data):
     wait_until(went, 120)
 
 
-def test_pictures_thoughts_and_voice_work_and_a_videos_picture_never_arrives(
+def test_pictures_reasoning_and_voice_work_and_a_videos_picture_never_arrives(
     webui, tab, script, sent
 ):
     tab.goto(webui.url)

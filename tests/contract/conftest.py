@@ -6,8 +6,11 @@ from tests.support.serving import running_gateway
 
 @pytest.fixture(scope="session", params=list(LAUNCHES))
 def vllm(request, model):
-    with running_vllm(request.param, model) as server:
-        yield server
+    if request.param == "parsers":
+        yield request.getfixturevalue("vllm_with_parsers")
+    else:
+        with running_vllm(request.param, model) as server:
+            yield server
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.contract.servers import FRONT, python
+from tests.contract.servers import FRONT, python, running_vllm
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +13,13 @@ def model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm") / "weightless"
     subprocess.run([python(), FRONT / "make_model.py", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def vllm_with_parsers(model):
+    """The contract and client suites share it. Other launches stop once their tests have run."""
+    with running_vllm("parsers", model) as server:
+        yield server
 
 
 @pytest.fixture

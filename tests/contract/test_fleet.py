@@ -6,8 +6,8 @@ import logging
 import pytest
 
 from gateway.backends.vllm.backend import VllmBackend
+from gateway.config.capabilities import PartialCapabilities
 from gateway.config.settings import BackendSettings, Timeouts
-from gateway.config.traits import Traits
 from tests.contract.servers import LAUNCHES, version
 from tests.support import media, replies
 from tests.support.commands import COMMAND, run
@@ -64,17 +64,18 @@ def checks(found, verdict):
 
 
 @every_launch
-async def test_a_url_alone_reveals_how_the_server_was_started(vllm):
+async def test_how_the_server_was_started_is_discovered_from_its_url_alone(vllm):
     backend = VllmBackend(BackendSettings(url=vllm.url), Timeouts())
     try:
-        found = await backend.reveal((await backend.models())[0], Traits())
+        found = await backend.discover((await backend.models())[0], PartialCapabilities())
         status = await backend.status()
     finally:
         await backend.close()
     expected = DEFAULTS | SETTINGS[vllm.name] | {"request_media_kwargs": vllm.takes_kwargs}
-    assert found.traits.model_dump(include=set(expected), exclude_none=True) == expected
-    assert (found.version, found.complete) == (version(), True)
-    assert found.traits.prefix_caching == (vllm.name == "recipe" or version() != "0.20.0")
+    assert found.capabilities.model_dump(include=set(expected), exclude_none=True) == expected
+    assert found.version == version()
+    assert found.complete is True
+    assert found.capabilities.prefix_caching == (vllm.name == "recipe" or version() != "0.20.0")
     assert status.started_at
     assert status.progress[0] > 0
 
@@ -100,7 +101,9 @@ def test_the_doctor_finds_a_config_that_is_wrong(vllm, tmp_path):
 def test_the_doctor_finds_unk_output(vllm, tmp_path, script):
     script(reply="<unk>" * 100)
     last = doctor(vllm, tmp_path)[-1]
-    assert (last["check"], last["verdict"], "UNK" in last["seen"]) == ("output", "fault", True)
+    assert last["check"] == "output"
+    assert last["verdict"] == "fault"
+    assert "UNK" in last["seen"]
 
 
 @pytest.mark.launch("bare")
@@ -113,14 +116,15 @@ def test_the_needle_search_finds_where_retrieval_ends(vllm, tmp_path, script, re
 
 
 @pytest.mark.launch("bare")
-def test_a_context_that_is_written_wrongly_is_corrected_by_the_refusal(vllm):
+def test_a_context_that_is_configured_wrongly_is_corrected_by_the_refusal(vllm):
     for fields in ({"max_tokens": 20_000}, {"max_tokens": 16_383}, {}):
         with running_gateway(backends=[vllm.entry | {"max_model_len": 131072}]) as client:
             clip = part("video", media.video(60, fps=4))
             reply = client.chat(user(clip), vllm_xargs={"reply": "ok"}, **fields)
             refused = fields.get("max_tokens", 0) > 16384 or vllm.takes_kwargs
             context = client.send("/v1/models").json["data"][0]["max_model_len"]
-        assert (reply.status, context) == (200, 16384 if refused else 131072)
+        assert reply.status == 200
+        assert context == (16384 if refused else 131072)
 
 
 @pytest.mark.launch("bare")
@@ -128,14 +132,14 @@ def test_only_failures_that_are_the_servers_own_open_the_breaker(vllm, script, c
     def state():
         return client.send("/ready").json["backends"].popitem()[1]
 
-    def trials():
+    def chat_requests():
         return vllm.log.read_text().count("POST /v1/chat/completions")
 
     quick = {"breaker": {"cooldown_s": 0.2}, "timeouts": {"health_interval_s": 0.2}}
     with running_gateway(backends=[vllm.entry], **quick) as client:
-        before = trials()
+        before = chat_requests()
         assert {client.chat(vllm_xargs={"fail_after": 0}).status for _ in range(3)} == {502}
-        wait_until(lambda: trials() == before + 4)
+        wait_until(lambda: chat_requests() == before + 4)
         assert state() == "up"
         assert not any(r.levelno > logging.INFO and "trial" in r.message for r in caplog.records)
         script(fail_after=0)

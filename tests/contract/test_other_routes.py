@@ -16,15 +16,18 @@ pytestmark = pytest.mark.launch("bare", "parsers")
 def test_a_completion_is_what_vllm_itself_gives(gateway, vllm, prompt):
     body = {"model": "omni", "prompt": prompt, "n": 2, "logprobs": 1, "max_tokens": 30}
     body["vllm_xargs"] = {"reply": " upon a</think> time"}
-    direct, whole = (server.send("/v1/completions", body).json for server in (vllm, gateway))
-    check(whole, "Completion", Completion)
-    assert (whole["choices"], whole["usage"]) == (direct["choices"], direct["usage"])
+    direct, non_streaming = (
+        server.send("/v1/completions", body).json for server in (vllm, gateway)
+    )
+    check(non_streaming, "Completion", Completion)
+    assert non_streaming["choices"] == direct["choices"]
+    assert non_streaming["usage"] == direct["usage"]
     streamed = body | {"stream": True, "stream_options": {"include_usage": True}}
     *chunks, last = gateway.send("/v1/completions", streamed).events
-    for choice in whole["choices"]:
+    for choice in non_streaming["choices"]:
         own = [c for chunk in chunks for c in chunk["choices"] if c["index"] == choice["index"]]
         assert "".join(c["text"] for c in own) == choice["text"]
-    assert last["usage"]["total_tokens"] == whole["usage"]["total_tokens"]
+    assert last["usage"]["total_tokens"] == non_streaming["usage"]["total_tokens"]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -35,8 +38,9 @@ def test_a_response_about_a_video_has_the_logprobs_of_its_answer_alone(gateway, 
         "/v1/responses", body | {"vllm_xargs": {"reply": "Hm.</think>A red card."}}
     )
     response = check_response_events(reply.named_events) if stream else reply.json
-    thought, (answer,) = (item["content"] for item in response["output"])
-    assert (thought[0]["text"], answer["text"]) == ("Hm.", "A red card.")
+    reasoning, (answer,) = (item["content"] for item in response["output"])
+    assert reasoning[0]["text"] == "Hm."
+    assert answer["text"] == "A red card."
     tokens = "".join(entry["token"] for entry in answer["logprobs"])
     assert tokens.removesuffix("<|im_end|>") == answer["text"]
     assert 0 < response["usage"]["input_tokens"] - response["gateway"]["media_tokens"] < 40
@@ -62,7 +66,10 @@ def test_half_an_hour_of_speech_is_answered_on_a_16k_context(gateway, script):
         "/v1/chat/completions", ("file", ("a.wav", podcast)), ("prompt", "Sum up.")
     )
     assert "(1800.0 s), so it was transcribed" in reply.notes
-    assert 60 * 80 < reply.json["usage"]["prompt_tokens"] < 16384
+    # Usage is over every call. With the transcript cached, the answer is the only one.
+    again = gateway.form("/v1/chat/completions", ("file", ("a.wav", podcast)), ("prompt", "Why?"))
+    assert 60 * 80 < again.json["usage"]["prompt_tokens"] < 16384
+    assert reply.json["usage"]["prompt_tokens"] > again.json["usage"]["prompt_tokens"] + 1800 * 12
 
 
 def test_a_transcript_sits_beside_a_videos_frames(vllm, script):

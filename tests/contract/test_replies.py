@@ -54,11 +54,12 @@ def test_a_demanded_call_is_returned(gateway, vllm, choice, stream, step):
 def test_a_demanded_call_that_does_not_come_fails_clearly(gateway):
     script = {"reply": "No.</think>I will not."}
     reply = gateway.chat(tools=[replies.TIDE], tool_choice="required", vllm_xargs=script)
-    assert (reply.status, reply.json["error"]["code"]) == (502, "tool_choice_unmet")
+    assert reply.status == 502
+    assert reply.json["error"]["code"] == "tool_choice_unmet"
 
 
 @both_ways
-def test_a_thought_cut_by_max_tokens_stays_reasoning(gateway, stream):
+def test_reasoning_cut_by_max_tokens_stays_reasoning(gateway, stream):
     script = {"reply": "one two three four five</think>Six."}
     assert replies.ask(gateway, stream=stream, max_tokens=3, vllm_xargs=script) == [
         ("one two three", "", [], "length")
@@ -80,10 +81,8 @@ def test_a_stop_string_stops_the_engine_and_still_reports_usage(gateway, vllm):
     reply = gateway.chat(
         stop="END", vllm_xargs={"reply": "END</think>One END" + " more" * 9000}
     ).json
-    assert (reply["choices"][0]["message"]["content"], reply["choices"][0]["stop_reason"]) == (
-        "One ",
-        "END",
-    )
+    assert reply["choices"][0]["message"]["content"] == "One "
+    assert reply["choices"][0]["stop_reason"] == "END"
     assert 4 <= reply["usage"]["completion_tokens"] < 9000
     assert wait_until(lambda: vllm.log.read_text().count("scripted core: aborted") > before)
 
@@ -119,9 +118,10 @@ def test_logprobs_and_token_ids_come_back_intact(gateway, vllm):
     fields = {"logprobs": True, "top_logprobs": 2, "return_token_ids": True}
     fields["vllm_xargs"] = {"reply": "Think.\n</think>\nA < B."}
     (direct,) = vllm.chat(**fields).json["choices"]
-    (whole,) = gateway.chat(**fields).json["choices"]
+    (non_streaming,) = gateway.chat(**fields).json["choices"]
     assert direct["logprobs"]["content"][0]["logprob"] == -0.25
-    assert (whole["logprobs"], whole["token_ids"]) == (direct["logprobs"], direct["token_ids"])
+    assert non_streaming["logprobs"] == direct["logprobs"]
+    assert non_streaming["token_ids"] == direct["token_ids"]
 
     def streamed(client):
         choices = [

@@ -39,7 +39,7 @@ def test_fields_that_a_version_refuses_are_accepted(gateway, vllm, fields):
     assert prompt_of(gateway, vllm, user(), **fields)[0].endswith("<think>\n")
 
 
-def test_a_history_that_a_version_refuses_or_garbles_is_read_whole(gateway, vllm):
+def test_a_history_that_a_version_refuses_or_garbles_arrives_intact(gateway, vllm):
     broken = call(None, "a") | {"reasoning_content": "Look first."}
     broken["tool_calls"][0]["function"] = {"name": "get_tide", "arguments": '{"port": "Ob'}
     prompt, _ = prompt_of(

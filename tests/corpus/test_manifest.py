@@ -45,7 +45,8 @@ def assert_shape(picture, width, height):
 
 
 def assert_sound(sound, expect):
-    assert (sound.rate, sound.channels) == (16000, 1)
+    assert sound.rate == 16000
+    assert sound.channels == 1
     if change_s := expect.get("tone_change_s"):
         start, change = (round(s * 16000) for s in (expect.get("audio_start_s", 0), change_s))
         slack = min(2400, change // 4)
@@ -106,7 +107,8 @@ def test_pruning_misses_no_event(send, entry):
 @entries(lambda entry: "moving_camera" in entry["file"])
 def test_pruning_drops_nothing_from_a_moving_camera(send, entry):
     (video, *_), notes = send(as_part(entry, "url"))
-    assert (len(video.times), notes) == (10, "")
+    assert len(video.times) == 10
+    assert notes == ""
 
 
 @of_kind("audio")
@@ -155,7 +157,8 @@ def test_document_as_text(start, entry):
 def test_broken(gateway, entry, spelling):
     reply = gateway.chat(media.user(as_part(entry, spelling)), model="omni")
     error = reply.json["error"]
-    assert (reply.status, error["param"]) == (400, "messages[0].content[0]")
+    assert reply.status == 400
+    assert error["param"] == "messages[0].content[0]"
     causes = ("empty", "HTML", "moov", "password")
     assert [c in error["message"] for c in causes] == [
         c in entry["expect"]["refuse"] for c in causes

@@ -23,13 +23,16 @@ def test_compose_reads_its_file_and_demands_a_key():
     compose = "docker-compose", f"--file={DEPLOY}/compose/compose.yaml", "config", "--format=json"
     assert "omni-gateway key" in run(*compose, env={"OMNI_GATEWAY_KEYS": ""}).stderr
     done = run(*compose, env=KEYS)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr == ""
     services = json.loads(done.stdout)["services"]
-    assert (services["vllm"]["image"], services["vllm"]["command"]) == (RECIPE.image, VLLM)
+    assert services["vllm"]["image"] == RECIPE.image
+    assert services["vllm"]["command"] == VLLM
     assert [name for name, service in services.items() if "ports" in service] == ["gateway"]
     settings = load_settings(DEPLOY / "compose/config/gateway.yaml", KEYS)
     assert settings.backends[0].url == f"http://vllm:{RECIPE.port}/v1"
-    assert (services["gateway"]["stop_grace_period"], settings.server.drain_s) == ("5m30s", 300)
+    assert services["gateway"]["stop_grace_period"] == "5m30s"
+    assert settings.server.drain_s == 300
 
 
 @pytest.fixture
@@ -76,7 +79,8 @@ def test_kubernetes_accepts_the_manifests(kubectl, tmp_path):
     for name, pod in pods.items():
         assert specs["Service", name]["selector"] == pod["metadata"]["labels"]
     (vllm,) = pods["vllm"]["spec"]["containers"]
-    assert (vllm["image"], vllm["args"]) == (RECIPE.image, VLLM)
+    assert vllm["image"] == RECIPE.image
+    assert vllm["args"] == VLLM
     settings = load_settings(DEPLOY / "kubernetes/config.yaml", KEYS)
     assert len(settings.backends) == specs["StatefulSet", "vllm"]["replicas"]
     grace_s = pods["omni-gateway"]["spec"]["terminationGracePeriodSeconds"]

@@ -1,27 +1,31 @@
 """What must hold for any input to our own parsers. Both Hypothesis and the fuzzer call these."""
 
 import base64
-import json
 import re
 from contextlib import suppress
+from dataclasses import replace
 from unittest import mock
 
-from gateway.chat.decode import decode_chat, is_data_url
-from gateway.chat.defuse import SPACE, Defuser
-from gateway.chat.pages import pages_in, parse_pages, write_pages
-from gateway.chat.thinking import switch_in_text
-from gateway.errors import BackendError, InvalidRequestError
-from gateway.media import spooled
+from gateway.backends.escape import ZERO_WIDTH_SPACE, SpecialTokenEscaper
+from gateway.core.errors import BackendError, InvalidRequestError
+from gateway.core.media import is_data_url
+from gateway.core.options import pages_in, parse_pages, write_pages
+from gateway.core.request import Message, Text
+from gateway.families.omni import Omni
+from gateway.families.template import switch_in_text
+from gateway.formats.chat.decode import decode_chat
+from gateway.media.audio import understates_length
 from gateway.media.data_urls import store_data_url
 from gateway.media.document.text import analyse_text
-from gateway.media.files import stored
+from gateway.media.files import hash_file
 from gateway.media.sniff import promises_media, sniff
-from gateway.media.wav import understates_length
-from gateway.models.omni import Omni
+from gateway.server import spooled
 from tests.support.reading import NO_THINKING, pieces, read, reader_for
 from tests.support.replies import TIDE
 
 LONG = "QUJD" * 1024  # enough for a value to be lifted out of its body
+# UTF-8, UTF-16, UTF-32, UTF-7 and GB 18030.
+BOMS = (b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff", b"+/v", b"\x84\x31\x95\x33")
 
 
 def data_url(data, folder):
@@ -38,19 +42,16 @@ def data_url(data, folder):
 
 
 def sniffing(data, folder):
-    """Whatever is taken for text comes out as UTF-8, and unchanged if it was that already."""
+    """Whatever is taken for text comes out as UTF-8, unchanged unless it has a BOM or a note."""
     (folder / "in").write_bytes(data)
-    understates_length(folder / "in")
+    with suppress(InvalidRequestError):
+        understates_length(folder / "in")
     promises_media(data.decode(errors="replace"), "")
     if sniff(data) in ("text", "html"):
         with suppress(InvalidRequestError):
-            facts = analyse_text(stored(folder / "in"), 2**20, folder / "out")
-            text = facts.file.path.read_bytes().decode()
-            assert (
-                facts.notes
-                or data.startswith((b"\xef\xbb", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"))
-                or text.encode() == data
-            )
+            info = analyse_text(hash_file(folder / "in"), 2**20, folder / "out")
+            text = info.file.path.read_bytes().decode()
+            assert info.notes or data.startswith(BOMS) or text.encode() == data
 
 
 def large_body(data, folder):
@@ -67,15 +68,17 @@ def large_body(data, folder):
 
 
 def _outcome(decode, folder):
+    def by_digest(part):
+        source = part.source
+        if is_data_url(source):
+            source = store_data_url(source, folder / "out")
+        return replace(part, source=getattr(source, "digest", source))
+
     try:
         request = decode()
-        for part in request.media:
-            if is_data_url(part.source):
-                part.source = store_data_url(part.source, folder / "out")
-            part.source = getattr(part.source, "digest", part.source)
+        return request.with_media(list(map(by_digest, request.media)))
     except InvalidRequestError:
         return None
-    return json.dumps([request.messages, request.fields]), request.media
 
 
 def page_ranges(data, folder):
@@ -112,12 +115,12 @@ def reply(data, folder):
 
 
 def user_text(data, folder):
-    """Defusing only adds, and no command is left once the template has joined and cut the parts."""
-    texts = data.decode(errors="replace").replace(SPACE, "").split(",")
-    message = {"role": "user", "content": [{"type": "text", "text": text} for text in texts]}
-    defuser = Defuser(Omni(), ["video", "audio"], obey_switch=True)
-    sent = [part["text"] for part in defuser.message(message)["content"]]
-    assert [text.replace(SPACE, "") for text in sent] == texts
+    """Escaping only adds, and no command is left once the template has joined and cut the parts."""
+    texts = data.decode(errors="replace").replace(ZERO_WIDTH_SPACE, "").split(",")
+    message = Message("user", tuple(map(Text, texts)), listed=True)
+    escaper = SpecialTokenEscaper(Omni(), ["video", "audio"], obey_switch=True)
+    sent = [part.text for part in escaper.content(message).parts]
+    assert [text.replace(ZERO_WIDTH_SPACE, "") for text in sent] == texts
     pieces = "".join(sent).split("</think>")
     obeyed = any("/think" in p for p in pieces) or (
         False if any("/no_think" in p for p in pieces) else None

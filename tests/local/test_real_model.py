@@ -96,8 +96,8 @@ def test_choices_logprobs_seeds_and_stops(gateway):
     assert len(entries) == first["usage"]["completion_tokens"]
     assert all(entry["logprob"] <= entry["top_logprobs"][0]["logprob"] < 0 for entry in entries)
 
-    whole = message(gateway.chat(max_tokens=8))["content"]
-    assert message(gateway.chat(max_tokens=8, stop=whole[3:9]))["content"] == whole[:3]
+    full_text = message(gateway.chat(max_tokens=8))["content"]
+    assert message(gateway.chat(max_tokens=8, stop=full_text[3:9]))["content"] == full_text[:3]
 
 
 def test_a_users_markup_stays_text(gateway):

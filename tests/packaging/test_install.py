@@ -12,14 +12,16 @@ UV = Path(sys.executable).with_name("uv")
 PINNED = f"--constraint={ROOT / 'constraints.txt'}"
 
 
-def succeed(*command):
+def inherit_state(*command):
     done = run(*command)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
 def wheel(folder):
-    succeed(UV, "build", "--quiet", f"--out-dir={folder}", ROOT)  # by way of the source archive
+    inherit_state(
+        UV, "build", "--quiet", f"--out-dir={folder}", ROOT
+    )  # by way of the source archive
     return next(folder.glob("*.whl"))
 
 
@@ -30,9 +32,9 @@ def git_url(folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_gateway_serves_a_video(tmp_path, source):
     venv = tmp_path / "venv"
-    succeed(UV, "venv", f"--python={sys.executable}", venv)
-    succeed(UV, "pip", "install", f"--python={venv}", PINNED, source(tmp_path))
-    installed = succeed(UV, "pip", "freeze", f"--python={venv}")
+    inherit_state(UV, "venv", f"--python={sys.executable}", venv)
+    inherit_state(UV, "pip", "install", f"--python={venv}", PINNED, source(tmp_path))
+    installed = inherit_state(UV, "pip", "freeze", f"--python={venv}")
     assert "torch" not in installed
     assert "litellm" not in installed
 
@@ -42,8 +44,9 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     assert "'.[hosted]'" in run(command, "serve", "--config", tmp_path / "hosted.yaml").stderr
     (tmp_path / "more.yaml").write_text("redis: {url: 'redis://a'}\ntelemetry: {traces: true}")
     refusal = run(command, "serve", "--config", tmp_path / "more.yaml").stderr
-    assert ("'.[redis]'" in refusal, "'.[otel]'" in refusal) == (True, True)
-    assert "vllm serve" in succeed(command, "recipe", "b200")
+    assert "'.[redis]'" in refusal
+    assert "'.[otel]'" in refusal
+    assert "vllm serve" in inherit_state(command, "recipe", "b200")
     backend = StandIn().start()
     (tmp_path / "fleet.yaml").write_text(
         f"backends: [{{url: '{backend.url}', profile: dgx-spark}}]"
@@ -51,7 +54,9 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     try:
         flags = "--config=fleet.yaml", "--workers=2"
         with serving(*flags, log=tmp_path / "log", command=command) as (client, _):
-            assert succeed(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
+            assert (
+                inherit_state(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
+            )
             pages = "/", "/static/main.js", "/openapi.json", "/static/swagger/swagger-ui.css"
             assert all(map(client.answers, pages))
     finally:
@@ -63,5 +68,7 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
 def test_every_dependency_has_a_wheel(machine, python):
     target = f"--python-platform={machine}-manylinux_2_28", f"--python-version={python}"
     in_image = "--extra=otel", "--extra=redis", ROOT / "pyproject.toml"
-    resolved = succeed(UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, *in_image)
+    resolved = inherit_state(
+        UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, *in_image
+    )
     assert "\nav==" in resolved

@@ -30,12 +30,12 @@ class Scripted(StandIn):
             "completion_tokens": script["words"],
             "total_tokens": prompt_tokens + script["words"],
         }
-        thought = f"About {script['seed']}\n</think>\n"
+        reasoning = f"About {script['seed']}\n</think>\n"
         if not body.get("stream"):
-            message = {"content": thought + right_answer(script, kinds)}
+            message = {"content": reasoning + right_answer(script, kinds)}
             choice = {"index": 0, "message": message, "finish_reason": "stop"}
             return web.json_response(delta() | {"choices": [choice], "usage": usage})
-        opening = thought + right_answer(script | {"words": 0}, kinds)
+        opening = reasoning + right_answer(script | {"words": 0}, kinds)
         response = await stream_response(request, [delta(content=opening)])
         for number in range(script["words"]):
             await asyncio.sleep(script["pause_s"])

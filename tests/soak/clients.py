@@ -100,7 +100,8 @@ class Clients:
                     assert right.startswith(said["content"]), said
                 if leaves and len(said["content"]) > 100:
                     return "left"
-        assert (*said.values(), reason) == (f"About {asked['seed']}", right, "stop"), said
+        assert list(said.values()) == [f"About {asked['seed']}", right], said
+        assert reason == "stop", said
         return None
 
     async def _ask(self, part, kinds):

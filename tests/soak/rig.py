@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 import psutil
 from redis import Redis
 
-from gateway.media.pool import default_size
+from gateway.workers.pool import default_size
 from tests.soak.clients import KEY
 from tests.support.commands import ROOT
 from tests.support.deployed import Deployed, RedisServer
@@ -92,7 +92,7 @@ class Rig(ExitStack):
 
     def kill_media_workers(self):
         for gateway in self.gateways:
-            for worker in gateway.children("media.worker"):
+            for worker in gateway.children("workers.main"):
                 with suppress(psutil.NoSuchProcess):
                     worker.kill()
 
@@ -126,7 +126,7 @@ class Rig(ExitStack):
                 "stored files": sum(map(_outstays, self.folder.glob("store/*/*/*"))),
                 "leases": leases,
                 "requests": self.total("requests_running"),
-                "places": self.total("backend_in_flight"),
+                "slots": self.total("backend_in_flight"),
                 "queued": self.total("queue_depth"),
             },
         }
@@ -140,4 +140,4 @@ def _outstays(path):
 
 
 def _media_workers(server):
-    return [child for child in server.children() if "media.worker" in str(child.cmdline())]
+    return [child for child in server.children() if "workers.main" in str(child.cmdline())]

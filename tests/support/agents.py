@@ -3,10 +3,10 @@
 from tests.support import media
 
 
-def call(thought, *ids):
+def call(reasoning, *ids):
     function = {"name": "screenshot", "arguments": "{}"}
     calls = [{"id": each, "type": "function", "function": function} for each in ids]
-    return {"role": "assistant", "content": None, "reasoning": thought, "tool_calls": calls}
+    return {"role": "assistant", "content": None, "reasoning": reasoning, "tool_calls": calls}
 
 
 def result(call_id, *parts):

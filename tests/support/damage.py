@@ -25,12 +25,12 @@ SEEDS = {
 
 
 @cache
-def _whole(name):
+def _intact(name):
     return SEEDS[name]()
 
 
 def damaged(name, seed):
-    dice, data = random.Random(f"{name}{seed}"), bytearray(_whole(name))
+    dice, data = random.Random(f"{name}{seed}"), bytearray(_intact(name))
     for _ in range(dice.choice((1, 2, 8))):
         # Headers and indexes are at the ends.
         reach = min(len(data), dice.choice((64, 1024, len(data))))

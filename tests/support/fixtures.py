@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.media.pool import Workers
+from gateway.workers.pool import WorkerQueue
 from tests.support.deployed import Deployed
 from tests.support.serving import running_gateway
 from tests.support.stand_in import StandIn
@@ -108,13 +108,13 @@ def sdk(gateway, backend, key):
 @pytest.fixture
 def jobs(monkeypatch):
     """The names of the jobs that any gateway gives to its workers."""
-    names, run = [], Workers.run
+    names, run = [], WorkerQueue.run
 
     async def recorded(self, job, *args):
         names.append(job.__name__)
         return await run(self, job, *args)
 
-    monkeypatch.setattr(Workers, "run", recorded)
+    monkeypatch.setattr(WorkerQueue, "run", recorded)
     return names
 
 

@@ -18,12 +18,12 @@ class Lossy(StandIn):
             web.get("/version", self._version),
             web.post("/detokenize", self._detokenize),
         ]
-        self.version, self.pieces, self.lookups = version, [], 0
+        self.version, self.vocabulary, self.lookups = version, [], 0
 
     def _encode(self, text):
         found = _TOKEN.findall(text.encode())
-        self.pieces += dict.fromkeys(piece for piece in found if piece not in self.pieces)
-        return [self.pieces.index(piece) for piece in found]
+        self.vocabulary += dict.fromkeys(data for data in found if data not in self.vocabulary)
+        return [self.vocabulary.index(data) for data in found]
 
     async def _version(self, request):
         return web.json_response({"version": self.version})
@@ -33,7 +33,7 @@ class Lossy(StandIn):
 
     async def _detokenize(self, request):
         self.lookups += 1
-        data = b"".join(self.pieces[token] for token in (await request.json())["tokens"])
+        data = b"".join(self.vocabulary[token] for token in (await request.json())["tokens"])
         return web.json_response({"prompt": data.decode(errors="replace")})
 
     async def _reply(self, request, body, prompt_tokens):
@@ -45,7 +45,7 @@ class Lossy(StandIn):
         key = "delta" if body.get("stream") else "message"
         wrong = {"reasoning": "lost", "tool_calls": [{"index": 0, "function": {"name": "wrong"}}]}
         head = {"id": "chatcmpl-1", "created": 1, "model": self.model, "prompt_token_ids": [1]}
-        steps = [
+        chunk_choices = [
             [
                 {
                     "index": index,
@@ -58,6 +58,6 @@ class Lossy(StandIn):
             for at in range(0, len(ids), step)
         ]
         if key == "message":
-            return web.json_response(head | {"choices": steps[0]})
-        chunks = [head | {"choices": [choice]} for choices in steps for choice in choices]
+            return web.json_response(head | {"choices": chunk_choices[0]})
+        chunks = [head | {"choices": [choice]} for choices in chunk_choices for choice in choices]
         return await stream_response(request, [*chunks, "[DONE]"])

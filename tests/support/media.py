@@ -30,8 +30,8 @@ def card(width=320, height=180, number=0):
 
 
 def _colour_at(picture, x, y):
-    place = int(x * picture.width), int(y * picture.height)
-    return np.array(picture.convert("RGB").getpixel(place), int)
+    point = int(x * picture.width), int(y * picture.height)
+    return np.array(picture.convert("RGB").getpixel(point), int)
 
 
 def colours(picture):

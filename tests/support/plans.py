@@ -1,67 +1,67 @@
-"""Plans made from facts alone, with no files behind them."""
+"""Make plans from media info alone, with no files behind it."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
-from gateway.chat.decode import decode_chat
-from gateway.chat.request import Stored
-from gateway.config.traits import Traits
-from gateway.fit.capabilities import resolve
-from gateway.fit.facts import (
-    AudioFacts,
-    DocumentFacts,
-    Headers,
-    ImageFacts,
-    Item,
+from gateway.config.capabilities import PartialCapabilities
+from gateway.core.media import Size, StoredFile
+from gateway.formats.chat.decode import decode_chat
+from gateway.media.types import (
+    AnalysedMedia,
+    AudioInfo,
+    DocumentInfo,
+    ImageInfo,
     Page,
-    Probed,
-    VideoFacts,
+    ProbedMedia,
+    ProbeResult,
+    VideoInfo,
 )
-from gateway.fit.plan import make_plan
-from gateway.models.base import Size
+from gateway.planning.capabilities import resolve
+from gateway.planning.plan import make_plan
 from tests.support.media import part, user
 
 ANSWER = "the assistant answers"
-FILE = Stored(Path(), "")
+FILE = StoredFile(Path(), "")
 SCAN = None  # in place of a page's tokens
-_KINDS = {ImageFacts: "image", AudioFacts: "audio", VideoFacts: "video", DocumentFacts: "document"}
+_KINDS = {ImageInfo: "image", AudioInfo: "audio", VideoInfo: "video", DocumentInfo: "document"}
 
 
 def image(width=640, height=480):
-    return ImageFacts(Size(width, height))
+    return ImageInfo(Size(width, height))
 
 
 def audio(seconds):
-    return AudioFacts(FILE, seconds * 16000, silent=False)
+    return AudioInfo(FILE, seconds * 16000, silent=False)
 
 
 def video(frames, sound=None, interval_ms=500, groups=()):
     times = tuple(range(0, frames * interval_ms, interval_ms))
     spans = ((0, 0),) * frames
-    return VideoFacts(FILE, spans, times, interval_ms, Size(672, 384), frames, groups), sound
+    return VideoInfo(FILE, spans, times, interval_ms, Size(672, 384), frames, groups), sound
 
 
 def document(*page_tokens, first=1):
-    """A4 pages at 150 dpi."""
+    """Return the info of a document of A4 pages at 150 dpi."""
     pages = [
         Page(number, Size(1240, 1754), (0, 0), tokens or 0, tokens is SCAN, 0)
         for number, tokens in enumerate(page_tokens, first)
     ]
-    return DocumentFacts(FILE, tuple(pages), pages[-1].number)
+    return DocumentInfo(FILE, tuple(pages), pages[-1].number)
 
 
-def backend(**traits):
-    return resolve("spark", Traits(family="nemotron-omni", **traits))
+def backend(**capabilities):
+    return resolve("spark", PartialCapabilities(family="nemotron-omni", **capabilities))
 
 
-def plan(turns, traits, **fields):
-    """Each turn is ANSWER, or the facts of a user message's one part."""
+def plan(turns, capabilities, **fields):
+    """Plan a conversation. Each turn is ANSWER, or the info of a user message's one part."""
     messages = [{"role": "assistant"} if t is ANSWER else user(part("image", b"")) for t in turns]
     request = decode_chat(json.dumps({"messages": messages or [user()], **fields}).encode(), 2**20)
+    request = request.with_media(replace(media, source=FILE) for media in request.media)
     items = []
     for media, turn in zip(request.media, [t for t in turns if t is not ANSWER], strict=True):
-        facts, sound = turn if isinstance(turn, tuple) else (turn, None)
-        media.source = FILE
-        items.append(Item(media, facts, sound=sound))
-    probed = [Probed(item.part, Headers(_KINDS[type(item.facts)])) for item in items]
-    return make_plan(request, probed, items, backend(**traits))
+        info, sound = turn if isinstance(turn, tuple) else (turn, None)
+        items.append(AnalysedMedia(media, info, sound=sound))
+    probed = [ProbedMedia(item.part, ProbeResult(_KINDS[type(item.info)])) for item in items]
+    return make_plan(request, probed, items, backend(**capabilities))

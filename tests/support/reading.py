@@ -1,52 +1,54 @@
-"""Read a reply as the pipeline does, with no server."""
+"""Parse a reply as the engine does, with no server."""
 
 import copy
 import json
 
-from gateway.chat.decode import decode_chat
-from gateway.config.traits import Traits
-from gateway.fit.capabilities import resolve
-from gateway.fit.plan import make_plan
-from gateway.fleet.reading import expectation
-from gateway.reply.events import Call, Finish, Text, Thought
-from gateway.reply.reader import ReplyReader
+from gateway.config.capabilities import PartialCapabilities
+from gateway.core.events import Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from gateway.engine.parser import parser_config
+from gateway.formats.chat.decode import decode_chat
+from gateway.parsing.parser import ChatParser
+from gateway.planning.capabilities import resolve
+from gateway.planning.plan import make_plan
 from tests.support.replies import markup
 
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
-def reader_for(fields, *, parser=False, tool_parser=True, notes=None):
+def reader_for(fields, *, parser=False, tool_parser=True):
+    """Return the parser for a request with these fields, on a backend with these parsers."""
     body = {"messages": [{"role": "user", "content": "Hi"}], **fields}
     request = decode_chat(json.dumps(body).encode(), 2**20)
     backend = resolve(
         "b",
-        Traits(
+        PartialCapabilities(
             family="nemotron-omni",
             reasoning_parser=parser,
             tool_parser=tool_parser,
             max_model_len=4096,
         ),
     )
-    expect = expectation(request, make_plan(request, [], [], backend))
-    return ReplyReader(expect, [] if notes is None else notes)
+    config = parser_config(request, make_plan(request, [], [], backend))
+    return ChatParser(config)
 
 
-def events_of(update):
-    return [event for step in update.steps for event in step.events]
+def events_of(chunk):
+    return [event for choice in chunk.choices for event in choice.events]
 
 
-def read(reader, deltas, reason="stop", key="delta", usage=None):
+def read(parser, deltas, reason="stop", key="delta", usage=None):
+    """Feed the deltas and a finish reason to the parser, and return the message that results."""
     events = []
     for delta in copy.deepcopy(list(deltas)):
-        events += events_of(reader.feed({"choices": [{"index": 0, key: delta}]}))
-    reader.feed({"choices": [{"index": 0, "finish_reason": reason}], "usage": usage})
-    events += events_of(reader.close())
-    calls = [event for event in events if isinstance(event, Call)]
+        events += events_of(parser.feed({"choices": [{"index": 0, key: delta}]}))
+    parser.feed({"choices": [{"index": 0, "finish_reason": reason}], "usage": usage})
+    events += events_of(parser.close())
+    calls = [event for event in events if isinstance(event, ToolCallDelta)]
     assert [call.index for call in calls] == list(range(len({call.id for call in calls})))
     assert [event for event in events if isinstance(event, Finish)] == events[-1:]
     return {
-        "content": "".join(event.text for event in events if isinstance(event, Text)),
-        "reasoning": "".join(event.text for event in events if isinstance(event, Thought)),
+        "content": "".join(event.text for event in events if isinstance(event, TextDelta)),
+        "reasoning": "".join(event.text for event in events if isinstance(event, ReasoningDelta)),
         "tool_calls": [{"name": c.name, "arguments": json.loads(c.arguments)} for c in calls],
         "finish_reason": events[-1].reason,
     }

@@ -31,8 +31,8 @@ def _reply(reasoning, content, *calls):
 # Name -> (request fields, raw output, reply).
 SCRIPTS = {
     "answer": ({}, "Six sevens.\n</think>\n\nIt is 42.", _reply("Six sevens.", "It is 42.")),
-    "empty thought": ({}, "</think>\nHello.", _reply("", "Hello.")),
-    "unclosed thought": ({}, "Hmm, so", _reply("Hmm, so", "")),
+    "empty reasoning": ({}, "</think>\nHello.", _reply("", "Hello.")),
+    "unclosed reasoning": ({}, "Hmm, so", _reply("Hmm, so", "")),
     "not thinking": (
         {"reasoning_effort": "none"},
         "Plain, é\u2028.",
@@ -53,7 +53,7 @@ SCRIPTS = {
         "Hm.\n</think>\nHello.",
         _reply("Hm.", "Hello."),
     ),
-    "thought as the answer": (
+    "reasoning as the answer": (
         {"chat_template_kwargs": {"force_nonempty_content": True}},
         "Hmm, so",
         _reply("Hmm, so", "Hmm, so"),
@@ -64,7 +64,11 @@ SCRIPTS = {
         "\U0001f9ed\U0001f9ed</think>\u9f98 \U0001f9ed",
         _reply("\U0001f9ed\U0001f9ed", "\u9f98 \U0001f9ed"),
     ),
-    "hidden thought": ({"include_reasoning": False}, "Secret.</think>Shown.", _reply("", "Shown.")),
+    "hidden reasoning": (
+        {"include_reasoning": False},
+        "Secret.</think>Shown.",
+        _reply("", "Shown."),
+    ),
     "call": (
         {"tools": [TIDE]},
         "Look it up.\n</think>\nOne moment.\n\n" + markup("Oban", 2),
@@ -75,7 +79,7 @@ SCRIPTS = {
         "Both.\n</think>\n" + markup("007", 1) + markup("Århus", 3),
         _reply("Both.", "", ("007", 1), ("Århus", 3)),
     ),
-    "call with no end of thought": (
+    "call with no end of reasoning": (
         {"tools": [TIDE]},
         "Need it.\n" + markup("Cork", 1),
         _reply("Need it.", "", ("Cork", 1)),
@@ -106,7 +110,7 @@ RAW_SCRIPTS = {
         "Hm.</think>" + markup("Oban", 2),
         _reply("Hm.", markup("Oban", 2)),
     ),
-    "a draft call in the thought": (
+    "a draft call in the reasoning": (
         {"tools": [TIDE]},
         f"Maybe {markup('Oban', 2)}No.</think>Low.",
         _reply(f"Maybe {markup('Oban', 2)}No.", "Low."),

@@ -2,22 +2,21 @@
 
 import json
 from functools import cache
-from pathlib import Path
 
-import yaml
 from jsonschema import Draft202012Validator
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
 
-import gateway.api
+from gateway.server.app import ROUTES
+from gateway.server.openapi import describe
 
-DESCRIPTION = yaml.safe_load(Path(gateway.api.__file__).with_name("openapi.yaml").read_bytes())
+_document = cache(lambda: describe(ROUTES))
 _adapter = cache(TypeAdapter)
 
 
 def check(value, schema, sdk_type=None):
-    """With no coercion: a string is not a number, and a missing field is an error."""
-    root = {"$ref": f"#/components/schemas/{schema}", "components": DESCRIPTION["components"]}
+    """Return a value that fits the schema, with no coercion: a string is not a number."""
+    root = {"$ref": f"#/components/schemas/{schema}", "components": _document()["components"]}
     Draft202012Validator(root).validate(value)
     if sdk_type is not None:
         _adapter(sdk_type).validate_json(json.dumps(value), strict=True)
@@ -25,7 +24,7 @@ def check(value, schema, sdk_type=None):
 
 
 def check_response_events(events):
-    """Replays a Responses stream, and returns the final response."""
+    """Replay a Responses stream, and return the final response."""
     assert [event["sequence_number"] for event in events] == list(range(len(events)))
     assert [event["type"] for event in events[:2]] == ["response.created", "response.in_progress"]
     done, item, text = [], None, ""
@@ -38,7 +37,8 @@ def check_response_events(events):
             item, text = event["item"], ""
             assert not any(map(item.get, ("content", "summary", "arguments")))
         elif kind == "output_item.done":
-            assert (event["item"]["id"], _text_of(event["item"])) == (item["id"], text)
+            assert event["item"]["id"] == item["id"]
+            assert _text_of(event["item"]) == text
             done, item = [*done, event["item"]], None
         elif "item_id" in event:
             assert event["item_id"] == item["id"]
@@ -46,7 +46,8 @@ def check_response_events(events):
             if kind.endswith(".done"):
                 assert _text_of(event) == text
     final = events[-1]["response"]
-    assert (item, final["output"]) == (None, done)
+    assert item is None
+    assert final["output"] == done
     assert events[-1]["type"] == f"response.{final['status']}"
     return final
 

@@ -16,8 +16,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from urllib3 import PoolManager, encode_multipart_formdata
 
 from gateway.cli.serve import address_of, listen
-from gateway.cli.server import Server
 from gateway.config.settings import Settings
+from gateway.server.process import Server
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -158,9 +158,9 @@ def running_gateway(**config):
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            wait_until(lambda: server.started)
+            wait_until(lambda: server.started or not thread.is_alive(), 300)  # may load litellm
             fleet = server.runtime.services.fleet
-            wait_until(lambda: all(member.checked.is_set() for member in fleet.members))
+            wait_until(lambda: all(upstream.checked.is_set() for upstream in fleet.upstreams))
             yield client
         finally:
             server.should_exit = True

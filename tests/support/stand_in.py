@@ -10,8 +10,8 @@ from collections import Counter
 
 from aiohttp import web
 
-from gateway.models.base import Size
-from gateway.models.omni import Omni
+from gateway.core.media import Size
+from gateway.families.omni import Omni
 from tests.support.serving import WebServer
 from tests.support.wire import RefusalError, load_media
 
@@ -98,8 +98,8 @@ class StandIn(WebServer):
         if not body.get("stream"):
             return web.json_response(head | usage | {"choices": choices})
         firsts = [c | {"text": c["text"][:2], "finish_reason": None} for c in choices]
-        steps = [*firsts, *(c | {"text": c["text"][2:]} for c in choices)]
-        chunks = [head | {"choices": [step]} for step in steps]
+        deltas = [*firsts, *(c | {"text": c["text"][2:]} for c in choices)]
+        chunks = [head | {"choices": [delta]} for delta in deltas]
         return await stream_response(request, [*chunks, head | usage | {"choices": []}, "[DONE]"])
 
     def _check_kwargs(self, body):
@@ -164,10 +164,10 @@ class StandIn(WebServer):
         if not body.get("stream"):
             choices = [{"index": i, "message": message, "finish_reason": reason} for i in indexes]
             return web.json_response(head | {"choices": choices, "usage": usage})
-        steps = [(delta, None) for delta in _deltas(message)] + [({}, reason)]
+        deltas = [(delta, None) for delta in _deltas(message)] + [({}, reason)]
         chunks = [
             head | {"choices": [{"index": index, "delta": delta, "finish_reason": finish}]}
-            for delta, finish in steps
+            for delta, finish in deltas
             for index in indexes
         ]
         if (body.get("stream_options") or {}).get("include_usage"):
@@ -185,7 +185,7 @@ def _media_tokens(item):
 
 
 def _parsed(raw, thinking, body):
-    thought, _, text = raw.partition("</think>") if thinking else (None, "", raw)
+    reasoning, _, text = raw.partition("</think>") if thinking else (None, "", raw)
     found = _CALL.findall(text) if body.get("tools") and body.get("tool_choice") != "none" else []
     calls = [
         {
@@ -196,7 +196,7 @@ def _parsed(raw, thinking, body):
         for index, (name, values) in enumerate(found)
     ]
     text = _CALL.sub("", text) if calls else text
-    return {"reasoning": thought, "content": text or None, "tool_calls": calls}
+    return {"reasoning": reasoning, "content": text or None, "tool_calls": calls}
 
 
 def _deltas(message):

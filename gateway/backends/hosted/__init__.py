@@ -1,1 +1,1 @@
-"""Any provider that litellm reaches."""
+"""The backend for hosted providers, reached through litellm."""

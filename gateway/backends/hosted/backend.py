@@ -3,53 +3,84 @@
 import asyncio
 import importlib
 import os
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
-from gateway.backends.base import Discovery, Model, Status, Tracing, no_completions
-from gateway.backends.hosted.wire import Provider, arguments_for, tidy
+from gateway.backends.base import Discovery, Model, RawReply, Status, TraceHeaders, no_completions
+from gateway.backends.hosted.wire import (
+    ProviderInfo,
+    litellm_arguments,
+    litellm_messages,
+    strip_litellm_fields,
+)
 from gateway.backends.vllm import refusals
-from gateway.chat.request import Json, Task
+from gateway.config.capabilities import Limits, PartialCapabilities
 from gateway.config.settings import BackendSettings, Timeouts
-from gateway.config.traits import Limits, Traits
-from gateway.errors import BackendError, BackendRefusedError
-from gateway.fit.capabilities import Capabilities
-from gateway.models import family_named_by
+from gateway.core.errors import BackendError, BackendRefusedError
+from gateway.core.events import Note
+from gateway.core.request import Json, Task
+from gateway.families import family_named_by
+from gateway.planning.capabilities import Capabilities
 
 FRAMES_AS_IMAGES = 32  # providers limit the images in a request, some to 100 or fewer
 _NO_DOWNLOADS = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS")
+_REASONING_DROPPED = "The provider thought though thinking was off. The thought was left out."
 _TOO_LONG = "The prompt is too long for the provider."
 
 
 @cache
 def _litellm() -> Any:
-    """Takes seconds. Outside production mode, litellm would also read any .env file nearby."""
+    """Import and configure litellm, which takes seconds.
+
+    It runs in production mode, since it would otherwise read any .env file nearby.
+    """
     os.environ["LITELLM_MODE"] = "PRODUCTION"
     os.environ.update({f"LITELLM_LOCAL_{name}": "True" for name in _NO_DOWNLOADS})
     litellm: Any = importlib.import_module("litellm")
     litellm.suppress_debug_info = litellm.disable_hf_tokenizer_download = True
     litellm.turn_off_message_logging = True
+    with suppress(Exception):  # only an optimization
+        _warm_up(litellm)
     return litellm
 
 
+def _warm_up(litellm: Any) -> None:
+    """Make a mock call, since litellm leaves seconds of imports to its first one."""
+    call = {"model": "openai/gpt-4o", "messages": [{"role": "user", "content": "Hi"}]}
+    list(litellm.completion(**call, api_key="none", mock_response="Hello.", stream=True))
+
+
+async def load_litellm_for(entries: Iterable[BackendSettings]) -> None:
+    """Import litellm in a thread, if any of these backends needs it.
+
+    Call this before any timeout starts, or a busy machine passes for a failed provider.
+    """
+    if any(entry.litellm_model for entry in entries):
+        with suppress(Exception):  # the health check meets it again, and reports it
+            await asyncio.to_thread(_litellm)
+
+
 class HostedBackend:
-    """No check reaches the provider, since each would cost money. Only requests show a fault."""
+    """A provider that litellm can call.
+
+    Health checks never reach the provider, since each would cost money. Only requests show a fault.
+    """
 
     def __init__(self, settings: BackendSettings, timeouts: Timeouts) -> None:
         self._settings = settings
         self._timeouts = timeouts
         self._model = settings.litellm_model or ""
         self._family = settings.family or settings.preset.family or family_named_by(self._model)
-        self._facts: Json = {}  # from the table of models that ships in litellm
-        self._provider: Provider | None = None
+        self._model_info: Json = {}  # from the table of models that ships in litellm
+        self._provider: ProviderInfo | None = None
 
     async def models(self) -> list[Model]:
         self._provider = self._provider or await asyncio.to_thread(self._look_up)
         return [Model(self._model)]
 
-    def _look_up(self) -> Provider:
+    def _look_up(self) -> ProviderInfo:
         litellm = _litellm()
         try:
             name = litellm.get_llm_provider(self._model)[1]
@@ -58,31 +89,31 @@ class HostedBackend:
                 "litellm knows no provider for litellm_model. Write it as PROVIDER/MODEL."
             ) from None
         try:
-            self._facts = dict(litellm.get_model_info(self._model))
+            self._model_info = dict(litellm.get_model_info(self._model))
         except Exception:  # the model is not listed, or the look-up failed
-            self._facts = {}
-        return Provider(
+            self._model_info = {}
+        return ProviderInfo(
             fields=frozenset(litellm.get_supported_openai_params(self._model) or ()),
             like_vllm=name == "hosted_vllm" or self._family not in (None, "generic"),
-            reasons=bool(self._facts.get("supports_reasoning")),
-            max_output_tokens=self._facts.get("max_output_tokens"),
+            supports_reasoning=bool(self._model_info.get("supports_reasoning")),
+            max_output_tokens=self._model_info.get("max_output_tokens"),
         )
 
     async def status(self) -> Status:
         return Status()
 
-    async def reveal(self, model: Model, written: Traits) -> Discovery:
+    async def discover(self, model: Model, configured: PartialCapabilities) -> Discovery:
         assert self._provider, "models() comes first"
-        facts, limits = self._facts, Limits()
-        if facts:
-            sight = None if facts.get("supports_vision") else 0
-            hearing = None if facts.get("supports_audio_input") else 0
-            limits = Limits(image=sight, video=sight, audio=hearing)
-        as_images = written.video_as_images
+        info, limits = self._model_info, Limits()
+        if info:
+            vision_limit = None if info.get("supports_vision") else 0
+            audio_limit = None if info.get("supports_audio_input") else 0
+            limits = Limits(image=vision_limit, video=vision_limit, audio=audio_limit)
+        as_images = configured.video_as_images
         as_images = not self._provider.like_vllm if as_images is None else as_images
-        usual = Traits(
+        defaults = PartialCapabilities(
             family=self._family,
-            max_model_len=facts.get("max_input_tokens") or None,
+            max_model_len=info.get("max_input_tokens") or None,
             limits=limits,
             reasoning_parser=True,
             request_media_kwargs=False,
@@ -92,42 +123,47 @@ class HostedBackend:
             max_frames=FRAMES_AS_IMAGES if as_images else None,
         )
         # These are assumptions, so a profile knows better.
-        return Discovery(self._settings.preset.over(usual))
+        return Discovery(self._settings.preset.over(defaults))
+
+    def notes_on(self, payload: Json, task: Task) -> list[str]:
+        assert self._provider, "a backend gets requests only once it has listed its models"
+        return [] if task == "completion" else litellm_arguments(payload, self._provider)[1]
 
     async def chat(
-        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
-    ) -> AsyncGenerator[list[Json], None]:
+        self, payload: Json, headers: TraceHeaders, *, raw: bool, task: Task = "chat"
+    ) -> RawReply:
         if task == "completion":
             raise no_completions()
         provider = self._provider
         assert provider, "a backend gets requests only once it has listed its models"
-        arguments = await asyncio.to_thread(arguments_for, payload, provider, notes)
+        arguments, _ = litellm_arguments(payload, provider)
+        arguments["messages"] = await asyncio.to_thread(litellm_messages, payload, provider)
         thinking = (payload.get("chat_template_kwargs") or {}).get("enable_thinking")
-        keep_thought = provider.like_vllm or thinking is not False
+        keep_reasoning = provider.like_vllm or thinking is not False
 
-        def chunks_in(reply: Any) -> list[Json]:
+        def batches_in(reply: Any) -> list[list[Json] | Note]:
             dump = reply.model_dump(exclude_none=True, warnings=False)
-            note = "The provider thought though thinking was off. The thought was left out."
-            if tidy(dump, keep_thought=keep_thought) and note not in notes:
-                notes.append(note)
-            return [dump]
+            dropped = strip_litellm_fields(dump, keep_reasoning=keep_reasoning)
+            return [Note(_REASONING_DROPPED), [dump]] if dropped else [[dump]]
 
-        with self._explained():
-            reply = await _litellm().acompletion(**arguments, **self._connection())
+        with self._translate_errors():
+            reply = await _litellm().acompletion(**arguments, **self._connection_arguments())
         if not arguments.get("stream"):
-            yield chunks_in(reply)
+            for batch in batches_in(reply):
+                yield batch
             return
         try:
             while True:
-                with self._explained():
+                with self._translate_errors():
                     chunk = await anext(reply, None)
                 if chunk is None:
                     break
-                yield chunks_in(chunk)
+                for batch in batches_in(chunk):
+                    yield batch
         finally:
             await reply.aclose()
 
-    def _connection(self) -> Json:
+    def _connection_arguments(self) -> Json:
         key, limits = self._settings.api_key, self._timeouts
         return {
             "model": self._model,
@@ -138,15 +174,17 @@ class HostedBackend:
         }
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # litellm raises its providers' errors, and plain ones too
             key = self._settings.api_key
             raise _error_from(error, key.get_secret_value() if key else None) from error
 
-    def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
-        return refusals.lesson(error, believed)
+    def capabilities_from_error(
+        self, error: BackendError, assumed: Capabilities
+    ) -> PartialCapabilities | None:
+        return refusals.capabilities_from_error(error, assumed)
 
     def says_too_long(self, error: BackendError) -> bool:
         return error.message.startswith(_TOO_LONG) or refusals.is_too_long(error)
@@ -157,6 +195,7 @@ class HostedBackend:
 
 
 def _error_from(error: Exception, key: str | None) -> BackendError:
+    """Translate a litellm exception into a `BackendError` that does not show the key."""
     status, name = getattr(error, "status_code", None), type(error).__name__
     if status not in (400, 413, 422, 429):
         # Not its text, which may hold the provider's address or a part of the key.

@@ -1,74 +1,82 @@
-"""From the payload that vLLM would get to litellm's arguments, and from its replies to chunks."""
+"""Translate vLLM payloads into litellm's arguments, and litellm's replies into chunks."""
 
 from dataclasses import dataclass
 
 from gateway.backends.base import FRAME_TIMES
-from gateway.chat.decode import is_sequence
-from gateway.chat.request import Json
-from gateway.models.others import Generic
+from gateway.core.media import is_sequence
+from gateway.core.request import Json
+from gateway.families.others import Generic
 
 # litellm reads keys, addresses and callbacks from the same arguments, so only these are passed.
-_OPENAI = {
+_OPENAI_FIELDS = {
     *("max_tokens", "max_completion_tokens", "n", "stop", "response_format", "user"),
     *("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty", "logit_bias"),
     *("tools", "tool_choice", "parallel_tool_calls", "logprobs", "top_logprobs"),
 }
-_VLLM = {
+_VLLM_FIELDS = {
     *("top_k", "min_p", "repetition_penalty", "min_tokens", "ignore_eos", "stop_token_ids"),
     *("chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
     *("include_stop_str_in_output", "skip_special_tokens", "structured_outputs", "cache_salt"),
     *("thinking_token_budget", "media_io_kwargs", "mm_processor_kwargs", "vllm_xargs"),
 }
-_OUR_KWARGS = {"enable_thinking", *dict(Generic.keep_thoughts)}
+_OUR_KWARGS = {"enable_thinking", *dict(Generic.keep_reasoning)}
 
 
 @dataclass(frozen=True)
-class Provider:
+class ProviderInfo:
+    """What litellm knows about a provider and its model."""
+
     fields: frozenset[str]  # OpenAI's fields that litellm can express for it
     like_vllm: bool  # it serves an open model, and reads vLLM's own fields
-    reasons: bool
+    supports_reasoning: bool
     max_output_tokens: int | None
 
 
-def arguments_for(payload: Json, provider: Provider, notes: list[str]) -> Json:
-    """Reads the attachments, and so blocks."""
+def litellm_messages(payload: Json, provider: ProviderInfo) -> list[Json]:
+    """Return litellm's messages. This reads the attachments, and so blocks."""
+    return [_message(message, provider) for message in payload["messages"]]
+
+
+def litellm_arguments(payload: Json, provider: ProviderInfo) -> tuple[Json, list[str]]:
+    """Return litellm's other arguments, and notes on the fields that it cannot express."""
     given = {key: value for key, value in payload.items() if value is not None}
-    messages = [_message(message, provider) for message in given.pop("messages")]
-    arguments: Json = {"messages": messages}
-    del given["model"]
+    arguments: Json = {}
+    notes: list[str] = []
+    del given["model"], given["messages"]
     given.pop("stream_options", None)
     if given.pop("stream", False):
         arguments |= {"stream": True, "stream_options": {"include_usage": True}}
-    arguments |= {key: given.pop(key) for key in given.keys() & _OPENAI & provider.fields}
+    arguments |= {key: given.pop(key) for key in given.keys() & _OPENAI_FIELDS & provider.fields}
     if tools := arguments.get("tools"):  # litellm would run a tool of some other types itself
         arguments["tools"] = [{"type": "function", "function": tool["function"]} for tool in tools]
     if provider.like_vllm:
-        arguments["extra_body"] = {key: given.pop(key) for key in given.keys() & _VLLM}
+        arguments["extra_body"] = {key: given.pop(key) for key in given.keys() & _VLLM_FIELDS}
     else:
-        arguments |= _effort(given, provider, notes)
-    most = provider.max_output_tokens
+        arguments |= _reasoning_effort(given, provider, notes)
+    limit = provider.max_output_tokens
     for key in ("max_tokens", "max_completion_tokens"):
-        if most and arguments.get(key, 0) > most:
-            notes.append(f"{key} was lowered from {arguments[key]} to the provider's {most}.")
-            arguments[key] = most
+        if limit and arguments.get(key, 0) > limit:
+            notes.append(f"{key} was lowered from {arguments[key]} to the provider's {limit}.")
+            arguments[key] = limit
     if given:
         notes.append(f"{', '.join(sorted(given))[:300]}: not applied by this provider.")
-    return arguments
+    return arguments, notes
 
 
-def _effort(given: Json, provider: Provider, notes: list[str]) -> Json:
+def _reasoning_effort(given: Json, provider: ProviderInfo, notes: list[str]) -> Json:
+    """Translate `enable_thinking` into `reasoning_effort`. Mutates `given` and `notes`."""
     kwargs = given.get("chat_template_kwargs") or {}
     if kwargs.keys() <= _OUR_KWARGS:
         given.pop("chat_template_kwargs", None)
     thinking = kwargs.get("enable_thinking")
-    if thinking is not None and provider.reasons:
+    if thinking is not None and provider.supports_reasoning:
         return {"reasoning_effort": "medium" if thinking else "none"}
     if thinking:
         notes.append("Thinking was not switched on: litellm knows no switch for this model.")
     return {}
 
 
-def _message(message: Json, provider: Provider) -> Json:
+def _message(message: Json, provider: ProviderInfo) -> Json:
     message = dict(message)
     if "reasoning" in message and not provider.like_vllm:
         message["reasoning_content"] = message.pop("reasoning")
@@ -78,6 +86,7 @@ def _message(message: Json, provider: Provider) -> Json:
 
 
 def _parts(part: Json) -> list[Json]:
+    """Return one content part as litellm takes it. A frame sequence becomes timed images."""
     kind = part.get("type")
     if kind not in ("image_url", "video_url", "audio_url"):
         return [part]
@@ -98,15 +107,15 @@ def _parts(part: Json) -> list[Json]:
     return parts
 
 
-def tidy(dump: Json, *, keep_thought: bool) -> bool:
-    """Takes litellm's own keys out of `dump`. Returns whether a thought was dropped."""
+def strip_litellm_fields(dump: Json, *, keep_reasoning: bool) -> bool:
+    """Remove litellm's own keys from `dump`. Return True if reasoning was dropped as well."""
     dropped = False
     for choice in dump.get("choices", ()):
         choice.pop("provider_specific_fields", None)
         message = choice.get("message") or choice.get("delta") or {}
         for key in ("provider_specific_fields", "thinking_blocks"):
             message.pop(key, None)
-        if not keep_thought:
-            thoughts = [message.pop(key, None) for key in ("reasoning", "reasoning_content")]
-            dropped |= any(thoughts)
+        if not keep_reasoning:
+            reasoning = [message.pop(key, None) for key in ("reasoning", "reasoning_content")]
+            dropped |= any(reasoning)
     return dropped

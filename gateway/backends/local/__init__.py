@@ -1,1 +1,1 @@
-"""The built-in CPU model: SmolVLM2 sees and answers, Whisper hears."""
+"""The built-in CPU model: SmolVLM2 for text and images, and Whisper for speech."""

@@ -1,12 +1,12 @@
-"""The generation options of a request, as far as the built-in model has them. No I/O."""
+"""Read the generation options that the built-in model supports. No I/O."""
 
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from gateway.chat.request import Json
-from gateway.errors import BackendRefusedError
-from gateway.validation import path_of, problems
+from gateway.core.errors import BackendRefusedError
+from gateway.core.request import Json
+from gateway.core.validation import path_of, problems
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 # Handled by the gateway, or without effect on any model's output.
@@ -14,7 +14,9 @@ _HANDLED = {"model", "messages", "stream", "stream_options", "chat_template_kwar
 _HANDLED |= {"media_io_kwargs", "tools", "tool_choice", "response_format", "metadata", "store"}
 
 
-class Options(BaseModel):
+class GenerationOptions(BaseModel):
+    """The payload fields that the built-in model applies."""
+
     n: Annotated[int, Field(le=8)] = 1
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
@@ -34,8 +36,8 @@ class Options(BaseModel):
         return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop) if stop]
 
 
-def read_options(payload: Json) -> tuple[Options, list[str]]:
-    """The options, and notes on the fields that will have no effect."""
+def read_options(payload: Json) -> GenerationOptions:
+    """Return the payload's options, or raise if the model cannot follow one."""
     given: dict[str, Any] = {key: value for key, value in payload.items() if value is not None}
     if given.get("response_format", {}).get("type", "text") != "text":
         raise BackendRefusedError(
@@ -43,11 +45,14 @@ def read_options(payload: Json) -> tuple[Options, list[str]]:
             "response_format",
         )
     try:
-        options = Options.model_validate(given)
+        return GenerationOptions.model_validate(given)
     except ValidationError as error:
-        at, why = problems(error, Options)[0]
+        at, why = problems(error, GenerationOptions)[0]
         raise BackendRefusedError(f"{path_of(at[:1])}: {why}", str(at[0])) from None
-    unused = sorted(given.keys() - _HANDLED - Options.model_fields.keys())
-    unused += ["tools"] * bool(given.get("tools"))
-    notes = [f"The built-in model does not apply: {', '.join(unused)[:200]}."] if unused else []
-    return options, notes
+
+
+def unused_fields(payload: Json) -> list[str]:
+    """Return the fields that will have no effect."""
+    given = {key for key, value in payload.items() if value is not None}
+    unused = sorted(given - _HANDLED - GenerationOptions.model_fields.keys())
+    return unused + ["tools"] * bool(payload.get("tools"))

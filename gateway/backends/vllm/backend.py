@@ -3,23 +3,24 @@
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from gateway.backends.base import Discovery, Model, Status, Tracing
+from gateway.backends.base import Discovery, Model, RawReply, Status, TraceHeaders
 from gateway.backends.vllm import discovery, refusals
+from gateway.backends.vllm.discovery import PROBE_S, Prober
 from gateway.backends.vllm.http import Connection
 from gateway.backends.vllm.metrics import read_status
-from gateway.backends.vllm.prober import PROBE_S, Prober
-from gateway.backends.vllm.raw_text import RawText, may_rebuild
-from gateway.backends.vllm.vocabulary import Vocabulary
-from gateway.chat.request import Json, Task
+from gateway.backends.vllm.raw_text import RawTextRewriter, Vocabulary, may_rebuild
+from gateway.config.capabilities import PartialCapabilities
 from gateway.config.settings import BackendSettings, Timeouts
-from gateway.config.traits import Traits
-from gateway.errors import BackendError
-from gateway.fit.capabilities import Capabilities
+from gateway.core.errors import BackendError
+from gateway.core.request import Json, Task
+from gateway.planning.capabilities import Capabilities
 
-HEALTH_S = 10  # vLLM's front end can stall for seconds on another client's video
+HEALTH_TIMEOUT_S = 10  # vLLM's front end can stall for seconds on another client's video
 
 
 class VllmBackend:
+    """One vLLM server, with its connection pool and the token texts cached for its models."""
+
     def __init__(self, settings: BackendSettings, timeouts: Timeouts) -> None:
         self._connection = Connection(settings, timeouts)
         self._has_metrics = True
@@ -28,10 +29,10 @@ class VllmBackend:
     async def models(self) -> list[Model]:
         connection = self._connection
         # /v1/models keeps answering after the engine has died. A proxy may not offer /health.
-        async with connection.open(f"{connection.root}/health", None, HEALTH_S) as health:
+        async with connection.open(f"{connection.root}/health", None, HEALTH_TIMEOUT_S) as health:
             if health.status >= 500:
                 raise BackendError(f"The backend's /health answers {health.status}.")
-        listing = await connection.call(f"{connection.api}/models", None, HEALTH_S)
+        listing = await connection.call(f"{connection.api}/models", None, HEALTH_TIMEOUT_S)
         try:
             models = [_model(entry) for entry in listing["data"]]
         except (LookupError, TypeError, AttributeError):
@@ -48,25 +49,33 @@ class VllmBackend:
                 self._has_metrics = page is not None
         return read_status(page) if page else Status()
 
-    def prober(self, model: str, limit_s: float) -> Prober:
-        return Prober(self._connection, model, limit_s)
+    def prober(self, model: str, timeout_s: float) -> Prober:
+        return Prober(self._connection, model, timeout_s)
 
-    async def reveal(self, model: Model, written: Traits) -> Discovery:
+    async def discover(self, model: Model, configured: PartialCapabilities) -> Discovery:
         self._has_metrics = True
         self._vocabularies.clear()  # it may have come back with another model
-        return await discovery.reveal(self._connection, self._vocabulary(model.id), model, written)
+        return await discovery.discover(
+            self._connection, self._vocabulary(model.id), model, configured
+        )
+
+    def notes_on(self, payload: Json, task: Task) -> list[str]:
+        return []
 
     def chat(
-        self, payload: Json, headers: Tracing, notes: list[str], *, raw: bool, task: Task = "chat"
-    ) -> AsyncGenerator[list[Json], None]:
+        self, payload: Json, headers: TraceHeaders, *, raw: bool, task: Task = "chat"
+    ) -> RawReply:
         if task == "completion":
             return self._connection.chat(payload, None, headers, "completions")
         if raw and may_rebuild(payload):
             return self._raw_chat(payload, headers)
         return self._connection.chat(payload, None, headers)
 
-    async def _raw_chat(self, payload: Json, headers: Tracing) -> AsyncGenerator[list[Json], None]:
-        text = RawText(self._vocabulary(payload["model"]), payload)
+    async def _raw_chat(
+        self, payload: Json, headers: TraceHeaders
+    ) -> AsyncGenerator[list[Json], None]:
+        """Yield the reply with its text rebuilt from token ids, bypassing the server's parsers."""
+        text = RawTextRewriter(self._vocabulary(payload["model"]), payload)
         with_ids = payload | {"return_token_ids": True}
         async with aclosing(self._connection.chat(with_ids, None, headers)) as batches:
             async for chunks in batches:
@@ -78,8 +87,10 @@ class VllmBackend:
             self._vocabularies[model] = Vocabulary(self._connection, model)
         return self._vocabularies[model]
 
-    def lesson(self, error: BackendError, believed: Capabilities) -> Traits | None:
-        return refusals.lesson(error, believed)
+    def capabilities_from_error(
+        self, error: BackendError, assumed: Capabilities
+    ) -> PartialCapabilities | None:
+        return refusals.capabilities_from_error(error, assumed)
 
     def says_too_long(self, error: BackendError) -> bool:
         return refusals.is_too_long(error)

@@ -1,32 +1,74 @@
-"""HTTP to one vLLM server. aiohttp's errors become the gateway's here and nowhere else."""
+"""The HTTP client for one vLLM server. aiohttp's errors become the gateway's only here.
 
+Request bodies stream their attachments from disk, and every reply is read up to a limit.
+"""
+
+import asyncio
+import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import aiohttp
 import msgspec
 
-from gateway.backends.base import Tracing
-from gateway.backends.vllm.body import encode_body
+from gateway.backends.base import Attachment, TraceHeaders
 from gateway.backends.vllm.refusals import error_from
 from gateway.backends.vllm.sse import EventSplitter
-from gateway.chat.request import Json
 from gateway.config.settings import BackendSettings, Timeouts
-from gateway.errors import BackendDownError, BackendError, BackendTimeoutError
+from gateway.core.errors import BackendDownError, BackendError, BackendTimeoutError
+from gateway.core.request import Json
+
+_READ_BYTES = 1024 * 1024
 
 MAX_REPLY_BYTES = 128 * 1024 * 1024
 MAX_ERROR_BYTES = 1024 * 1024
 MAX_METRICS_BYTES = 4 * 1024 * 1024
 _KEEP_ALIVE_S = 4  # vLLM closes an idle connection after 5 s
-_MAX_STALE = 3
+_MAX_STALE_RETRIES = 3
 _BATCH_BYTES = 32 * 1024  # a slow client holds a parsed batch, and about twice this unread
-_LEAST_SECRET = 8  # a shorter key, such as EMPTY, could be a word of the message
-_NONE: Tracing = {}
+_MIN_SECRET_CHARS = 8  # a shorter key, such as EMPTY, could be a word of the message
+_NO_HEADERS: TraceHeaders = {}
+
+
+def encode_body(payload: Json) -> tuple[bytes | AsyncIterator[bytes], int]:
+    """Return the JSON body and its length. Data URLs need no escaping, and are copied verbatim."""
+    marker = secrets.token_hex(16)
+    paths: list[Path] = []
+
+    def mark(attachment: Attachment) -> str:
+        paths.append(attachment.path)
+        return marker
+
+    text = msgspec.json.encode(payload, enc_hook=mark)
+    if not paths:
+        return text, len(text)
+    parts = text.split(marker.encode())
+    length = sum(map(len, parts)) + sum(path.stat().st_size for path in paths)
+    return _interleave(parts, paths), length
+
+
+async def _interleave(parts: list[bytes], paths: list[Path]) -> AsyncIterator[bytes]:
+    for part, path in zip(parts, paths, strict=False):
+        yield part
+        offset = 0
+        while block := await asyncio.to_thread(_read_block, path, offset):
+            yield block
+            offset += len(block)
+    yield parts[-1]
+
+
+def _read_block(path: Path, offset: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(_READ_BYTES)
 
 
 class Connection:
+    """A pool of connections to one server, with its API key."""
+
     def __init__(self, settings: BackendSettings, timeouts: Timeouts) -> None:
         self.api = settings.url
         self.root = settings.url.removesuffix("/v1")
@@ -47,26 +89,36 @@ class Connection:
 
     @asynccontextmanager
     async def open(
-        self, url: str, payload: Json | None, silence_s: float | None, tracing: Tracing = _NONE
+        self,
+        url: str,
+        payload: Json | None,
+        read_timeout_s: float | None,
+        tracing: TraceHeaders = _NO_HEADERS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Leaving before the reply's end closes the connection, and vLLM then stops the model."""
+        """Send a POST, or a GET if there is no payload, and yield the response.
+
+        Leaving before the reply's end closes the connection, and vLLM then stops the model.
+        """
         try:
-            async with await self._send(url, payload, silence_s, tracing) as response:
+            async with await self._send(url, payload, read_timeout_s, tracing) as response:
                 yield response
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             # Not the error's own text: that would show clients the backend's address.
             why = type(getattr(error, "os_error", error)).__name__
             raise BackendDownError(f"Cannot connect to the backend ({why}).") from error
         except aiohttp.SocketTimeoutError:
-            raise BackendTimeoutError(f"The backend sent nothing for {silence_s:g} s.") from None
+            raise BackendTimeoutError(
+                f"The backend sent nothing for {read_timeout_s:g} s."
+            ) from None
         except aiohttp.ClientError as error:
             why = type(error).__name__
             raise BackendError(f"The connection to the backend broke ({why}).") from error
 
     async def _send(
-        self, url: str, payload: Json | None, silence_s: float | None, tracing: Tracing
+        self, url: str, payload: Json | None, read_timeout_s: float | None, tracing: TraceHeaders
     ) -> aiohttp.ClientResponse:
-        timeout = aiohttp.ClientTimeout(connect=self._timeouts.connect_s, sock_read=silence_s)
+        """Send the request, again if a reused connection turns out to be closed."""
+        timeout = aiohttp.ClientTimeout(connect=self._timeouts.connect_s, sock_read=read_timeout_s)
         tries = 0
         while True:
             method, body, headers = "GET", None, dict(tracing)
@@ -87,17 +139,18 @@ class Connection:
             except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError, ConnectionResetError):
                 # vLLM 0.20 closes a kept connection, unannounced, just after some of its 400s.
                 tries += 1
-                if not trace["reused"] or tries > _MAX_STALE:
+                if not trace["reused"] or tries > _MAX_STALE_RETRIES:
                     raise
 
-    async def call(self, url: str, payload: Json | None, silence_s: float) -> Json:
-        async with self.open(url, payload, silence_s) as response:
+    async def call(self, url: str, payload: Json | None, read_timeout_s: float) -> Json:
+        """Return the JSON object that a URL answers with. Raises `BackendError` unless 200."""
+        async with self.open(url, payload, read_timeout_s) as response:
             await _raise_for_status(response)
             return await _read_object(response)
 
-    async def metrics(self, silence_s: float) -> bytes | None:
-        """None if the server offers none."""
-        async with self.open(f"{self.root}/metrics", None, silence_s) as response:
+    async def metrics(self, read_timeout_s: float) -> bytes | None:
+        """Return the /metrics page, or None if the server has none."""
+        async with self.open(f"{self.root}/metrics", None, read_timeout_s) as response:
             if response.status >= 500:
                 raise BackendError(f"The backend's /metrics answers {response.status}.")
             page = await _read(response, MAX_METRICS_BYTES)
@@ -106,12 +159,13 @@ class Connection:
     async def chat(
         self,
         payload: Json,
-        silence_s: float | None,
-        tracing: Tracing = _NONE,
+        read_timeout_s: float | None,
+        tracing: TraceHeaders = _NO_HEADERS,
         route: str = "chat/completions",
     ) -> AsyncGenerator[list[Json], None]:
+        """Yield the reply's chunks, a batch for each read. A non-streaming reply is one chunk."""
         url = f"{self.api}/{route}"
-        async with self.open(url, payload, silence_s, tracing) as response:
+        async with self.open(url, payload, read_timeout_s, tracing) as response:
             await _raise_for_status(response)
             if response.content_type != "text/event-stream":
                 yield [await _read_object(response)]
@@ -136,7 +190,7 @@ async def _note_reuse(session: aiohttp.ClientSession, context: SimpleNamespace, 
 async def _raise_for_status(response: aiohttp.ClientResponse) -> None:
     if response.status == 200:
         return
-    data = _without_key(await _read(response, MAX_ERROR_BYTES), response)
+    data = _redact_key(await _read(response, MAX_ERROR_BYTES), response)
     body: Any
     try:
         body = msgspec.json.decode(data)
@@ -161,15 +215,15 @@ def _parse_object(data: bytes | bytearray, response: aiohttp.ClientResponse) -> 
         raise BackendError("The backend's reply is not a JSON object.")
     if error := parsed.get("error"):  # how vLLM fails once it has sent status 200
         code = error.get("code") if isinstance(error, dict) else None
-        parsed = msgspec.json.decode(_without_key(msgspec.json.encode(parsed), response))
+        parsed = msgspec.json.decode(_redact_key(msgspec.json.encode(parsed), response))
         raise error_from(code if isinstance(code, int) else 500, parsed)
     return parsed
 
 
-def _without_key(error: bytes | bytearray, response: aiohttp.ClientResponse) -> bytes:
-    """A server, or a proxy before it, may quote the request's headers in an error."""
+def _redact_key(error: bytes | bytearray, response: aiohttp.ClientResponse) -> bytes:
+    """Remove the API key from an error, since a server or proxy may quote request headers."""
     key = response.request_info.headers.get("Authorization", "").removeprefix("Bearer ")
-    if len(key) >= _LEAST_SECRET:
+    if len(key) >= _MIN_SECRET_CHARS:
         in_json = msgspec.json.encode(key)[1:-1]
         for spelling in (in_json.replace(b"/", rb"\/"), in_json, key.encode()):
             error = error.replace(spelling, b"[key]")
@@ -177,6 +231,7 @@ def _without_key(error: bytes | bytearray, response: aiohttp.ClientResponse) -> 
 
 
 async def _read(response: aiohttp.ClientResponse, limit: int) -> bytearray:
+    """Read the body, stopping once it is over `limit` bytes."""
     data = bytearray()
     while len(data) <= limit and (chunk := await response.content.readany()):
         data += chunk

@@ -14,7 +14,7 @@ _PREFIX_CACHING = re.compile(rb'[{,]enable_prefix_caching="(True|False)"')
 
 
 def read_status(page: bytes) -> Status:
-    """Sums over engines, of which a data-parallel server has several."""
+    """Return load and progress, summed over the engines of a data-parallel server."""
     sums: dict[bytes, float] = {}
     for name, text in _SAMPLE.findall(b"\n" + page):
         try:
@@ -31,5 +31,6 @@ def read_status(page: bytes) -> Status:
 
 
 def read_prefix_caching(page: bytes) -> bool | None:
+    """Return whether prefix caching is on, or None if the page does not say."""
     setting = _PREFIX_CACHING.search(page)
     return setting[1] == b"True" if setting else None

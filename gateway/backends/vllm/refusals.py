@@ -4,9 +4,9 @@ import math
 import re
 from typing import Any
 
-from gateway.config.traits import Limits, Traits
-from gateway.errors import BackendError, BackendKeyError, BackendRefusedError
-from gateway.fit.capabilities import Capabilities
+from gateway.config.capabilities import Limits, PartialCapabilities
+from gateway.core.errors import BackendError, BackendKeyError, BackendRefusedError
+from gateway.planning.capabilities import Capabilities
 
 MAX_MESSAGE_CHARS = 1000  # a schema error echoes its input, media included
 _ITEM_LIMIT = re.compile(r"At most (\d+) (image|video|audio)\(s\)")
@@ -22,13 +22,14 @@ _AUDIO_LENGTH = re.compile(r"Audio exceeds maximum allowed duration of (\d{1,9})
 _DECODED = re.compile(
     r"(?:Request decoded media|\w+ preprocessing) exceeds VLLM_MAX_MEDIA_\w+(?:=(\d{1,15}))?"
 )
-_LEAST_DECODED_BYTES = 32 * 1024 * 1024
+_MIN_DECODED_BYTES = 32 * 1024 * 1024
 # These are about the request. Any other status is about the server, or our key to it.
 _CLIENT_STATUSES = (400, 413, 422)
 _KWARGS = ("media_io_kwargs", "mm_processor_kwargs")
 
 
 def error_from(status: int, body: Any) -> BackendError:
+    """Return the gateway's error for a vLLM error response."""
     detail = body.get("error", body) if isinstance(body, dict) else body
     detail = detail if isinstance(detail, dict) else {"message": detail}
     message = str(detail.get("message") or detail.get("detail") or "no message")
@@ -45,25 +46,28 @@ def error_from(status: int, body: Any) -> BackendError:
     return failure
 
 
-def lesson(error: BackendError, believed: Capabilities) -> Traits | None:
-    return lesson_from(error) or lower_limit(error, believed)
+def capabilities_from_error(
+    error: BackendError, assumed: Capabilities
+) -> PartialCapabilities | None:
+    return stated_capabilities(error) or lower_limit(error, assumed)
 
 
-def lesson_from(error: BackendError) -> Traits | None:
+def stated_capabilities(error: BackendError) -> PartialCapabilities | None:
+    """Return the capability that the error states outright, if any."""
     # Anchored, because a message can go on to quote the client's own words.
     message = error.reason
     if limit := _ITEM_LIMIT.match(message):
-        return Traits(limits=Limits.model_validate({limit[2]: int(limit[1])}))
+        return PartialCapabilities(limits=Limits.model_validate({limit[2]: int(limit[1])}))
     if re.match(r"\S+ is not a multimodal model", message):
-        return Traits(limits=Limits(image=0, video=0, audio=0))
+        return PartialCapabilities(limits=Limits(image=0, video=0, audio=0))
     if lacks_audio_extra(error):
-        return Traits(limits=Limits(audio=0))
+        return PartialCapabilities(limits=Limits(audio=0))
     if re.match(r'("auto" tool choice|tool_choice=.*) requires .*--tool-call-parser', message):
-        return Traits(tool_parser=False)
+        return PartialCapabilities(tool_parser=False)
     if error.param == "thinking_token_budget" or message.startswith("thinking_token_budget"):
-        return Traits(thinking_budget=False)
+        return PartialCapabilities(thinking_budget=False)
     if error.param in _KWARGS and "--trust-request-mm-kwargs" in message:
-        return Traits(request_media_kwargs=False)
+        return PartialCapabilities(request_media_kwargs=False)
     return None
 
 
@@ -74,22 +78,22 @@ def lacks_audio_extra(error: BackendError) -> bool:
     )
 
 
-def lower_limit(error: BackendError, believed: Capabilities) -> Traits | None:
-    """A limit that the refusal shows to be below the one that the request was fitted to."""
+def lower_limit(error: BackendError, assumed: Capabilities) -> PartialCapabilities | None:
+    """Return a limit that the error shows to be below the one that the plan assumed."""
     message = error.reason
     if found := _CONTEXT.match(message):
         context = int(found[1] or found[2])
-        if 0 < context < (believed.max_model_len or math.inf):
-            return Traits(max_model_len=context)
-    if (found := _AUDIO_LENGTH.match(message)) and 0 < int(found[1]) < believed.max_audio_s:
-        return Traits(max_audio_s=int(found[1]))
+        if 0 < context < (assumed.max_model_len or math.inf):
+            return PartialCapabilities(max_model_len=context)
+    if (found := _AUDIO_LENGTH.match(message)) and 0 < int(found[1]) < assumed.max_audio_s:
+        return PartialCapabilities(max_audio_s=int(found[1]))
     if found := _DECODED.match(message):
         cap = int(found[1] or 0)
-        if 0 < cap < (believed.max_decoded_bytes or math.inf):
-            return Traits(max_decoded_bytes=cap)
+        if 0 < cap < (assumed.max_decoded_bytes or math.inf):
+            return PartialCapabilities(max_decoded_bytes=cap)
         # The server charges more for a pixel than we do, as when it normalizes on the CPU.
-        if believed.max_decoded_bytes >= 2 * _LEAST_DECODED_BYTES:
-            return Traits(max_decoded_bytes=believed.max_decoded_bytes // 2)
+        if assumed.max_decoded_bytes >= 2 * _MIN_DECODED_BYTES:
+            return PartialCapabilities(max_decoded_bytes=assumed.max_decoded_bytes // 2)
     return None
 
 

@@ -2,14 +2,17 @@
 
 import re
 
-from gateway.errors import BackendError
+from gateway.core.errors import BackendError
 
 MAX_EVENT_BYTES = 64 * 1024 * 1024
 _LONE_EVENT = re.compile(rb"data: (\{.*\})\n\n")  # what nearly every read holds
 
 
 class EventSplitter:
-    """Works on bytes: text would also break at U+2028, which a model can write inside JSON."""
+    """Splits the stream incrementally, and raises on an event over `MAX_EVENT_BYTES`.
+
+    It works on bytes: text would also break at U+2028, which a model can write inside JSON.
+    """
 
     def __init__(self) -> None:
         self._unfinished: list[bytes] = []
@@ -17,6 +20,7 @@ class EventSplitter:
         self._held = 0
 
     def feed(self, received: bytes) -> list[bytes]:
+        """Return the data of each event that these bytes complete."""
         if not (self._held or self._data) and (lone := _LONE_EVENT.fullmatch(received)):
             return [lone[1]]
         *lines, rest = received.split(b"\n")

@@ -1,1 +1,1 @@
-"""Prepared media, kept by content and settings in memory and on disk."""
+"""Cache prepared media in memory and on disk, keyed by content and settings."""

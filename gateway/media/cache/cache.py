@@ -1,101 +1,154 @@
-"""Run a job once for the same inputs: across turns, and for requests that arrive together."""
+"""Run a job once for the same inputs, across turns and for requests that arrive together.
+
+An entry is a job's serialised result and the one file that it wrote. Lookups try memory, then
+disk. Concurrent requests for one key wait for the first, and another takes over if it is cancelled.
+"""
 
 import asyncio
 import os
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from gateway.config.settings import CacheSettings
-from gateway.errors import InvalidRequestError
+from gateway.core.errors import InvalidRequestError
 from gateway.media.cache import keys
-from gateway.media.cache.disk import Disk
-from gateway.media.cache.memory import Entry, Memory
+from gateway.media.cache.disk import DiskCache
 
 T = TypeVar("T")
-SWEEP_S = 600
-# Each waiting request, by where it wants the file. None tells it to do the job itself.
-Waiting = dict[Path, asyncio.Future[bytes | None]]
+SWEEP_INTERVAL_S = 600
+# Each waiting request, by its output path. A result of None tells it to run the job itself.
+Waiters = dict[Path, asyncio.Future[bytes | None]]
+_OVERHEAD_BYTES = 512  # an entry's key and Python's own bookkeeping
+
+
+class MemoryEntry(NamedTuple):
+    """A job's serialised result, and the contents of its output file."""
+
+    result: bytes
+    data: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.result) + len(self.data) + _OVERHEAD_BYTES
+
+
+class MemoryCache:
+    """A least-recently-used cache, bounded in bytes."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
+        self._entries: OrderedDict[str, MemoryEntry] = OrderedDict()
+        self.size = 0
+
+    def accepts(self, size: int) -> bool:
+        """Return True for an entry small enough to hold. One video must not evict all the rest."""
+        return size + _OVERHEAD_BYTES <= self._max_bytes // 4
+
+    def get(self, key: str) -> MemoryEntry | None:
+        if entry := self._entries.get(key):
+            self._entries.move_to_end(key)
+        return entry
+
+    def put(self, key: str, entry: MemoryEntry) -> None:
+        if key in self._entries:
+            self.size -= self._entries.pop(key).size
+        self._entries[key] = entry
+        self.size += entry.size
+        while self.size > self._max_bytes:
+            self.size -= self._entries.popitem(last=False)[1].size
 
 
 class Cache:
+    """The memory and disk tiers behind one lookup. Create it inside a running event loop."""
+
     def __init__(self, settings: CacheSettings) -> None:
-        self._memory = Memory(settings.memory_bytes)
+        self._memory = MemoryCache(settings.memory_bytes)
         folder = settings.dir or default_folder()
         self._disk = None
         if settings.disk_bytes and folder:
-            self._disk = Disk(folder, settings.disk_bytes, settings.max_idle_s)
-        self._running: dict[str, Waiting] = {}
-        self._sweeper = asyncio.create_task(self._sweep(min(SWEEP_S, settings.max_idle_s)))
-        keys.fingerprint()  # now, and not during a request
+            self._disk = DiskCache(folder, settings.disk_bytes, settings.max_idle_s)
+        self._running: dict[str, Waiters] = {}
+        self._sweeper = asyncio.create_task(self._sweep(min(SWEEP_INTERVAL_S, settings.max_idle_s)))
+        keys.library_versions()  # now, and not during a request
 
     def close(self) -> None:
         self._sweeper.cancel()
 
     async def get(self, key: str, kind: type[T], out: Path, job: Callable[[], Awaitable[T]]) -> T:
-        """The job's result, with the file that it writes at `out`, which the caller then owns."""
+        """Return the result for `key`, running `job` on a miss.
+
+        Either way the job's file ends up at `out`, and the caller owns it.
+        """
         result = None
         while result is None:
             if key in self._running:
-                turn = self._running[key][out] = asyncio.get_running_loop().create_future()
-                result = await turn
+                future = self._running[key][out] = asyncio.get_running_loop().create_future()
+                result = await future
             else:
-                result = await self._lead(key, out, job)
+                result = await self._load_or_run(key, kind, out, job)
         return keys.decode(result, kind, out)
 
-    async def _lead(self, key: str, out: Path, job: Callable[[], Awaitable[object]]) -> bytes:
-        waiting = self._running[key] = {}
+    async def _load_or_run(
+        self, key: str, kind: type[T], out: Path, job: Callable[[], Awaitable[T]]
+    ) -> bytes:
+        """Load the entry or run the job, and share the outcome with requests that are waiting."""
+        waiters = self._running[key] = {}
         try:
-            result = await self._recall(key, out)
+            result = await self._load(key, out)
+            if result is not None and not keys.is_decodable(result, kind):
+                await asyncio.to_thread(out.unlink)  # the outdated entry's file
+                result = None
             if result is None:
                 result = keys.encode(await job())
-                await self._keep(key, result, out)
-            for path, turn in waiting.items():
+                await self._store(key, result, out)
+            for path, future in waiters.items():
                 with suppress(OSError):  # its request has just ended, or the disk has no links
-                    if not turn.done():
+                    if not future.done():
                         os.link(out, path)
-                        turn.set_result(result)
+                        future.set_result(result)
             return result
         except InvalidRequestError as error:
-            # The file's fault, so trying again for each of them would only tie up a worker.
-            for turn in waiting.values():
-                if not turn.done():
-                    turn.set_exception(type(error)(error.message, error.param))
+            # The file is at fault, so a retry for each waiter would only tie up a worker.
+            for future in waiters.values():
+                if not future.done():
+                    future.set_exception(type(error)(error.message, error.param))
             raise
         finally:
             del self._running[key]
-            for turn in waiting.values():
-                if not turn.done():
-                    turn.set_result(None)
+            for future in waiters.values():
+                if not future.done():
+                    future.set_result(None)
 
-    async def _recall(self, key: str, out: Path) -> bytes | None:
+    async def _load(self, key: str, out: Path) -> bytes | None:
         if entry := self._memory.get(key):
             await asyncio.to_thread(self._restore, key, entry, out)
             return entry.result
         result = await asyncio.to_thread(self._disk.read, key, out) if self._disk else None
         if result is not None:
-            await self._remember(key, result, out)
+            await self._store_in_memory(key, result, out)
         return result
 
-    def _restore(self, key: str, entry: Entry, out: Path) -> None:
+    def _restore(self, key: str, entry: MemoryEntry, out: Path) -> None:
         out.write_bytes(entry.data)
         if self._disk:
             self._disk.touch(key)
 
-    async def _keep(self, key: str, result: bytes, out: Path) -> None:
+    async def _store(self, key: str, result: bytes, out: Path) -> None:
         await asyncio.to_thread(out.touch)  # some jobs write no file
-        await self._remember(key, result, out)
+        await self._store_in_memory(key, result, out)
         if self._disk:
             await asyncio.to_thread(self._disk.write, key, result, out)
 
-    async def _remember(self, key: str, result: bytes, out: Path) -> None:
+    async def _store_in_memory(self, key: str, result: bytes, out: Path) -> None:
         def read() -> bytes | None:
-            fits = self._memory.would_hold(len(result) + out.stat().st_size)
+            fits = self._memory.accepts(len(result) + out.stat().st_size)
             return out.read_bytes() if fits else None
 
         if (data := await asyncio.to_thread(read)) is not None:
-            self._memory.put(key, Entry(result, data))
+            self._memory.put(key, MemoryEntry(result, data))
 
     async def _sweep(self, every_s: float) -> None:
         while self._disk:
@@ -104,6 +157,7 @@ class Cache:
 
 
 def default_folder() -> Path | None:
+    """Return the folder under the user's cache directory, or None if there is no home."""
     try:
         home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     except RuntimeError:  # a container's user may have no home

@@ -1,4 +1,4 @@
-"""Entries as files in a folder that several gateways may share. Every call blocks.
+"""Store cache entries as files in a folder that several gateways may share. Every call blocks.
 
 A file is a checksum, the length of the result, the result, and the job's file. The checksum
 covers the key too. A reader takes a copy, so any process may delete any entry at any time.
@@ -16,30 +16,32 @@ from pathlib import Path
 from typing import BinaryIO
 
 log = logging.getLogger(__name__)
-_OURS = re.compile(r"[0-9a-f]{64}(\.\w+\.part|\.entry)")  # nothing else is ever deleted
+_CACHE_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.part|\.entry)")  # nothing else is ever deleted
 _CHECKSUM_BYTES, _LENGTH_BYTES = 32, 4
-_BLOCK = 1024 * 1024
-_PAGE = 4096  # a small file still takes this much
+_BLOCK_BYTES = 1024 * 1024
+_PAGE_BYTES = 4096  # a small file still takes this much
 _ABANDONED_S = 3600
 
 
-class Disk:
+class DiskCache:
+    """A least-recently-used cache in a folder, bounded in bytes and in idle time."""
+
     def __init__(self, folder: Path, max_bytes: int, max_idle_s: float) -> None:
         self._folder = folder
         self._max_bytes = max_bytes
         self._max_idle_s = max_idle_s
         self._lock = threading.Lock()
-        self._allowance = 0  # what may be written before the folder is measured again
+        self._headroom = 0  # what may be written before the folder is measured again
         self._failing = False
 
     def read(self, key: str, out: Path) -> bytes | None:
-        """Copies the entry's file to `out`, and returns its result."""
+        """Copy the entry's file to `out` and return its result. None if missing or damaged."""
         path = self._path(key)
         try:
             with path.open("rb") as entry, out.open("wb") as copy:
                 checksum, length = entry.read(_CHECKSUM_BYTES), entry.read(_LENGTH_BYTES)
                 result = entry.read(min(int.from_bytes(length), path.stat().st_size))
-                if _copy(entry, copy, key.encode() + length + result) == checksum:
+                if _copy_and_hash(entry, copy, key.encode() + length + result) == checksum:
                     self.touch(key)
                     return result
             log.warning("A damaged cache entry will be rebuilt: %s", path)
@@ -50,25 +52,28 @@ class Disk:
         return None
 
     def touch(self, key: str) -> None:
+        """Mark the entry as just used."""
         with suppress(OSError):
             os.utime(self._path(key))
 
     def write(self, key: str, result: bytes, file: Path) -> None:
-        """A cache that cannot be written makes requests slower, and fails none."""
+        """Store an entry. A failure is logged and not raised, since it only slows requests."""
         partial = self._folder / f"{key}.{secrets.token_hex(8)}.part"
         try:
-            size = _on_disk(_CHECKSUM_BYTES + _LENGTH_BYTES + len(result) + file.stat().st_size)
+            size = _size_on_disk(
+                _CHECKSUM_BYTES + _LENGTH_BYTES + len(result) + file.stat().st_size
+            )
             if size > self._max_bytes // 2:
                 return
             with self._lock, file.open("rb") as source:
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if size > self._allowance:
-                    self._make_room(size)
-                self._allowance -= size
-                with open(partial, "xb", opener=_private) as entry:
+                if size > self._headroom:
+                    self._evict(size)
+                self._headroom -= size
+                with open(partial, "xb", opener=_open_private) as entry:
                     head = len(result).to_bytes(_LENGTH_BYTES) + result
                     entry.write(bytes(_CHECKSUM_BYTES) + head)
-                    checksum = _copy(source, entry, key.encode() + head)
+                    checksum = _copy_and_hash(source, entry, key.encode() + head)
                     entry.seek(0)
                     entry.write(checksum)
                 partial.replace(self._path(key))
@@ -81,16 +86,17 @@ class Disk:
                 partial.unlink()
 
     def sweep(self) -> None:
+        """Delete idle entries and abandoned partial files, and enforce the size limit."""
         with self._lock, suppress(OSError):
-            self._make_room(0)
+            self._evict(0)
 
-    def _make_room(self, needed: int) -> None:
-        """Deletes idle entries, and then those used longest ago."""
+    def _evict(self, needed: int) -> None:
+        """Delete idle entries, then the least recently used, until `needed` bytes fit."""
         files = []
-        for name in filter(_OURS.fullmatch, os.listdir(self._folder)):  # noqa: PTH208
+        for name in filter(_CACHE_FILE.fullmatch, os.listdir(self._folder)):  # noqa: PTH208
             with suppress(FileNotFoundError):
                 status = (self._folder / name).stat()
-                files.append((status.st_mtime, name, _on_disk(status.st_size)))
+                files.append((status.st_mtime, name, _size_on_disk(status.st_size)))
         used, now = sum(size for *_, size in files), time.time()
         # Some slack, so that a full cache is not measured for every write.
         slack = self._max_bytes // 16
@@ -100,23 +106,23 @@ class Disk:
             if idle or (finished and used + needed + slack > self._max_bytes):
                 (self._folder / name).unlink(missing_ok=True)
                 used -= size
-        self._allowance = needed + slack
+        self._headroom = needed + slack
 
     def _path(self, key: str) -> Path:
         return self._folder / f"{key}.entry"
 
 
-def _copy(source: BinaryIO, target: BinaryIO, head: bytes) -> bytes:
+def _copy_and_hash(source: BinaryIO, target: BinaryIO, head: bytes) -> bytes:
     checksum = hashlib.sha256(head)
-    while block := source.read(_BLOCK):
+    while block := source.read(_BLOCK_BYTES):
         checksum.update(block)
         target.write(block)
     return checksum.digest()
 
 
-def _private(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def _on_disk(size: int) -> int:
-    return -(-size // _PAGE) * _PAGE
+def _size_on_disk(size: int) -> int:
+    return -(-size // _PAGE_BYTES) * _PAGE_BYTES

@@ -1,35 +1,81 @@
-"""Name a job's result by everything that decides it, and write that result as bytes."""
+"""Build cache keys, and serialise the results that are stored under them.
+
+A key covers a job's name, its arguments, its output version and the versions of the libraries
+that shape its output. It covers nothing else, so a release keeps every entry that is still right.
+"""
 
 import hashlib
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from pydantic import BaseModel
 
-import gateway
-from gateway.models.base import Family
+from gateway.families.base import Family
 
 T = TypeVar("T")
-_DECODERS = ("av", "pillow", "pillow-heif", "pypdfium2", "decord2", "numpy", "charset-normalizer")
 
 
-def key_for(*inputs: object) -> str:
-    return hashlib.sha256(fingerprint() + encode(inputs)).hexdigest()
+class JobVersion(NamedTuple):
+    """What decides a job's output, apart from its arguments."""
+
+    output: int
+    libraries: tuple[str, ...] = ()  # distribution names
+
+
+_IMAGING = ("pillow", "pillow-heif", "numpy")
+# Raise a job's number whenever the same arguments may give another result, note or file, or a
+# refusal. tests/media/test_cache_keys.py fails when the code behind these jobs changes.
+JOB_VERSIONS = {
+    "probe": JobVersion(1, ("av", "pillow", "pillow-heif")),
+    "analyse_video": JobVersion(1, (*_IMAGING, "av", "decord2")),
+    "analyse_sequence": JobVersion(1, _IMAGING),
+    "analyse_audio": JobVersion(1, ("av", "numpy")),
+    "analyse_text": JobVersion(1, ("charset-normalizer",)),
+    "analyse_document": JobVersion(1, ("pillow", "pypdfium2")),
+    "render_media": JobVersion(1, (*_IMAGING, "av", "pypdfium2", "soundfile")),
+    "draw_thumbnails": JobVersion(1, ("pillow",)),
+    # That test does not watch this one: raise it when the prompt or the reply's clean-up changes.
+    "transcribe": JobVersion(1),
+}
+
+
+def key_for(name: str, *args: object) -> str:
+    """Return the key of the job `name`, which must be in `JOB_VERSIONS`, for these arguments."""
+    job, installed = JOB_VERSIONS[name], library_versions()
+    libraries = [installed[library] for library in job.libraries]
+    return hashlib.sha256(encode((name, job.output, libraries, args))).hexdigest()
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """Return the version of each library that a job names. The first call reads files."""
+    libraries = {library for job in JOB_VERSIONS.values() for library in job.libraries}
+    return {library: _installed_version(library) for library in libraries}
 
 
 def encode(value: object) -> bytes:
-    return msgspec.msgpack.encode(value, enc_hook=_plain)
+    """Serialise a job's arguments or result, without the paths in them."""
+    return msgspec.msgpack.encode(value, enc_hook=_to_builtin)
 
 
 def decode(data: bytes, kind: type[T], file: Path) -> T:
-    """A result may refer only to its own file, which is now at `file`."""
+    """Deserialise a result. Every path in it becomes `file`, the job's one output file."""
     return msgspec.msgpack.decode(data, type=kind, dec_hook=lambda _, __: file)
 
 
-def _plain(value: object) -> object:
+def is_decodable(data: bytes, kind: type[object]) -> bool:
+    """Return False for a stored result whose type has changed since it was written."""
+    try:
+        decode(data, kind, Path())
+    except msgspec.DecodeError:
+        return False
+    return True
+
+
+def _to_builtin(value: object) -> object:
     if isinstance(value, Path):  # differs in every request, and always has a digest beside it
         return ""
     if isinstance(value, Family):
@@ -39,17 +85,8 @@ def _plain(value: object) -> object:
     raise NotImplementedError(type(value))
 
 
-@cache
-def fingerprint() -> bytes:
-    """Of the code and its decoders, so that an upgrade never serves what an older one made."""
-    digest = hashlib.sha256(" ".join(map(_version, _DECODERS)).encode())
-    for source in sorted(Path(gateway.__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.digest()
-
-
-def _version(package: str) -> str:
+def _installed_version(library: str) -> str:
     try:
-        return version(package)
-    except PackageNotFoundError:
+        return version(library)
+    except PackageNotFoundError:  # an optional one
         return ""

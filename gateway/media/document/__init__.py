@@ -1,1 +1,1 @@
-"""Documents: their pages as pictures and as text, and text files."""
+"""Read paged documents as images and text, and text files as UTF-8."""

@@ -1,1 +1,1 @@
-"""Index a video, choose its samples, decode only those, and pack them for the wire."""
+"""Index a video, choose its samples, decode only those, and find the ones that change."""

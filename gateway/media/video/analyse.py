@@ -1,73 +1,166 @@
-"""Decode a video file once, into its sampled frames and what changes between them."""
+"""Decode a video file or a JPEG sequence once, into its sampled frames and their changes.
 
-from collections.abc import Iterator
+The frames are stored as JPEGs, end to end in one file, and both wire formats use them unchanged.
+"""
+
+import io
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import accumulate
 from pathlib import Path
+from typing import BinaryIO
 
-from gateway.chat.request import Stored
-from gateway.config.settings import Decoder
-from gateway.errors import MediaError
-from gateway.fit.facts import VideoFacts
-from gateway.fit.scan import Scan
-from gateway.media.container import cut_off_note, too_long
-from gateway.media.files import stored
-from gateway.media.image import identify
-from gateway.media.video import animation
-from gateway.media.video.frames import append_frame, telling_groups
-from gateway.media.video.pyav_reader import PyavReader
-from gateway.media.video.reader import Reader
+from PIL import Image
+
+from gateway.config.settings import VideoDecoder
+from gateway.core.errors import EmptyClipError, MediaError
+from gateway.core.media import Size, StoredFile
+from gateway.core.request import SequenceClock
+from gateway.families.base import Family
+from gateway.media.container import duration_limit_error, truncation_note
+from gateway.media.files import hash_file, read_spans
+from gateway.media.image import check_size, identify, to_jpeg, to_picture, upright_size
+from gateway.media.timestamps import spread
+from gateway.media.types import DecodeBudget, SamplingSpec, Span, VideoInfo
+from gateway.media.video.change import find_changes
+from gateway.media.video.picture import frame_size
+from gateway.media.video.ranking import rank_groups
+from gateway.media.video.readers import ANIMATION_FORMATS, AnimationReader, PyavReader, VideoReader
 from gateway.media.video.sampling import choose_samples, grid_for
-from gateway.media.video.split import Spare
-from gateway.models.base import Family, Size
+
+_MAX_TIME_MS = 2**31 - 1
 
 
 def analyse_video(
-    source: Stored, scan: Scan, decoder: Decoder, max_duration_s: float, spare: Spare, out: Path
-) -> VideoFacts:
-    with _reader(source.path, scan.family, decoder, spare) as reader, out.open("wb") as file:
+    source: StoredFile,
+    spec: SamplingSpec,
+    decoder: VideoDecoder,
+    max_duration_s: float,
+    budget: DecodeBudget,
+    out: Path,
+) -> VideoInfo:
+    """Sample a video file, write the frames to `out`, and rank their changes for pruning."""
+    with _open_reader(source.path, spec.family, decoder, budget) as reader, out.open("wb") as file:
         index = reader.index
-        grid = grid_for(index, scan)
+        grid = grid_for(index, spec)
         if grid.end_ms - grid.start_ms > max_duration_s * 1000:
-            raise too_long(max_duration_s)
-        wanted = choose_samples(index, grid, exact=scan.exact)
+            raise duration_limit_error(max_duration_s)
+        wanted = choose_samples(index, grid, exact=spec.exact)
         frames = sorted({sample.frame for sample in wanted})
         spans, size = {}, None
         for frame, picture in reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4)):
-            spans[frame], size = append_frame(file, picture), Size(*picture.size)
+            spans[frame], size = _append_frame(file, picture), Size(*picture.size)
     if size is None:
         raise MediaError("None of the video's frames can be decoded.")
 
     samples = [sample for sample in wanted if sample.frame in spans]
-    notes = reader.notes + cut_off_note(
-        index.duration_ms / 1000, index.promised_ms / 1000, index.cut_off
+    notes = reader.notes + truncation_note(
+        index.duration_ms / 1000, index.declared_ms / 1000, index.truncated
     )
     if lost := len(wanted) - len(samples):
         notes += (f"{lost} of the sampled frames are damaged or missing.",)
     in_order = tuple(spans[sample.frame] for sample in samples)
-    return VideoFacts(
-        file=stored(out),
+    return VideoInfo(
+        file=hash_file(out),
         spans=in_order,
         times_ms=tuple(sample.time_ms for sample in samples),
         interval_ms=grid.interval_ms,
         size=size,
         offered=grid.offered - lost,
-        groups=telling_groups(out, in_order, scan.family) if scan.prune else (),
+        groups=_changed_frame_groups(out, in_order, spec.family) if spec.prune else (),
         origin_s=index.origin_s,
         notes=notes,
     )
 
 
 @contextmanager
-def _reader(path: Path, family: Family, decoder: Decoder, spare: Spare) -> Iterator[Reader]:
+def _open_reader(
+    path: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
+) -> Iterator[VideoReader]:
     if image := identify(path):
         with image:
-            if image.format in animation.FORMATS:
-                yield animation.AnimationReader(image, family)
+            if image.format in ANIMATION_FORMATS:
+                yield AnimationReader(image, family)
             else:
-                yield PyavReader(path, family, spare)
+                yield PyavReader(path, family, budget)
     elif decoder == "decord":
         from gateway.media.video.decord_reader import DecordReader
 
-        yield DecordReader(path, family, spare)
+        yield DecordReader(path, family, budget)
     else:
-        yield PyavReader(path, family, spare)
+        yield PyavReader(path, family, budget)
+
+
+def analyse_sequence(
+    source: StoredFile, clock: SequenceClock, spec: SamplingSpec, max_pixels: int, out: Path
+) -> VideoInfo:
+    """Write a client's JPEG sequence to `out`, resized. It keeps its own frames and times."""
+    lengths = source.frame_bytes
+    times_ms = _sequence_times_ms(len(lengths), clock)
+    offered = _select_frames(times_ms, spec)
+    kept = [offered[i] for i in spread(len(offered), min(len(offered), spec.max_frames))]
+
+    sources = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
+    size, spans = None, []
+    with out.open("wb") as file:
+        jpegs = read_spans(source.path, [sources[frame] for frame in kept])
+        for frame, jpeg in zip(kept, jpegs, strict=True):
+            image = identify(io.BytesIO(jpeg))
+            if image is None:
+                raise MediaError(f"Frame {frame + 1} of the sequence is not an image.")
+            check_size(Size(*image.size), max_pixels)
+            size = size or frame_size(spec.family, upright_size(image))
+            spans.append(_append_frame(file, to_picture(image, size)))
+    assert size is not None, "at least one frame is selected"
+    times = tuple(times_ms[frame] for frame in kept)
+    interval_ms = max(1, round((times[-1] - times[0]) / (len(times) - 1))) if times[1:] else 1000
+    groups = _changed_frame_groups(out, spans, spec.family) if spec.prune else ()
+    return VideoInfo(hash_file(out), tuple(spans), times, interval_ms, size, len(offered), groups)
+
+
+def _sequence_times_ms(count: int, clock: SequenceClock) -> list[int]:
+    indices = range(count) if clock.indices is None else clock.indices
+    if len(indices) != count:
+        raise MediaError(
+            f"The sequence has {count} frames, but media_io_kwargs.video.frames_indices "
+            f"has {len(indices)}."
+        )
+    times = [round(index * 1000 / clock.fps) for index in indices]
+    if times[-1] > _MAX_TIME_MS:
+        raise MediaError(f"The last frame is at {times[-1] / 1000:g} s; check fps and the indices.")
+    return times
+
+
+def _select_frames(times_ms: list[int], spec: SamplingSpec) -> list[int]:
+    """Return the frames inside the clip, no denser than an fps that the client asked for."""
+    end_ms = math.inf if spec.end_s is None else spec.end_s * 1000
+    frames = [f for f, time in enumerate(times_ms) if spec.start_s * 1000 <= time < end_ms]
+    if not frames:
+        raise EmptyClipError("No frame of the sequence lies between start_s and end_s.")
+    if not spec.fps_asked:
+        return frames
+    first_of_interval = {int(times_ms[f] * spec.fps / 1000): f for f in reversed(frames)}
+    return sorted(first_of_interval.values())
+
+
+def _append_frame(file: BinaryIO, picture: Image.Image) -> Span:
+    # Still frames are stored too: filmstrips show them, and a later plan may need them.
+    return file.tell(), file.write(to_jpeg(picture))
+
+
+def _changed_frame_groups(
+    path: Path, spans: Sequence[Span], family: Family
+) -> tuple[tuple[int, ...], ...]:
+    """Return the groups of frames that show a change, the most important first.
+
+    It compares the stored JPEGs, which are what the model would see, a few at a time.
+    """
+    changes = find_changes(map(_open_ycbcr, read_spans(path, spans)))
+    return rank_groups(changes, len(spans), family.frames_fused)
+
+
+def _open_ycbcr(jpeg: bytes) -> Image.Image:
+    image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
+    image.draft("YCbCr", None)  # no conversion to RGB and back
+    return image

@@ -4,7 +4,7 @@ Each sample is compared with the last one that changed, so slow change adds up u
 Light is taken out first, as long as it is slight and gradual. What remains is judged tile by
 tile, in brightness and colour: coarsely for faint objects, and finely for print. Noise is
 everywhere and change is somewhere, so the typical tile sets the bar for the others. Every
-allowance has a cap: when all of the picture moves, that is not noise.
+threshold has a cap: when all of the picture moves, that is not noise.
 """
 
 from collections.abc import Iterable, Iterator
@@ -26,13 +26,15 @@ MAX_SHADING = 12  # levels by which a part may drift from the whole
 _PLANE_LIMITS = np.array([1, 0.4, 0.4], np.float32).reshape(3, 1, 1)  # colour drifts less
 _EDGE = 24  # levels of contrast in a tile
 _MAX_SHIMMER = 0.1  # of a tile's contrast, when compression has disturbed every edge
-_OVER_TYPICAL = 2  # the worst tile of pure noise, over the ninth in ten
-_MEMORY = 0.98  # of the noise, from one sample to the next
-_DOUBTFUL = 0.5  # of the allowance
-_CLEAN = 6  # levels of noise, above which single pixels say nothing
+_NOISE_PEAK_RATIO = 2  # the worst tile of pure noise, over the 90th percentile
+_NOISE_DECAY = 0.98  # of the noise, from one sample to the next
+_BORDERLINE = 0.5  # of the threshold
+_MAX_PIXEL_NOISE = 6  # levels of noise, above which single pixels say nothing
 
 
 class _Scale(NamedTuple):
+    """A resolution at which pictures are compared, with its thresholds."""
+
     pixels: int  # averaged into one value, on each side
     floor: float  # levels that never count
     shimmer: float  # the share of a tile's contrast that compression adds or takes anywhere
@@ -43,17 +45,19 @@ _COARSE, _FINE, _FULL = _Scale(8, 4, 0.06, 6), _Scale(2, 3.5, 0.1, 24), _Scale(1
 
 
 class Change(NamedTuple):
+    """A sample that differs from the previous change, with a thumbnail for ranking it."""
+
     sample: int
     thumbnail: NDArray[np.uint8]
 
 
-class _View:
-    """One picture at each scale, worked out when first needed."""
+class _Pyramid:
+    """One picture at each scale, computed when first needed."""
 
     def __init__(self, picture: Image.Image) -> None:
         width, height = (-(-side // TILE) * TILE for side in picture.size)
-        whole = picture if picture.mode == "YCbCr" else picture.convert("YCbCr")
-        self._bands = whole.resize((width, height), Image.Resampling.NEAREST).split()
+        ycbcr = picture if picture.mode == "YCbCr" else picture.convert("YCbCr")
+        self._bands = ycbcr.resize((width, height), Image.Resampling.NEAREST).split()
         self._planes: dict[_Scale, Planes] = {}
         self._contrasts: dict[_Scale, Planes] = {}
 
@@ -68,21 +72,26 @@ class _View:
     def contrast(self, scale: _Scale) -> Planes:
         if scale not in self._contrasts:
             planes = self.planes(scale)
-            spread = _tiles(planes, scale, np.maximum) - _tiles(planes, scale, np.minimum)
+            highest = _reduce_tiles(planes, scale, np.maximum)
+            spread = highest - _reduce_tiles(planes, scale, np.minimum)
             # Colour bleeds at edges in brightness too.
             self._contrasts[scale] = np.maximum(spread, spread[0] / 2)
         return self._contrasts[scale]
 
 
-class _Light(NamedTuple):
+class _Lighting(NamedTuple):
+    """A change of lighting between two pictures."""
+
     gain: Planes
     offsets: Planes  # one for each cell
 
-    def on(self, planes: Planes) -> Planes:
+    def apply(self, planes: Planes) -> Planes:
         count, height, width = planes.shape
         lit = planes * self.gain[:count]
         for plane, cells in zip(lit, self.offsets, strict=False):
-            plane += _ramps(height, cells.shape[0]) @ cells @ _ramps(width, cells.shape[1]).T
+            down = _interpolation_weights(height, cells.shape[0])
+            across = _interpolation_weights(width, cells.shape[1])
+            plane += down @ cells @ across.T
         return lit.clip(0, 255, out=lit)
 
 
@@ -90,57 +99,64 @@ Noise = dict[_Scale, Planes]  # the level of each plane
 
 
 def find_changes(pictures: Iterable[Image.Image]) -> Iterator[Change]:
-    """The first sample always counts. Holds three pictures at a time."""
+    """Yield the samples that changed, starting with the first. Holds three pictures at a time."""
     reference = previous = None
     # Encoders freeze noise between key frames, so one comparison can understate it.
-    known: Noise = {}
-    for sample, view in enumerate(map(_View, pictures)):
-        if reference is None or previous is None or _is_relit(view, reference, previous):
-            changed, known = True, {}
+    known_noise: Noise = {}
+    for sample, current in enumerate(map(_Pyramid, pictures)):
+        if reference is None or previous is None or _lighting_changed(current, reference, previous):
+            changed, known_noise = True, {}
         else:
-            changed, known = _differs(view, reference, known)
+            changed, known_noise = _differs(current, reference, known_noise)
         if changed:
-            reference = view
-            yield Change(sample, view.planes(_COARSE).astype(np.uint8))
-        previous = view
+            reference = current
+            yield Change(sample, current.planes(_COARSE).astype(np.uint8))
+        previous = current
 
 
-def _is_relit(view: _View, reference: _View, previous: _View) -> bool:
-    """A cut, a switch, something large, or light that has drifted far."""
-    now = view.planes(_COARSE)
+def _lighting_changed(current: _Pyramid, reference: _Pyramid, previous: _Pyramid) -> bool:
+    """Return True for a cut, a switched light, a large object, or light that drifted far."""
+    now = current.planes(_COARSE)
     return any(
         (np.abs(_cell_medians(now - before.planes(_COARSE))) > levels * _PLANE_LIMITS).any()
         for before, levels in ((previous, MAX_FLICKER), (reference, MAX_DRIFT))
     )
 
 
-def _differs(view: _View, reference: _View, known: Noise) -> tuple[bool, Noise]:
-    """Also returns what is known of the noise, to which only still pictures add."""
-    light, noise = _light(view.planes(_COARSE), reference.planes(_COARSE)), dict(known)
+def _differs(current: _Pyramid, reference: _Pyramid, known_noise: Noise) -> tuple[bool, Noise]:
+    """Return whether the picture changed, and the noise estimate, which only stills update."""
+    lighting = _fit_lighting(current.planes(_COARSE), reference.planes(_COARSE))
+    noise = dict(known_noise)
     for scale in (_COARSE, _FINE, _FULL):
-        excess, noise[scale] = _excess(view, reference, light, scale, known.get(scale))
-        if excess > 1:
-            return True, known
+        ratio, noise[scale] = _change_ratio(
+            current, reference, lighting, scale, known_noise.get(scale)
+        )
+        if ratio > 1:
+            return True, known_noise
         # One stroke of a small digit is clear only at full size, which costs the most.
-        if scale is _FINE and (excess < _DOUBTFUL or noise[scale][0] > _CLEAN):
+        if scale is _FINE and (ratio < _BORDERLINE or noise[scale][0] > _MAX_PIXEL_NOISE):
             break
     return False, noise
 
 
-def _excess(
-    view: _View, reference: _View, light: _Light, scale: _Scale, known: Planes | None
+def _change_ratio(
+    current: _Pyramid,
+    reference: _Pyramid,
+    lighting: _Lighting,
+    scale: _Scale,
+    known_noise: Planes | None,
 ) -> tuple[float, Planes]:
-    """The largest change in any tile, as a share of what is allowed there, and the noise."""
-    residue = light.on(reference.planes(scale))
-    residue -= view.planes(scale)
-    change = _tiles(np.abs(residue, out=residue), scale, np.maximum)
+    """Return the largest change in any tile as a share of its threshold, and the noise."""
+    residue = lighting.apply(reference.planes(scale))
+    residue -= current.planes(scale)
+    change = _reduce_tiles(np.abs(residue, out=residue), scale, np.maximum)
     # An edge in only one of the pictures is the change itself, and excuses nothing.
-    contrast = np.minimum(view.contrast(scale), reference.contrast(scale))
-    noise = (_OVER_TYPICAL * _quantile(change - scale.shimmer * contrast, 0.9)).clip(
+    contrast = np.minimum(current.contrast(scale), reference.contrast(scale))
+    noise = (_NOISE_PEAK_RATIO * _quantile(change - scale.shimmer * contrast, 0.9)).clip(
         0, scale.max_noise
     )
-    if known is not None:
-        noise = np.maximum(noise, _MEMORY * known)
+    if known_noise is not None:
+        noise = np.maximum(noise, _NOISE_DECAY * known_noise)
     edges = contrast[0] > _EDGE
     at_edges = (change[0][edges] / contrast[0][edges])[None]
     # Among few edges, the changed one would set its own bar.
@@ -149,9 +165,9 @@ def _excess(
     return float((change / allowed).max()), noise
 
 
-def _light(now: Planes, then: Planes) -> _Light:
-    """A gain for each plane, fitted to the parts that agree with most others, and the rest."""
-    x, y = (planes[:, ::2, ::2].reshape(3, -1) for planes in (then, now))
+def _fit_lighting(now: Planes, before: Planes) -> _Lighting:
+    """Fit a gain to each plane, ignoring outliers, and then an offset to each cell."""
+    x, y = (planes[:, ::2, ::2].reshape(3, -1) for planes in (before, now))
     gain, offset = np.ones((3, 1), np.float32), _quantile(y - x, 0.5).reshape(3, 1)
     for _ in range(2):
         weights = 1 / (1 + (y - gain * x - offset) ** 2 / 4)
@@ -161,17 +177,17 @@ def _light(now: Planes, then: Planes) -> _Light:
         gain = ((joint + 1) / (spread + 1)).clip(*GAINS)
         offset = mean_y - gain * mean_x
     gains, offsets = gain.reshape(3, 1, 1), offset.reshape(3, 1, 1)
-    shading = _cell_medians(now - gains * then - offsets).clip(-MAX_SHADING, MAX_SHADING)
-    return _Light(gains, offsets + shading)
+    shading = _cell_medians(now - gains * before - offsets).clip(-MAX_SHADING, MAX_SHADING)
+    return _Lighting(gains, offsets + shading)
 
 
-def _tiles(planes: Planes, scale: _Scale, pick: np.ufunc) -> Planes:
-    """Rows first and then columns, which is far quicker than both at once."""
+def _reduce_tiles(planes: Planes, scale: _Scale, reducer: np.ufunc) -> Planes:
+    """Reduce each tile to one value. Rows and then columns is far quicker than both at once."""
     side = TILE // scale.pixels
-    rows = pick.reduce(planes.reshape(len(planes), -1, side, planes.shape[2]), axis=2)
+    rows = reducer.reduce(planes.reshape(len(planes), -1, side, planes.shape[2]), axis=2)
     tiles: Planes = rows[:, :, ::side]
     for column in range(1, side):
-        tiles = pick(tiles, rows[:, :, column::side])
+        tiles = reducer(tiles, rows[:, :, column::side])
     return tiles
 
 
@@ -188,8 +204,8 @@ def _cell_medians(coarse: Planes) -> Planes:
 
 
 @lru_cache(maxsize=64)
-def _ramps(length: int, cells: int) -> Planes:
-    """The weights that interpolate between the cells' centres."""
-    places = (np.arange(length) + 0.5) * cells / length - 0.5
-    weights = [np.interp(places, np.arange(cells), one_cell) for one_cell in np.eye(cells)]
+def _interpolation_weights(length: int, cells: int) -> Planes:
+    """Return the weights that interpolate between the cells' centres."""
+    positions = (np.arange(length) + 0.5) * cells / length - 0.5
+    weights = [np.interp(positions, np.arange(cells), one_cell) for one_cell in np.eye(cells)]
     return np.stack(weights, axis=1, dtype="f4", casting="same_kind")

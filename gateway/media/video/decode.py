@@ -1,30 +1,41 @@
-"""Decode the sampled frames, and as little else as the codec allows."""
+"""Decode the sampled frames of a video, and as little else as the codec allows.
+
+A run of packets starts at a key frame and ends at its last sample. Runs are independent, so
+idle cores can decode one video's groups of pictures (GOPs) in parallel.
+"""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import av
 from av.video.codeccontext import VideoCodecContext
 
-from gateway.media.container import open_media, packets, picture_stream
-from gateway.media.video.index import Index
+from gateway.media.container import open_media, packets, video_stream
+from gateway.media.types import DecodeBudget
+from gateway.media.video.index import PacketIndex
 
-Decoded = Iterator[tuple[int, av.VideoFrame]]  # each with its position in the index
+DecodedFrames = Iterator[tuple[int, av.VideoFrame]]  # each with its position in the index
 _MAX_REORDER = 16
 _GROUPS_BACK = 2  # intra refresh gives a whole picture one group after its key frame
+T = TypeVar("T")
+# A shard opens the file again and reads up to its start. These keep that to about a twentieth
+# of its decoding: it decodes this many packets, and one more for every so many in the file.
+_MIN_PACKETS, _READS_PER_DECODE = 80, 30
+_DECODER_BYTES_PER_PIXEL, _MIN_PIXELS = 200, 1280 * 720  # four times 16 reference frames of HDR
 
 
-def runs_for(index: Index, frames: list[int]) -> list[range]:
-    """The stretches of packets to decode: each from a key frame to its last sample."""
-    return _joined((index.entries[frame], index.packets[frame]) for frame in frames)
+def runs_for(index: PacketIndex, frames: list[int]) -> list[range]:
+    """Return the ranges of packets to decode, each from a key frame to its last sample."""
+    return _merge_runs((index.entries[frame], index.packets[frame]) for frame in frames)
 
 
-def _joined(stretches: Iterable[tuple[int, int]]) -> list[range]:
+def _merge_runs(bounds: Iterable[tuple[int, int]]) -> list[range]:
     runs: list[range] = []
-    for start, last in sorted(stretches):
+    for start, last in sorted(bounds):
         if runs and start <= runs[-1].stop:
             runs[-1] = range(runs[-1].start, max(runs[-1].stop, last + 1))
         else:
@@ -32,41 +43,48 @@ def _joined(stretches: Iterable[tuple[int, int]]) -> list[range]:
     return runs
 
 
-def decode_sparsely(path: Path, index: Index, frames: list[int]) -> Decoded:
-    """Skips frames that nothing refers to, and the rest of each group. May miss some."""
+def decode_sparsely(path: Path, index: PacketIndex, frames: list[int]) -> DecodedFrames:
+    """Yield the frames, skipping non-reference frames and each GOP's tail. May miss some."""
     wanted = {index.packets[frame]: frame for frame in frames}
     runs = runs_for(index, frames)
-    pictures = _in_shown_order(path, runs) if index.unordered else _decode_runs(path, runs, wanted)
+    pictures = (
+        _decode_in_display_order(path, runs)
+        if index.unordered
+        else _decode_runs(path, runs, wanted)
+    )
     for number, picture in pictures:
         if number in wanted:
             yield wanted[number], picture
 
 
-def decode_plainly(path: Path, index: Index, frames: list[int], within_ms: float) -> Decoded:
-    """Starts further back and skips nothing, for streams whose key frames are not entry points.
+def decode_fully(
+    path: Path, index: PacketIndex, frames: list[int], within_ms: float
+) -> DecodedFrames:
+    """Yield the frames, starting further back and skipping nothing.
 
-    A frame that does not come out is replaced by the next one, if that is within `within_ms`.
+    This is for streams whose key frames are not entry points. A frame that does not come out is
+    replaced by the next one, if that is within `within_ms`.
     """
     keys = sorted(set(index.entries))
-    stand_ins: dict[int, list[int]] = {}  # the frames that each packet may be taken for
-    stretches = []
+    substitutes: dict[int, list[int]] = {}  # the frames that each packet may be taken for
+    bounds = []
     for frame in frames:
         end = bisect_right(index.times_ms, index.times_ms[frame] + within_ms)
         near = index.packets[frame:end]
         for number in near:
-            stand_ins.setdefault(number, []).append(frame)
+            substitutes.setdefault(number, []).append(frame)
         earlier = bisect_left(keys, index.entries[frame]) - _GROUPS_BACK
-        stretches.append((keys[earlier] if earlier > 0 else 0, max(near)))
+        bounds.append((keys[earlier] if earlier > 0 else 0, max(near)))
     pending = set(frames)
-    for number, picture in _decode_runs(path, _joined(stretches), None):
-        for frame in sorted(pending.intersection(stand_ins.get(number, ()))):
+    for number, picture in _decode_runs(path, _merge_runs(bounds), None):
+        for frame in sorted(pending.intersection(substitutes.get(number, ()))):
             pending.remove(frame)
             yield frame, picture
 
 
-def _in_shown_order(path: Path, runs: list[range]) -> Decoded:
-    """Numbers the pictures as they come out, which is not the order of their packets."""
-    longer = _joined((run.start, run.stop + _MAX_REORDER) for run in runs)
+def _decode_in_display_order(path: Path, runs: list[range]) -> DecodedFrames:
+    """Number the frames as the decoder emits them, for a file that has no display times."""
+    longer = _merge_runs((run.start, run.stop + _MAX_REORDER) for run in runs)
     starts, current, shown = [run.start for run in longer], -1, 0
     for number, picture in _decode_runs(path, longer, None):
         if (start := starts[bisect_right(starts, number) - 1]) != current:
@@ -75,10 +93,10 @@ def _in_shown_order(path: Path, runs: list[range]) -> Decoded:
         shown += 1
 
 
-def _decode_runs(path: Path, runs: list[range], only: dict[int, int] | None) -> Decoded:
-    """Each picture with the number of its packet. With `only`, others may be skipped."""
+def _decode_runs(path: Path, runs: list[range], only: dict[int, int] | None) -> DecodedFrames:
+    """Yield each frame with its packet's number. With `only`, others may be skipped."""
     with open_media(path) as container:
-        codec, stream_packets = _start(container)
+        codec, stream_packets = _open_decoder(container)
         only, position = only if _may_skip_frames(codec) else None, 0
         for run in runs:
             batch = islice(stream_packets, run.start - position, run.stop - position)
@@ -87,10 +105,10 @@ def _decode_runs(path: Path, runs: list[range], only: dict[int, int] | None) -> 
             position = run.stop
 
 
-def _start(
+def _open_decoder(
     container: av.container.InputContainer,
 ) -> tuple[VideoCodecContext, Iterator["av.Packet[Any]"]]:
-    stream = picture_stream(container)
+    stream = video_stream(container)
     assert stream is not None, "probing found a picture here"
     # One thread costs the least CPU. Idle cores take whole groups instead.
     stream.codec_context.thread_count = 1
@@ -107,11 +125,11 @@ def _decode(
         packet.pts, packet.dts = number, None
         if only is not None:
             codec.skip_frame = "DEFAULT" if number in only else "NONREF"
-        yield from _pictures(codec, packet)
-    yield from _pictures(codec, None)
+        yield from _decode_packet(codec, packet)
+    yield from _decode_packet(codec, None)
 
 
-def _pictures(
+def _decode_packet(
     codec: VideoCodecContext, packet: "av.Packet[Any] | None"
 ) -> list[tuple[int, av.VideoFrame]]:
     try:
@@ -128,3 +146,45 @@ def _may_skip_frames(codec: VideoCodecContext) -> bool:
         header = codec.extradata or b""
         return len(header) > 21 and header[0] == 1 and (header[21] >> 3) & 7 == 1
     return codec.name in ("h264", "mpeg2video")
+
+
+def split_frames(index: PacketIndex, frames: list[int], budget: DecodeBudget) -> list[list[int]]:
+    """Split `frames` into shards of about equal decoding cost that share no GOP."""
+    groups: dict[int, list[int]] = {}
+    for frame in frames:
+        groups.setdefault(index.entries[frame], []).append(frame)
+    costs = [max(index.packets[f] for f in group) - entry + 1 for entry, group in groups.items()]
+    total = sum(costs)
+    worthwhile = total // (_MIN_PACKETS + len(index.packets) // _READS_PER_DECODE)
+    fitting = budget.memory_bytes // (_DECODER_BYTES_PER_PIXEL * max(index.pixels, _MIN_PIXELS))
+    count = min(budget.cores, worthwhile, fitting)
+    if count < 2:
+        return [frames]
+    shards: dict[int, list[int]] = {}
+    done = 0
+    for group, cost in zip(groups.values(), costs, strict=True):
+        shards.setdefault((done + cost // 2) * count // total, []).extend(group)
+        done += cost
+    return [sorted(shard) for shard in shards.values()]
+
+
+def merge_parallel(shards: Sequence[Iterator[T]]) -> Iterator[T]:
+    """Yield the items of all shards as they come, with a thread for each shard.
+
+    Threads are enough, since FFmpeg releases the GIL.
+    """
+    if len(shards) == 1:
+        yield from shards[0]
+        return
+    with ThreadPoolExecutor(len(shards)) as threads:
+        running = {threads.submit(_next, shard): shard for shard in shards}
+        while running:
+            for step in wait(running, return_when=FIRST_COMPLETED).done:
+                shard = running.pop(step)
+                if (item := step.result()) is not None:
+                    running[threads.submit(_next, shard)] = shard
+                    yield item
+
+
+def _next(shard: Iterator[T]) -> T | None:
+    return next(shard, None)

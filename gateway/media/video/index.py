@@ -1,4 +1,4 @@
-"""A video's packet index: when each frame is shown, and where decoding must start to reach it."""
+"""Index a video's packets: when each frame is shown, and where decoding must start for it."""
 
 from array import array
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 from av.container import InputContainer
 
-from gateway.errors import MediaError, MediaLimitError
+from gateway.core.errors import MediaError, MediaLimitError
 from gateway.media.container import (
-    listening,
-    longest_gap_s,
+    capture_hints,
+    declared_duration_s,
+    max_gap_s,
     open_media,
     packets,
-    picture_stream,
-    promised_s,
+    video_stream,
 )
 
 MAX_PACKETS = 4_000_000
@@ -27,8 +27,8 @@ _UNTIMED = ("avi", "asf", "h264", "hevc")
 
 
 @dataclass(frozen=True)
-class Index:
-    """Frames in display order. Packets are numbered in decoding order."""
+class PacketIndex:
+    """A video's frames in display order. Packets are numbered in decoding order."""
 
     times_ms: Sequence[float]  # from the first frame shown
     packets: Sequence[int]
@@ -36,8 +36,8 @@ class Index:
     duration_ms: float
     pixels: int  # in one frame
     origin_s: float = 0.0  # the file's own time of the first frame
-    promised_ms: float = 0.0  # the length that the header claims
-    cut_off: bool = False
+    declared_ms: float = 0.0  # the length that the header declares
+    truncated: bool = False
     pixel_aspect: Fraction | None = None
     # The codec reorders frames, but the file has no display times: only decoding shows the order.
     unordered: bool = False
@@ -48,20 +48,20 @@ class Index:
         return min(gaps, default=self.duration_ms)
 
 
-def read_index(path: Path) -> Index:
-    """Reads every packet and decodes none, so it also works on files that have no index."""
-    with open_media(path) as container, listening() as hints:
+def read_index(path: Path) -> PacketIndex:
+    """Build the index by reading every packet and decoding none. The file needs no index."""
+    with open_media(path) as container, capture_hints() as hints:
         index = _read(container)
-    return replace(index, cut_off=hints.ended_early)
+    return replace(index, truncated=hints.ended_early)
 
 
-def _read(container: InputContainer) -> Index:
+def _read(container: InputContainer) -> PacketIndex:
     times, numbers, entries = array("d"), array("q"), array("q")
-    stream = picture_stream(container)
+    stream = video_stream(container)
     assert stream is not None, "probing found a picture here"
     tick_s = float(stream.time_base or 1)
     usual_s = 1 / float(stream.guessed_rate or _FALLBACK_RATE)
-    gap_s = longest_gap_s(container)
+    gap_s = max_gap_s(container)
     end_s, latest_s, shift_s = None, float("-inf"), 0.0
     entry, earlier_entry, entry_s = 0, 0, float("-inf")
     for number, packet in enumerate(packets(container, stream)):
@@ -72,7 +72,7 @@ def _read(container: InputContainer) -> Index:
             restarts = packet.is_keyframe and time_s < latest_s - _RESTART_S
             if restarts or abs(time_s - end_s) > gap_s:  # two recordings, joined
                 shift_s, time_s = shift_s + end_s - time_s, end_s
-        # With no timestamps we cannot tell which frames lean on the group before.
+        # With no timestamps we cannot tell which frames depend on the group before.
         if packet.is_keyframe and packet.pts is not None:
             entry, earlier_entry, entry_s = number, entry, time_s
         if packet.is_discard or packet.is_corrupt:
@@ -89,14 +89,14 @@ def _read(container: InputContainer) -> Index:
     # Arrays, because an hour has 100,000 frames and lists of them would take five times as much.
     order = np.argsort(times, kind="stable")
     origin_s = times[order[0]]
-    return Index(
+    return PacketIndex(
         times_ms=array("d", ((np.asarray(times)[order] - origin_s) * 1000).round(3).tobytes()),
         packets=array("q", np.asarray(numbers)[order].tobytes()),
         entries=array("q", np.asarray(entries)[order].tobytes()),
         duration_ms=round((end_s - origin_s) * 1000, 3),
         pixels=max(1, stream.width * stream.height),
         origin_s=origin_s,
-        promised_ms=promised_s(stream) * 1000,
+        declared_ms=declared_duration_s(stream) * 1000,
         pixel_aspect=stream.sample_aspect_ratio,
         unordered=container.format.name in _UNTIMED
         and stream.codec_context.has_b_frames

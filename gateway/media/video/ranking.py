@@ -1,7 +1,7 @@
-"""Order a video's changes, so that any number of the first is the best use of a budget. No I/O.
+"""Rank a video's changes, so that any prefix of the ranking uses a frame budget best. No I/O.
 
-The group that would be missed least goes, again and again. A group is missed when it is unlike
-both of its neighbours, as a brief event is, and when it would leave a long gap.
+The group whose removal loses least is removed, repeatedly. The loss is high when a group differs
+from both of its neighbours, as a brief event does, and when it would leave a long gap.
 """
 
 import heapq
@@ -14,55 +14,61 @@ from numpy.typing import NDArray
 from gateway.media.video.change import GAINS, MAX_DRIFT, Change
 
 Group = tuple[int, ...]
-Thumbnail = NDArray[np.uint8]
+FramePreview = NDArray[np.uint8]
 _NOISE, _CLEAR = 6, 40  # levels in a thumbnail
 _FAINTEST = 0.1
 
 
 def rank_groups(changes: Iterable[Change], count: int, width: int) -> tuple[Group, ...]:
-    """Each change with the `width - 1` samples after it, and the video's end."""
+    """Group each change with the `width - 1` samples after it, and rank the groups.
+
+    The most important comes first. The last of the `count` samples always has a group.
+    """
     groups: list[Group] = []
-    looks: list[Thumbnail] = []
+    thumbnails: list[FramePreview] = []
     for sample, thumbnail in changes:
         if groups and sample <= groups[-1][-1]:
-            looks[-1] = thumbnail
+            thumbnails[-1] = thumbnail
         else:
             groups.append(tuple(range(sample, min(sample + width, count))))
-            looks.append(thumbnail)
+            thumbnails.append(thumbnail)
     # Without its last frames, the model would not know how long the last scene lasts.
     if groups[-1][-1] < count - 1:
         groups.append(tuple(range(max(count - width, groups[-1][-1] + 1), count)))
-        looks.append(looks[-1])
-    return tuple(groups[at] for at in _order([group[0] for group in groups], looks))
+        thumbnails.append(thumbnails[-1])
+    return tuple(groups[at] for at in _by_importance([group[0] for group in groups], thumbnails))
 
 
-def _order(starts: list[int], looks: list[Thumbnail]) -> list[int]:
+def _by_importance(starts: list[int], thumbnails: list[FramePreview]) -> list[int]:
+    """Return the groups' positions: the first and last, then the rest by falling loss."""
     last = len(starts) - 1
     before, after = list(range(-1, last)), list(range(1, last + 2))
 
     def loss(at: int) -> float:
-        unlike = min(_unlike(looks[at], looks[other]) for other in (before[at], after[at]))
-        return unlike * (starts[after[at]] - starts[before[at]])
+        difference = min(
+            _difference(thumbnails[at], thumbnails[other]) for other in (before[at], after[at])
+        )
+        return difference * (starts[after[at]] - starts[before[at]])
 
     losses = {at: loss(at) for at in range(1, last)}
     queue = sorted((value, at) for at, value in losses.items())
-    gone = []
+    removed = []
     while queue:
         value, at = heapq.heappop(queue)
         if losses.get(at) != value:
             continue
         del losses[at]
-        gone.append(at)
+        removed.append(at)
         after[before[at]], before[after[at]] = after[at], before[at]
         for other in (before[at], after[at]):
             if other in losses:
                 losses[other] = loss(other)
                 heapq.heappush(queue, (losses[other], other))
-    return [*sorted({0, last}), *reversed(gone)]
+    return [*sorted({0, last}), *reversed(removed)]
 
 
-def _unlike(one: Thumbnail, other: Thumbnail) -> float:
-    """Under 1 for a change of light, then from 1 for a speck to 4 for everything.
+def _difference(one: FramePreview, other: FramePreview) -> float:
+    """Score a difference: under 1 for lighting, then from 1 for a speck to 4 for everything.
 
     The range is narrow, so that no stretch of the video can starve the rest.
     """

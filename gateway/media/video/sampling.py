@@ -11,10 +11,10 @@ from bisect import bisect_left
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gateway.errors import MediaError
-from gateway.fit.scan import Scan
-from gateway.fit.video import exact_period, nearest
-from gateway.media.video.index import Index
+from gateway.core.errors import EmptyClipError
+from gateway.media.timestamps import exact_period, nearest
+from gateway.media.types import SamplingSpec
+from gateway.media.video.index import PacketIndex
 
 # Moving a sample by a whole interval must save this much decoding, so small videos stay even.
 _DRIFT_PIXELS = 4 * 1920 * 1080
@@ -23,12 +23,16 @@ _JUST_AFTER_MS = 50
 
 
 class Sample(NamedTuple):
+    """A chosen frame, and the time that the model is told."""
+
     time_ms: int
     frame: int  # a position in the index
 
 
 @dataclass(frozen=True)
-class Grid:
+class SamplingGrid:
+    """Evenly spaced ticks over a clip. Each gives one sample."""
+
     start_ms: int
     end_ms: float
     interval_ms: int
@@ -40,23 +44,25 @@ class Grid:
         return [self.start_ms + tick * self.interval_ms for tick in range(count)]
 
 
-def grid_for(index: Index, scan: Scan) -> Grid:
-    start_ms = round(scan.start_s * 1000)
-    end_ms = min(index.duration_ms, math.inf if scan.end_s is None else scan.end_s * 1000)
+def grid_for(index: PacketIndex, spec: SamplingSpec) -> SamplingGrid:
+    """Return the grid for the clip, at the highest rate that the spec's limits allow."""
+    start_ms = round(spec.start_s * 1000)
+    end_ms = min(index.duration_ms, math.inf if spec.end_s is None else spec.end_s * 1000)
     if start_ms and start_ms >= index.duration_ms:
-        raise MediaError(
-            f"start_s is {scan.start_s:g}, but the video lasts {index.duration_ms / 1000:g} s."
+        raise EmptyClipError(
+            f"start_s is {spec.start_s:g}, but the video lasts {index.duration_ms / 1000:g} s."
         )
     span_ms = end_ms - start_ms
     # Sampling faster than the video's own frames would only repeat them.
-    wanted_ms = exact_period(max(1, round(1000 / scan.fps), round(index.shortest_gap_ms)))
-    interval_ms = exact_period(max(wanted_ms, math.ceil(1000 / scan.backend_fps)))
-    if _tick_count(span_ms, interval_ms) > scan.max_frames:
-        interval_ms = exact_period(math.ceil(span_ms / scan.max_frames))
-    return Grid(start_ms, end_ms, interval_ms, _tick_count(span_ms, wanted_ms))
+    wanted_ms = exact_period(max(1, round(1000 / spec.fps), round(index.shortest_gap_ms)))
+    interval_ms = exact_period(max(wanted_ms, math.ceil(1000 / spec.backend_fps)))
+    if _tick_count(span_ms, interval_ms) > spec.max_frames:
+        interval_ms = exact_period(math.ceil(span_ms / spec.max_frames))
+    return SamplingGrid(start_ms, end_ms, interval_ms, _tick_count(span_ms, wanted_ms))
 
 
-def choose_samples(index: Index, grid: Grid, *, exact: bool) -> list[Sample]:
+def choose_samples(index: PacketIndex, grid: SamplingGrid, *, exact: bool) -> list[Sample]:
+    """Return a sample for each tick: the frame at the tick, or else the cheapest to decode."""
     if exact:
         return [_at_tick(index, grid, tick) for tick in grid.ticks]
     # The cheapest way to reach each candidate, one tick at a time.
@@ -76,6 +82,8 @@ def choose_samples(index: Index, grid: Grid, *, exact: bool) -> list[Sample]:
 
 
 class _Path(NamedTuple):
+    """A choice of samples up to some tick, as a linked list with its total cost."""
+
     cost: float
     sample: Sample
     before: "_Path | None"
@@ -85,8 +93,8 @@ def _tick_count(span_ms: float, interval_ms: int) -> int:
     return max(1, math.ceil(span_ms / interval_ms - 0.25))
 
 
-def _at_tick(index: Index, grid: Grid, tick: int) -> Sample:
-    """The frame that starts at the tick or just after it, or else the one held on screen."""
+def _at_tick(index: PacketIndex, grid: SamplingGrid, tick: int) -> Sample:
+    """Return the frame that starts at the tick or just after it, or else the one on screen."""
     times = index.times_ms
     frame = bisect_left(times, tick - _SLACK_MS)
     latest_ms = min(tick + _JUST_AFTER_MS, tick + grid.interval_ms / 4, grid.end_ms)
@@ -95,7 +103,8 @@ def _at_tick(index: Index, grid: Grid, tick: int) -> Sample:
     return Sample(tick, max(0, frame - 1))
 
 
-def _candidates(index: Index, grid: Grid, tick: int) -> list[Sample]:
+def _candidates(index: PacketIndex, grid: SamplingGrid, tick: int) -> list[Sample]:
+    """Return the frames near a tick that are closest to it or cheapest to decode."""
     times, half = index.times_ms, grid.interval_ms / 2
     low = bisect_left(times, tick - half)
     high = bisect_left(times, min(tick + half, grid.end_ms))
@@ -112,7 +121,10 @@ def _candidates(index: Index, grid: Grid, tick: int) -> list[Sample]:
     return [*samples, _at_tick(index, grid, tick)]
 
 
-def _best_path_to(sample: Sample, tick: int, paths: list[_Path], index: Index, grid: Grid) -> _Path:
+def _best_path_to(
+    sample: Sample, tick: int, paths: list[_Path], index: PacketIndex, grid: SamplingGrid
+) -> _Path:
+    """Extend the path from which `sample` costs least, in packets decoded and in drift."""
     packet, entry = index.packets[sample.frame], index.entries[sample.frame]
     shown_ms = round(index.times_ms[sample.frame])
     # A frame's own time is the truer label, so a held one counts as further off than it is.

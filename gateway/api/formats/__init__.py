@@ -1,1 +1,0 @@
-"""Encoders from reply events to each wire format. No I/O."""

@@ -1,1 +1,0 @@
-"""Each route decodes its request, calls the pipeline or the store, and encodes the result."""

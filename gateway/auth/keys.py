@@ -1,0 +1,37 @@
+"""Turn a request's credential into a principal. No I/O."""
+
+import hashlib
+import hmac
+from collections.abc import Sequence
+
+from gateway.config.auth import KeySettings, hashed
+from gateway.core.errors import KeyRefusedError
+from gateway.core.principal import Principal
+
+
+def identify(keys: Sequence[KeySettings], token: str) -> Principal:
+    """Return the principal whose key is `token`. With no keys, any token is its own owner."""
+    if not keys:
+        return Principal(owner=owner_of(token))
+    digest = hashed(token.encode())
+    # Every key is compared in full, so that timing leaks nothing about any.
+    found = [key for key in keys if hmac.compare_digest(key.key, digest)]
+    if not token:
+        raise KeyRefusedError("This gateway needs an API key. Send 'Authorization: Bearer KEY'.")
+    if not found:
+        raise KeyRefusedError("The API key is not one of this gateway's.")
+    key = found[0]
+    return Principal(
+        name=key.name,
+        owner=owner_of(token),
+        models=None if key.models is None else tuple(key.models),
+        reads_metrics=key.metrics,
+        requests_per_minute=key.requests_per_minute,
+        tokens_per_minute=key.tokens_per_minute,
+        max_concurrent=key.max_concurrent,
+    )
+
+
+def owner_of(token: str) -> str:
+    """Return the name of a token's folder in the store. Changing it loses every stored entry."""
+    return hashlib.sha256(b"omni-gateway owner\0" + token.encode()).hexdigest()[:32]

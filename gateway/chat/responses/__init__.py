@@ -1,1 +1,0 @@
-"""The Responses API's request, as a chat request."""

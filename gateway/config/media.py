@@ -1,0 +1,160 @@
+"""The settings under `media`: sampling, limits, downloads, the cache and the workers."""
+
+from typing import Annotated, Literal
+
+from pydantic import (
+    Field,
+    IPvAnyNetwork,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
+
+from gateway.config.fields import MIB, ExistingFolder, Folder, require_extra
+from gateway.core.validation import StrictModel
+
+MAX_SCAN_FRAMES = 16_384
+VideoDecoder = Literal["pyav", "decord"]
+
+
+class VideoSettings(StrictModel):
+    """How videos are sampled and decoded."""
+
+    fps: PositiveFloat = 2
+    """Frames a second, when the client does not say."""
+
+    max_fps: PositiveFloat = 30
+    """The highest frame rate that a client may ask for."""
+
+    max_frames: PositiveInt = 256
+    """The most frames from one video."""
+
+    max_scan_frames: Annotated[int, Field(gt=0, le=MAX_SCAN_FRAMES)] | None = None
+    """Frames sampled before pruning, up to 16,384. More finds briefer events in long videos, for
+    more CPU.
+
+    Default: `max_frames`.
+    """
+
+    prune: bool = True
+    """Drop [still frames](media.md#pruning), when the client does not say."""
+
+    soundtrack: bool = True
+    """Send a video's sound, when the client does not say."""
+
+    sampling: Literal["fast", "exact"] = "fast"
+    """How [frames are sampled](media.md#video): `fast` or `exact`."""
+
+    decoder: VideoDecoder = "pyav"
+    """The video decoder: `pyav`, or [`decord`](media.md#decord) with the extra `decord`."""
+
+    @field_validator("decoder")
+    @classmethod
+    def _is_installed(cls, decoder: VideoDecoder) -> VideoDecoder:
+        if decoder == "decord":
+            require_extra("decord", "decord")
+        return decoder
+
+
+class DocumentSettings(StrictModel):
+    """How documents are read and rendered."""
+
+    dpi: Annotated[float, Field(ge=36, le=600)] = 150
+    """The resolution of page images at full detail."""
+
+    max_pages: PositiveInt = 2000
+    """The most pages from one document."""
+
+    max_text_bytes: PositiveInt = 16 * MIB
+    """The largest text file or text layer."""
+
+
+class SpeechSettings(StrictModel):
+    """When and how audio is transcribed."""
+
+    transcribe: bool = True
+    """In chat, send [speech that fits no
+    backend](transcription.md#speech-that-is-too-long-for-chat) as a transcript.
+    """
+
+    segment_s: Annotated[float, Field(ge=2, le=600)] = 30
+    """The longest piece that is transcribed at once, from 2 to 600. Omni's encoder reads 30 s at a
+    time.
+    """
+
+
+class CacheSettings(StrictModel):
+    """The cache of processed media, in memory and on disk."""
+
+    dir: Folder | None = None
+    """The folder of the [cache](media.md#cache). The default follows `XDG_CACHE_HOME`.
+
+    Default: `~/.cache/omni-gateway/media`.
+    """
+
+    memory_bytes: NonNegativeInt = 128 * MIB
+    """The size of the cache in memory. 0 turns it off."""
+
+    disk_bytes: NonNegativeInt = 4096 * MIB
+    """The size of the cache on disk. 0 turns it off. With `store.max_bytes: 0` too, no media
+    outlives its request on disk.
+    """
+
+    max_idle_s: PositiveFloat = 24 * 3600
+    """An entry on disk that is unused for this long is deleted."""
+
+
+class FetchSettings(StrictModel):
+    """Which URLs a request may name, and the limits on downloading them."""
+
+    enabled: bool = True
+    """Download http(s) URLs."""
+
+    allow_networks: list[IPvAnyNetwork] = Field(default_factory=list)
+    """Private networks that may be fetched from, such as `[10.1.0.0/16]`."""
+
+    allow_folders: list[ExistingFolder] = Field(default_factory=list)
+    """Folders that `file://` URLs may name, such as `[/srv/videos]`. Every client can read all
+    media and text in them.
+    """
+
+    max_bytes: PositiveInt = 16384 * MIB
+    """The most that one request's URLs may hold together."""
+
+    timeout_s: PositiveFloat = 900
+    """The longest download."""
+
+    silence_s: PositiveFloat = 20
+    """The longest wait for a connection, or for more of a download."""
+
+
+class MediaSettings(StrictModel):
+    """Limits on all media, and the pool of workers that decodes it."""
+
+    video: VideoSettings = VideoSettings()
+    document: DocumentSettings = DocumentSettings()
+    speech: SpeechSettings = SpeechSettings()
+    fetch: FetchSettings = FetchSettings()
+    cache: CacheSettings = CacheSettings()
+    max_pixels: PositiveInt = 150_000_000
+    """The largest image or frame."""
+
+    max_duration_s: PositiveFloat = 4 * 3600
+    """The longest video, audio or clip of one."""
+
+    workers: PositiveInt | None = None
+    """Decoding jobs at once, divided among `server.workers`. A video is shared among the cores of
+    idle ones. As many again may parse bodies and read headers.
+
+    Default: cores, up to 16.
+    """
+
+    max_queue: PositiveInt = 256
+    """Jobs that may wait in each of those two queues, before a 503."""
+
+    timeout_s: PositiveFloat = 300
+    """The longest that one job may run. Parsing and reading headers get at most 60."""
+
+    max_worker_bytes: PositiveInt = 4096 * MIB
+    """A worker's memory. Enforced on Linux."""

@@ -1,0 +1,114 @@
+"""What travels with one request: who sent it, by when, its files, and what it has used.
+
+Work of several model calls gives each call a child context. A child shares the principal, the
+priority and the deadline. Its usage and notes roll up into its parent when it ends.
+"""
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from gateway.core.errors import DeadlineError
+from gateway.core.events import Usage
+from gateway.core.principal import ANONYMOUS, Principal
+from gateway.core.telemetry import RequestTelemetry
+
+if TYPE_CHECKING:
+    from gateway.workers.workspace import Workspace
+
+
+@dataclass
+class ResponseMetadata:
+    """What the client is told about how its request was served: the `gateway` field."""
+
+    backend: str = ""
+    media_tokens: int = 0
+    notes: list[str] = field(default_factory=list)
+
+
+class TokenAccount(Protocol):
+    async def reserve(self, tokens: int) -> None:
+        """Charge a prompt to the principal's limit, or raise RateLimitError."""
+
+
+@dataclass(eq=False)
+class RequestContext:
+    id: str
+    workspace: "Workspace"
+    principal: Principal = ANONYMOUS
+    priority: int = 0  # in the queue for backends, a lower number goes first
+    deadline: float = math.inf  # by time.monotonic()
+    telemetry: RequestTelemetry = field(default_factory=RequestTelemetry)
+    account: TokenAccount | None = None  # if the principal's tokens are limited
+    parent: "RequestContext | None" = None
+
+    def __post_init__(self) -> None:
+        self.usage: Usage | None = None  # of the model calls that have ended, children's too
+        self.call = ResponseMetadata()  # of the latest attempt, so a failover replaces it
+        self.admitted = False  # it, or a child, has had a backend's slot
+        self._waiting = False
+        self._notes: dict[str, None] = {}
+        self._children: set[RequestContext] = set()
+
+    @property
+    def metadata(self) -> ResponseMetadata:
+        call = self.call
+        return ResponseMetadata(call.backend, call.media_tokens, [*call.notes, *self._notes])
+
+    @property
+    def queued(self) -> bool:
+        """Whether the request waits for a slot, and may yet be refused one."""
+        return self._waiting or (
+            not self.admitted and any(child.queued for child in self._children)
+        )
+
+    def add_notes(self, notes: Iterable[str]) -> None:
+        """Record notes that hold whichever backend answers. Each is kept once."""
+        self._notes.update(dict.fromkeys(notes))
+
+    def add_usage(self, usage: Usage | None) -> None:
+        if usage is not None:
+            self.usage = usage if self.usage is None else self.usage + usage
+
+    def mark_queued(self) -> None:
+        self.call, self._waiting = ResponseMetadata(), True
+
+    def begin_call(self, call: ResponseMetadata) -> None:
+        """Record that a model call has its slot."""
+        self.call, self._waiting = call, False
+        context: RequestContext | None = self
+        while context:
+            context.admitted, context = True, context.parent
+
+    def check_deadline(self) -> None:
+        if time.monotonic() >= self.deadline:
+            raise DeadlineError("The request ran out of time (timeouts.request_s).")
+
+    @contextmanager
+    def child(self, name: str, *, about: str = "") -> Iterator["RequestContext"]:
+        """Open a context, with a workspace of its own, for work on this request's behalf.
+
+        `about` is the path of the part that the work is for, with which its notes then begin.
+        """
+        child = RequestContext(
+            id=f"{self.id}.{name}",
+            workspace=self.workspace.child(),
+            principal=self.principal,
+            priority=self.priority,
+            deadline=self.deadline,
+            telemetry=self.telemetry,
+            account=self.account,
+            parent=self,
+        )
+        self._children.add(child)
+        try:
+            yield child
+        finally:
+            self._children.remove(child)
+            child.workspace.close()
+            self.add_usage(child.usage)
+            prefix = about and f"{about}: "
+            self.add_notes(prefix + note.removeprefix(prefix) for note in child.metadata.notes)

@@ -1,0 +1,46 @@
+"""Who sent a request, and what they may use."""
+
+from dataclasses import dataclass
+
+from gateway.core.errors import InvalidRequestError, ModelForbiddenError
+
+
+@dataclass(frozen=True, slots=True)
+class Principal:
+    """The result of authentication. Nothing after it reads a credential again."""
+
+    name: str = ""  # of the API key; empty on a gateway that has no keys
+    owner: str = ""  # of stored files and responses
+    models: tuple[str, ...] | None = None  # None allows all
+    reads_metrics: bool = True
+    requests_per_minute: int | None = None
+    tokens_per_minute: int | None = None
+    max_concurrent: int | None = None
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.requests_per_minute or self.tokens_per_minute or self.max_concurrent)
+
+    def may_use(self, model: str) -> bool:
+        return self.models is None or model in self.models
+
+    def model_for(self, asked: str | None) -> str | None:
+        """Return the model to use, or raise if it is not allowed.
+
+        A name is refused alike whether or not it is served, so a key learns of no other model.
+        """
+        if self.models is None or asked in self.models:
+            return asked
+        if not self.models:
+            raise ModelForbiddenError(f"The key {self.name!r} may use no model.", "model")
+        choices = f"Use one of: {', '.join(self.models)}."
+        if asked:
+            raise ModelForbiddenError(
+                f"The key {self.name!r} may not use the model {asked[:200]!r}. {choices}", "model"
+            )
+        if len(self.models) > 1:
+            raise InvalidRequestError(f"model is required here. {choices}", "model")
+        return self.models[0]
+
+
+ANONYMOUS = Principal()  # for the gateway's own work, such as the doctor's

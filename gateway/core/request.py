@@ -1,0 +1,203 @@
+"""The request that every wire format decodes into, with its messages and their parts.
+
+What the gateway acts on is typed. Everything else travels in an `extra`, under the name that
+vLLM's chat API gives it, and reaches the backend as it came.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from msgspec import Struct, structs  # a conversation from a worker unpickles far faster as these
+
+from gateway.core.media import MediaKind, StoredFile
+from gateway.core.options import NO_PART_OPTIONS, GatewayOptions, PartOptions
+
+Json = dict[str, Any]
+Task = Literal["chat", "completion", "transcription"]
+NO_THINKING_LIMIT = -1
+_NO_OPTIONS = GatewayOptions()
+
+
+class Text(Struct, frozen=True):
+    text: str
+    quoted: bool = False  # it is from a file or a form field, so a /think in it is no switch
+    extra: Json = {}
+
+
+@dataclass(frozen=True)
+class Media:
+    """An image, a video, a recording or a file, with the options that apply to it alone."""
+
+    param: str  # its path in the client's request, which identifies it in errors and notes
+    source: str | StoredFile  # a URL, until its bytes are stored
+    declared: MediaKind | None = None  # only a hint: the content decides what it is
+    options: PartOptions = NO_PART_OPTIONS
+    name: str = ""  # the file name and type that the client gave, if any
+    mime: str = ""
+    file_id: str = ""  # of an upload, which then supplies `source`
+    extra: Json = field(default_factory=dict)  # keys beside the URL, such as `detail`
+    # `Request.media` fills in these two.
+    message: int = 0
+    old: bool = False  # it comes before the last assistant message
+
+    @property
+    def stored(self) -> StoredFile:
+        assert isinstance(self.source, StoredFile), "probing stores every part"
+        return self.source
+
+
+class Reasoning(Struct, frozen=True):
+    text: str
+
+
+class ToolCall(Struct, frozen=True):
+    """A call that the model made in an earlier turn."""
+
+    id: str | None
+    name: str | None
+    arguments: str
+    extra: Json = {}
+    function_extra: Json = {}
+
+
+Content = Text | Media
+
+
+class ToolResult(Struct, frozen=True):
+    """The one part of a tool message."""
+
+    call_id: str | None
+    content: tuple[Content, ...]
+
+
+Part = Text | Media | Reasoning | ToolCall | ToolResult
+
+
+class Message(Struct, frozen=True):
+    role: str
+    parts: tuple[Part, ...]
+    listed: bool = False  # the content is a list, which templates print otherwise than a string
+    extra: Json = {}
+
+    @property
+    def content(self) -> list[Content]:
+        """The text and media, with those of a tool result."""
+        found: list[Content] = []
+        for part in self.parts:
+            if isinstance(part, ToolResult):
+                found += part.content
+            elif isinstance(part, Content):
+                found.append(part)
+        return found
+
+    def with_content(self, content: Iterable[Content]) -> "Message":
+        """Return a copy with other text and media, and the same reasoning and calls."""
+        if self.parts and isinstance(result := self.parts[0], ToolResult):
+            return structs.replace(self, parts=(ToolResult(result.call_id, tuple(content)),))
+        others = (part for part in self.parts if not isinstance(part, Content))
+        return structs.replace(self, parts=(*content, *others))
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    parameters: Json | None  # a JSON Schema
+    extra: Json = {}
+    function_extra: Json = {}  # such as `description` and `strict`
+
+
+@dataclass(frozen=True)
+class Tools:
+    offered: tuple[Tool, ...]
+    choice: Literal["auto", "none", "required", "named"] = "auto"
+    parallel: bool = True
+    name: str = ""  # of the tool that a named choice demands
+
+    @cached_property
+    def schemas(self) -> dict[str, Json]:
+        return {tool.name: tool.parameters or {} for tool in self.offered}
+
+    @property
+    def must_call(self) -> bool:
+        return self.choice in ("required", "named")
+
+
+@dataclass(frozen=True)
+class ThinkingOptions:
+    switch: bool | None = None
+    budget: int | None = None
+    hidden: bool = False
+    as_answer: bool = False  # copy the reasoning to the content if no answer follows
+
+
+@dataclass(frozen=True)
+class SequenceClock:
+    """How the client timed its own JPEG sequences: frame i is at indices[i] / fps seconds."""
+
+    fps: float = 1.0
+    indices: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class TranscriptionOptions:
+    language: str = ""
+    hints: str = ""  # names and terms, for their spelling
+    temperature: float = 0
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    text_tokens: int  # estimated, with the tools; of a completion's prompts, the longest
+    model: str | None = None
+    task: Task = "chat"  # a completion's prompt is in `extra`, and gets no template
+    stream: bool = False
+    n: int = 1  # choices, over all of a completion's prompts
+    max_tokens: int | None = None
+    thinking: ThinkingOptions = ThinkingOptions()
+    stops: tuple[str, ...] = ()
+    structured: bool = False  # `extra` asks for output in a grammar
+    tools: Tools | None = None
+    options: GatewayOptions = _NO_OPTIONS  # the defaults for every media part
+    clock: SequenceClock = SequenceClock()
+    transcription: TranscriptionOptions | None = None  # set to transcribe a whole recording
+    other_prompt_tokens: int = 0  # of a completion's prompts but the longest
+    extra: Json = field(default_factory=dict)  # such as `temperature`
+    media_kwargs: Json = field(default_factory=dict)  # fields that only some servers accept
+    notes: tuple[str, ...] = ()  # on what decoding changed
+    repairs: tuple[str, ...] = ()  # the kinds of those changes, for metrics
+
+    @cached_property
+    def media(self) -> list[Media]:
+        """Every media part in order, each with its place in the conversation."""
+        found, last_answer = [], -1
+        for at, message in enumerate(self.messages):
+            if message.role == "assistant":
+                last_answer = at
+            else:
+                found += [(at, part) for part in message.content if isinstance(part, Media)]
+        return [replace(part, message=at, old=at < last_answer) for at, part in found]
+
+    def with_media(self, media: Iterable[Media]) -> Self:
+        """Return a copy in which these parts replace those with the same `param`."""
+        new, messages = {part.param: part for part in media}, list(self.messages)
+        for at in {part.message for part in self.media}:
+            messages[at] = messages[at].with_content(
+                new.get(part.param, part) if isinstance(part, Media) else part
+                for part in messages[at].content
+            )
+        return replace(self, messages=messages)
+
+    @property
+    def must_call(self) -> bool:
+        return self.tools is not None and self.tools.must_call
+
+    @property
+    def prefilled(self) -> bool:
+        return bool(self.extra.get("continue_final_message"))
+
+    @property
+    def ignore_eos(self) -> bool:
+        """Whether the reply must run to `max_tokens`, as in a load test."""
+        return bool(self.extra.get("ignore_eos"))

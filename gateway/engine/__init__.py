@@ -1,0 +1,1 @@
+"""One model call: prepare, plan, render, acquire, send, parse."""

@@ -1,0 +1,150 @@
+"""Plan a request for each backend that may still get it, and decide when to give up. No I/O."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Sequence
+from copy import copy
+
+from gateway.core.errors import (
+    BackendError,
+    BackendRefusedError,
+    GatewayError,
+    InvalidRequestError,
+    drop_traceback,
+)
+from gateway.core.request import Request
+from gateway.engine.interface import PreparedRequest
+from gateway.media.types import ProbedMedia
+from gateway.planning.capabilities import Capabilities
+from gateway.planning.plan import Plan, make_plan
+from gateway.planning.slots import within_item_limits
+from gateway.routing.request import RoutingRequest
+from gateway.routing.upstream import Upstream, distinct_capabilities
+
+MAX_TRIES_A_BACKEND = 6  # each retry follows something new learned about it
+
+
+def screen(
+    request: Request, probed: Sequence[ProbedMedia], pool: Sequence[Upstream]
+) -> tuple[list[Upstream], list[ProbedMedia]]:
+    """Return the backends whose item limits allow the request, and the media that any needs."""
+    drop_old = request.options.overflow == "drop_oldest"
+    able, needed, refusals = set[str](), set[str](), []
+    for backend in _roomiest_first(pool, probed):
+        try:
+            kept = within_item_limits(probed, backend, drop_old=drop_old)
+        except InvalidRequestError as refusal:
+            refusals.append(drop_traceback(refusal))
+        else:
+            needed.update(entry.part.param for entry in kept)
+            able.add(backend.shape)
+    if not able:
+        raise refusals[0]
+    eligible = [upstream for upstream in pool if upstream.capabilities.shape in able]
+    return eligible, [entry for entry in probed if entry.part.param in needed]
+
+
+def _roomiest_first(pool: Sequence[Upstream], probed: Sequence[ProbedMedia]) -> list[Capabilities]:
+    """Order the pool's shapes so that a refusal quotes the most generous limit."""
+    counts = Counter(entry.kind for entry in probed)
+
+    def room(backend: Capabilities) -> tuple[int, int, int]:
+        taken = sum(min(counts[kind], limit) for kind, limit in backend.limits.items())
+        pages = backend.limits["image"] if counts["document"] else 0
+        return taken, pages, backend.trusted_context or backend.max_model_len or 0
+
+    return sorted(distinct_capabilities(pool), key=room, reverse=True)
+
+
+class Attempts:
+    """One model call's plans and failures, across the backends of its pool."""
+
+    def __init__(self, prepared: PreparedRequest, priority: int = 0) -> None:
+        self._prepared = prepared
+        self._priority = priority
+        self._arrived = time.monotonic()
+        self._upstreams = list(prepared.eligible)
+        self._plans: dict[tuple[str, bool], Plan | InvalidRequestError] = {}
+        self._tries: Counter[Upstream] = Counter()
+        self._too_long: set[Upstream] = set()
+        self._failure: GatewayError | None = None
+        self._rounds = 0
+
+    def plan(self, preferred: Upstream | None = None) -> RoutingRequest:
+        """Plan for each backend that is left. If none can take the request, raise why."""
+        prepared, upstreams = self._prepared, list(self._upstreams)
+        results = [(upstream, self._plan_for(upstream)) for upstream in upstreams]
+        plans = [(upstream, plan) for upstream, plan in results if isinstance(plan, Plan)]
+        if not plans:
+            # A copy, since the traceback will refer to this object, which keeps the original.
+            raise copy(self._failure or self._refusal())
+        self._rounds += 1
+        return RoutingRequest(
+            prepared.request,
+            prepared.probed,
+            upstreams,
+            plans,
+            self._priority,
+            self._arrived,
+            requeued=self._rounds > 1,
+            preferred=preferred,
+        )
+
+    def why_refused(self, upstream: Upstream) -> str | None:
+        """Return why this backend could not take the request, if it could not."""
+        plan = self._plan_for(upstream)
+        if isinstance(plan, Plan):
+            return None
+        # It may have been worded for another backend of the same shape.
+        return re.sub(r"backend '[^']*'", "this backend", plan.message)
+
+    def failed(self, upstream: Upstream, plan: Plan, error: BackendError) -> None:
+        """Record a failure. Raises `error` if no other attempt could end differently."""
+        drop_traceback(error)
+        self._tries[upstream] += 1
+        if upstream.capabilities != plan.backend and self._tries[upstream] < MAX_TRIES_A_BACKEND:
+            return
+        backend = upstream.backend
+        if backend.says_too_long(error):
+            if upstream not in self._too_long:
+                self._too_long.add(upstream)
+                if self._caution_helps(upstream, plan):
+                    return
+        elif _is_final(error) and not backend.capabilities_from_error(error, plan.backend):
+            raise error
+        self._upstreams.remove(upstream)
+        self._failure = error
+
+    def _plan_for(self, upstream: Upstream) -> Plan | InvalidRequestError:
+        """Return the plan, which backends of one shape share, or the reason that there is none."""
+        backend, cautious = upstream.capabilities, upstream in self._too_long
+        key, prepared = (backend.shape, cautious), self._prepared
+        if (plan := self._plans.get(key)) is None:
+            try:
+                plan = make_plan(
+                    prepared.request, prepared.probed, prepared.items, backend, cautious=cautious
+                )
+            except InvalidRequestError as refusal:
+                plan = drop_traceback(refusal)
+            self._plans[key] = plan
+        return plan
+
+    def _refusal(self) -> GatewayError:
+        roomiest = _roomiest_first(self._upstreams, self._prepared.probed)[0]
+        refusal = self._plan_for(next(u for u in self._upstreams if u.capabilities is roomiest))
+        assert isinstance(refusal, GatewayError), "no backend has a plan"
+        return refusal
+
+    def _caution_helps(self, upstream: Upstream, refused: Plan) -> bool:
+        """Whether a plan with a larger estimate for the text sends anything less."""
+        plan = self._plan_for(upstream)
+        if not isinstance(plan, Plan):
+            return False
+        before, after = ([planned.spec for planned in each.parts] for each in (refused, plan))
+        return (after, plan.max_tokens) != (before, refused.max_tokens)
+
+
+def _is_final(error: BackendError) -> bool:
+    """Whether any backend would refuse the request too, as after vLLM's 400."""
+    return isinstance(error, BackendRefusedError) and error.status in (400, 422) and error.anywhere

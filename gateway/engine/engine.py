@@ -1,0 +1,216 @@
+"""The engine: one model call, with failover. `Engine.generate` reads from top to bottom."""
+
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.backends.payload import Rendered, build_payload
+from gateway.config.settings import Alias, Settings
+from gateway.core.context import RequestContext, ResponseMetadata
+from gateway.core.errors import BackendError
+from gateway.core.events import Chunk, ChunkStream, events_in
+from gateway.core.media import MediaKind
+from gateway.core.request import Json, Request
+from gateway.engine.attempts import Attempts, screen
+from gateway.engine.call import ModelCall
+from gateway.engine.interface import PreparedRequest
+from gateway.engine.parser import make_parser
+from gateway.engine.preview import Preview, explain_choice
+from gateway.media.service import MediaService
+from gateway.parsing.merge import merge_deltas
+from gateway.planning.analysis import analysis_jobs
+from gateway.planning.plan import Plan
+from gateway.routing.fleet import Fleet
+from gateway.routing.request import RoutingRequest
+from gateway.routing.router import Lease
+from gateway.routing.upstream import Upstream, distinct_capabilities
+
+log = logging.getLogger(__name__)
+MAX_SILENT_CHUNKS = 4096
+
+
+class Engine:
+    def __init__(self, fleet: Fleet, media: MediaService, settings: Settings) -> None:
+        self._fleet = fleet
+        self._router = fleet.dispatcher.router
+        self._media = media
+        self._settings = settings
+
+    async def generate(
+        self, request: Request | PreparedRequest, context: RequestContext
+    ) -> ChunkStream:
+        """Run one model call. Until it first yields, a failure moves it to another backend."""
+        # Prepare: resolve the model, and decode the media once for all its backends.
+        prepared = await self.prepare(request, context) if isinstance(request, Request) else request
+        request, attempts = prepared.request, Attempts(prepared, context.priority)
+        rendered: Rendered = {}
+        given_back: Lease | None = None
+        while True:
+            # Plan: fit the request to each backend that is left.
+            context.check_deadline()
+            routing = attempts.plan(given_back.upstream if given_back else None)
+            await self._reserve_tokens(routing, context)
+
+            # Render: for the likely backend, before any slot is held.
+            if prepared.items:
+                likely = given_back or self._router.predict(routing, time.monotonic())
+                rendered = await self._render(likely.plan, rendered, prepared, context)
+
+            # Acquire: take a slot, or wait for one.
+            with context.telemetry.stage("queue"):
+                lease, given_back = await self._fleet.acquire(routing, context.mark_queued), None
+            if lease is None:
+                continue  # a backend has changed, and the plans with it
+            upstream, plan, output = lease.upstream, lease.plan, _HeldOutput(request.stream)
+            try:
+                if any(planned.spec not in rendered for planned in plan.parts):
+                    given_back = lease  # another backend came free, which needs other bytes
+                    continue
+
+                # Send.
+                payload, notes = _payload(request, plan, rendered, upstream)
+                context.begin_call(ResponseMetadata(upstream.name, plan.media_tokens, notes))
+                parser = make_parser(request, plan)
+                call = ModelCall(lease, payload, parser, prepared, context, self._settings.timeouts)
+
+                # Parse.
+                async with call:
+                    while not parser.may_stop and (raw := await call.receive()) is not None:
+                        chunks = call.record(list(map(parser.feed, merge_deltas(raw))), len(raw))
+                        if output.started or (chunks := output.hold(chunks)):
+                            yield chunks
+                    last = call.finish(parser.close())
+                self._router.succeeded(lease, call.written, time.monotonic(), timed=call.timed)
+                break
+            except BackendError as error:
+                log.warning("Request %s on %s: %s", context.id, upstream.name, error.code)
+                upstream.learn_from(error, plan.backend, time.monotonic())
+                if output.started:
+                    raise
+                attempts.failed(upstream, plan, error)
+            finally:
+                self._fleet.release(lease)
+        yield [*output.held, last]
+
+    async def prepare(self, request: Request, context: RequestContext) -> PreparedRequest:
+        """Resolve the model, and store, probe and analyse the media.
+
+        Probing reads only headers, so a request that no backend can take is refused undecoded.
+        """
+        request, pool = await self.resolve(request, context)
+        if not request.media:
+            return PreparedRequest(request, pool, pool)
+        with context.telemetry.stage("probe"):
+            probed = await self._media.probe(request.media, context.workspace)
+        request = request.with_media(entry.part for entry in probed)
+        eligible, needed = screen(request, probed, pool)
+        backends = distinct_capabilities(eligible)
+        jobs = analysis_jobs(request, needed, self._settings.media.video, backends)
+        with context.telemetry.stage("analyse"):
+            items = await self._media.analyse(jobs, context.workspace)
+        return PreparedRequest(request, pool, eligible, probed, items)
+
+    async def plan(self, request: Request | PreparedRequest, context: RequestContext) -> Preview:
+        """Return what `generate` would do now. No model runs, and no slot is taken."""
+        prepared = await self.prepare(request, context) if isinstance(request, Request) else request
+        attempts = Attempts(prepared)
+        routing = attempts.plan()
+        await self._fleet.catch_up(routing)
+        best, candidates = explain_choice(self._router, routing, time.monotonic())
+        plan = best.own_plan
+        # A file's text can need escaping, which is noted. Pictures and sound change no note.
+        texts = {each.spec: each.part.param for each in plan.parts if each.kind == "text"}
+        rendered = await self._media.render(texts, context.workspace)
+        rendered |= {each.spec: Path() for each in plan.media}
+        _, notes = _payload(prepared.request, plan, rendered, best.upstream)
+        refusals = {u.name: why for u in prepared.pool if (why := attempts.why_refused(u))}
+        return Preview(plan, notes, prepared.items, candidates, refusals)
+
+    async def resolve(
+        self, request: Request, context: RequestContext
+    ) -> tuple[Request, list[Upstream]]:
+        """Return the request with its alias applied, and the backends of its model."""
+        asked = context.principal.model_for(request.model)
+        if asked != request.model:
+            request = replace(request, model=asked)
+        if alias := self._fleet.aliases.get(asked or ""):
+            request = _with_alias(request, alias)
+        pool = await self._fleet.pool(request.model)
+        context.telemetry.model = asked or pool[0].names[0]
+        context.telemetry.repairs.update(request.repairs)
+        return request, pool
+
+    async def models(self, taking: MediaKind | None = None) -> list[str]:
+        """Return the names that clients may ask for. With `taking`, the readiest come first."""
+        served = list(await self._fleet.models())
+        if taking is None:
+            return served
+        able = (u for u in self._fleet.upstreams if u.models and u.capabilities.limits[taking])
+        readiest = sorted(able, key=lambda upstream: (not upstream.up, upstream.fallback))
+        names = [name for upstream in readiest for name in upstream.names]
+        return names + [a.name for a in self._fleet.aliases.values() if a.model in names]
+
+    async def _reserve_tokens(self, routing: RoutingRequest, context: RequestContext) -> None:
+        """Charge the prompt to the principal's limit, once however many attempts follow."""
+        if context.account and not routing.requeued:
+            plans = self._router.shortlist(routing)
+            await context.account.reserve(min(plan.prompt_tokens for _, plan in plans))
+
+    async def _render(
+        self, plan: Plan, rendered: Rendered, prepared: PreparedRequest, context: RequestContext
+    ) -> Rendered:
+        """Return `rendered` with whatever it lacks of this plan."""
+        missing = {each.spec: each.part.param for each in plan.parts if each.spec not in rendered}
+        with context.telemetry.stage("render"):
+            new = await self._media.render(missing, context.workspace, cache=prepared.cache_renders)
+        return {**rendered, **new}
+
+
+class _HeldOutput:
+    """Holds a reply's first chunks. While the client has seen none, the call can fail over."""
+
+    def __init__(self, stream: bool) -> None:
+        self._stream = stream
+        self.held: list[Chunk] = []
+        self.started = False
+
+    def hold(self, chunks: list[Chunk]) -> list[Chunk]:
+        """Return all that is held once a stream has its first event, and nothing before."""
+        self.held += chunks
+        if not (self._stream and (len(self.held) > MAX_SILENT_CHUNKS or any(events_in(chunks)))):
+            return []
+        released, self.held, self.started = self.held, [], True
+        return released
+
+
+def _payload(
+    request: Request, plan: Plan, rendered: Rendered, upstream: Upstream
+) -> tuple[Json, list[str]]:
+    """Return the body for this backend, and every note that is known before it is sent."""
+    payload, changes = build_payload(request, plan, rendered, upstream.model_id(request.model))
+    notes = list(plan.notes)
+    if upstream.fallback and request.model != upstream.models[0].id:
+        notes.append("No other backend could take the request, so the fallback did.")
+    return payload, notes + changes + upstream.backend.notes_on(payload, request.task)
+
+
+def _with_alias(request: Request, alias: Alias) -> Request:
+    """Apply an alias's model, and its settings wherever the client gave none."""
+    own = request.thinking
+    thinking = replace(
+        own,
+        switch=alias.thinking if own.switch is None else own.switch,
+        budget=alias.thinking_budget if own.budget is None else own.budget,
+    )
+    defaults = alias.sampling.model_dump(exclude_none=True)
+    if alias.max_tokens and not request.max_tokens:
+        defaults["max_tokens"] = alias.max_tokens
+    unset = {key: value for key, value in defaults.items() if request.extra.get(key) is None}
+    return replace(
+        request,
+        model=alias.model,
+        thinking=thinking,
+        extra=request.extra | unset,
+        max_tokens=request.max_tokens or alias.max_tokens,
+    )

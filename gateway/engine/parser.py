@@ -1,0 +1,40 @@
+"""Make the parser for a backend's reply, configured by the request and its plan."""
+
+from gateway.core.request import Request
+from gateway.parsing.choice import ParserConfig
+from gateway.parsing.parser import ChatParser, CompletionParser, Parser
+from gateway.planning.plan import Plan
+
+
+def make_parser(request: Request, plan: Plan) -> Parser:
+    if request.task == "completion":
+        return CompletionParser(request.n)
+    return ChatParser(parser_config(request, plan))
+
+
+def parser_config(request: Request, plan: Plan) -> ParserConfig:
+    """Return the settings for parsing a chat reply from the plan's backend."""
+    backend, generation = plan.backend, plan.generation
+    # A prefilled answer comes after the reasoning, so the prompt does not end in <think>.
+    thinking = False if request.prefilled else generation.thinking
+    raw_reasoning = backend.family.opens_reasoning and not backend.reasoning_parser
+    unparsed = not (backend.reasoning_parser or backend.tool_parser)
+    return ParserConfig(
+        thinking=thinking,
+        starts_in_reasoning=bool(thinking) and raw_reasoning,
+        tools=request.tools,
+        calls_forced=request.must_call and backend.tool_parser,
+        structured=request.structured,
+        hide_reasoning=request.thinking.hidden,
+        reasoning_as_answer=request.thinking.as_answer,
+        stops=request.stops,
+        keep_stop=bool(request.extra.get("include_stop_str_in_output")),
+        ignore_eos=request.ignore_eos,
+        n=request.n,
+        max_tokens=plan.max_tokens,
+        context=backend.max_model_len,
+        trusted_context=backend.trusted_context,
+        # With no parser to swallow text, tokens that show as nothing can only be special ones.
+        hides_unk=backend.family.hides_unk and unparsed,
+        default_budget=generation.budget if request.thinking.budget is None else None,
+    )

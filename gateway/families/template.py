@@ -1,0 +1,84 @@
+"""What chat templates read: messages and tools as JSON, think tags, and switch words."""
+
+from collections.abc import Callable, Sequence
+
+from gateway.core.request import (
+    Json,
+    Media,
+    Message,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+    Tools,
+)
+from gateway.families.base import Family
+
+THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+REASONING_KEYS = ("reasoning", "reasoning_content")  # servers differ on which they read
+
+
+def template_message(message: Message, media: Callable[[Media], Json] = lambda _: {}) -> Json:
+    """Write a message as a chat template reads it. `media` writes each media part."""
+    written: Json = {"role": message.role, "content": "", **message.extra}
+    if message.listed:
+        written["content"] = [
+            {"type": "text", "text": part.text, **part.extra}
+            if isinstance(part, Text)
+            else media(part)
+            for part in message.content
+        ]
+    else:
+        written["content"] = "\n".join(texts_of(message))
+    calls = []
+    for part in message.parts:
+        if isinstance(part, Reasoning):
+            written |= dict.fromkeys(REASONING_KEYS, part.text)
+        elif isinstance(part, ToolCall):
+            calls.append(_template_call(part))
+        elif isinstance(part, ToolResult) and part.call_id is not None:
+            written["tool_call_id"] = part.call_id
+    return written | {"tool_calls": calls} if calls else written
+
+
+def _template_call(call: ToolCall) -> Json:
+    function = {**_given(name=call.name), "arguments": call.arguments, **call.function_extra}
+    return {**_given(id=call.id), "type": "function", **call.extra, "function": function}
+
+
+def template_tools(tools: Tools) -> list[Json]:
+    return [
+        {
+            "type": "function",
+            **tool.extra,
+            "function": {"name": tool.name}
+            | tool.function_extra
+            | _given(parameters=tool.parameters),
+        }
+        for tool in tools.offered
+    ]
+
+
+def _given(**values: object) -> Json:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def texts_of(message: Message) -> list[str]:
+    return [part.text for part in message.content if isinstance(part, Text)]
+
+
+def switch_in_text(messages: Sequence[Message], family: Family) -> bool | None:
+    """Return the last /think or /no_think in user or system text, which the template lets win."""
+    if family.switch_word is None:
+        return None
+    for message in reversed(messages):
+        if message.role in ("user", "system"):
+            words = {
+                word[0]
+                for part in message.parts
+                if isinstance(part, Text) and not part.quoted
+                for word in family.switch_word.finditer(part.text)
+            }
+            if words:
+                return "/think" in words
+    return None

@@ -1,1 +1,0 @@
-"""What each backend can do, whether it is up, and which one gets a request."""

@@ -1,0 +1,1 @@
+"""Work of several model calls, built on the engine's interface."""

@@ -1,0 +1,268 @@
+"""Transcribe a recording with a chat model, since vLLM offers no transcription for Omni.
+
+The sound is cut at its pauses, the pieces run in parallel across the fleet, and their text comes
+back in order.
+"""
+
+import asyncio
+import math
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+from gateway.config.settings import SpeechSettings
+from gateway.core.context import RequestContext, ResponseMetadata
+from gateway.core.errors import (
+    GatewayError,
+    InvalidRequestError,
+    MediaError,
+    drop_traceback,
+    error_param,
+)
+from gateway.core.events import (
+    ChoiceDelta,
+    Chunk,
+    ChunkStream,
+    Finish,
+    Segment,
+    Usage,
+    events_in,
+    finish_reason,
+    text_of,
+)
+from gateway.core.media import SAMPLE_RATE, StoredFile
+from gateway.core.options import Clip
+from gateway.core.request import Media, Request, Text, ThinkingOptions, TranscriptionOptions
+from gateway.engine.engine import Engine
+from gateway.engine.interface import PreparedRequest, collect, user_request
+from gateway.media.service import MediaService
+from gateway.media.types import LOUDNESS_HOP, AnalysedMedia, AudioInfo, ProbedMedia, ProbeResult
+from gateway.planning.audio import cut_at_pauses
+from gateway.routing.upstream import Upstream
+
+INSTRUCTION = "Transcribe this audio. Reply with only the words that are spoken."
+# Several times the fastest speech, so that only a model that repeats itself is cut off.
+LEAST_TOKENS, TOKENS_PER_S = 256, 25
+# Pieces at once. One recording must leave room for other clients.
+PIECES_A_BACKEND, MAX_PIECES = 8, 32
+_SILENT_LEVEL = 2  # under -72 dBFS throughout
+# Voice clients often have one of OpenAI's names built in.
+_OPENAI_NAME = re.compile(r"whisper-1|gpt-[\w.-]*transcribe[\w-]*")
+
+
+@dataclass(frozen=True)
+class TranscribedPiece:
+    start_s: float
+    end_s: float
+    text: str
+    complete: bool  # the model ended it by itself
+    metadata: ResponseMetadata
+
+
+@dataclass(frozen=True)
+class _PieceReply:
+    """What the cache keeps of one piece's model call."""
+
+    text: str
+    finish_reason: str
+    metadata: ResponseMetadata
+
+
+class Transcriber:
+    """A generator for a request of one recording. Its events are segments."""
+
+    def __init__(self, engine: Engine, media: MediaService, settings: SpeechSettings) -> None:
+        self._engine = engine
+        self._media = media
+        self._settings = settings
+
+    async def prepare(self, request: Request, context: RequestContext) -> PreparedRequest:
+        """Find a model that takes audio, and decode the recording."""
+        context.add_notes(request.notes)
+        model = await self._model_for(request.model, context)
+        request, pool = await self._engine.resolve(replace(request, model=model), context)
+        if not (eligible := audio_backends(pool)):
+            raise InvalidRequestError(
+                "No backend of this model takes audio. Use another model, or run omni-gateway "
+                "doctor.",
+                "model",
+            )
+        with context.telemetry.stage("probe"):
+            (probed,) = await self._media.probe(request.media, context.workspace)
+        part, out = probed.part, context.workspace.new_path()
+        with context.telemetry.stage("analyse"), error_param(part.param):
+            if probed.kind != "audio":
+                raise MediaError(f"This {probed.kind} has no sound that can be decoded.")
+            sound = await self._media.sound(part.stored, Clip(), None, out)
+        context.add_notes(f"{part.param}: {note}" for note in sound.notes)
+        # Subtitles run on the picture's clock, and a video's sound may start later.
+        picture_s = probed.result.picture_start_s
+        start_s = 0 if picture_s is None else max(0, sound.origin_s - picture_s)
+        item = AnalysedMedia(part, sound, start_s=start_s)
+        return PreparedRequest(request, pool, eligible, [probed], [item])
+
+    async def generate(
+        self, request: Request | PreparedRequest, context: RequestContext
+    ) -> ChunkStream:
+        prepared = await self.prepare(request, context) if isinstance(request, Request) else request
+        (item,), options = prepared.items, prepared.request.transcription or TranscriptionOptions()
+        assert item.audio, "preparing has decoded it"
+        silent = True
+        async with aclosing(self.pieces(item, prepared, options, context)) as pieces:
+            async for piece in pieces:
+                context.call = _joined(context.call, piece.metadata)
+                silent = silent and piece.complete and not piece.text
+                if piece.text:
+                    segment = Segment(piece.start_s, piece.end_s, piece.text)
+                    yield [Chunk([ChoiceDelta(0, [segment])])]
+        if silent:
+            context.add_notes(["No speech was heard."])
+        context.add_usage(Usage(audio_s=item.start_s + item.audio.duration_s))
+        yield [Chunk([ChoiceDelta(0, [Finish("stop")])], usage=context.usage, last=True)]
+
+    async def pieces(
+        self,
+        item: AnalysedMedia,
+        prepared: PreparedRequest,
+        options: TranscriptionOptions,
+        context: RequestContext,
+        *,
+        cached: bool = False,
+    ) -> AsyncGenerator[TranscribedPiece, None]:
+        """Yield the text of each piece of an item's sound, in order. Any gap gets a note."""
+        assert item.audio
+        backends = audio_backends(prepared.pool)
+        longest_s = min(self._settings.segment_s, *(u.capabilities.max_audio_s for u in backends))
+        slots = (min(PIECES_A_BACKEND, u.max_in_flight) for u in readiest(backends, backends))
+        width = min(MAX_PIECES, sum(slots))
+        weights = sorted({(u.models[0].id, u.models[0].root) for u in backends})
+        waiting = deque(cut_into_pieces(item.audio, longest_s))
+        running: deque[tuple[AudioInfo, asyncio.Task[_PieceReply]]] = deque()
+
+        async def transcribe(sound: AudioInfo) -> _PieceReply:
+            request = _piece_request(sound, item.part.param, prepared.request.model, options)
+            call = partial(self._call, request, sound, backends, context)
+            if not cached:
+                return await call()
+            key = weights, sound, INSTRUCTION, options, request.max_tokens
+            return await self._media.cached_transcript(key, _PieceReply, context.workspace, call)
+
+        try:
+            while waiting or running:
+                while waiting and len(running) < width:
+                    sound = waiting.popleft()
+                    running.append((sound, asyncio.create_task(transcribe(sound))))
+                reply = await running[0][1]
+                sound, _ = running.popleft()
+                start_s = item.start_s + sound.first / SAMPLE_RATE
+                end_s, complete = start_s + sound.duration_s, reply.finish_reason == "stop"
+                context.add_notes(reply.metadata.notes)  # a cached piece had no child context
+                if not complete:
+                    context.add_notes([_gap_note(start_s, end_s, reply.finish_reason)])
+                yield TranscribedPiece(start_s, end_s, reply.text, complete, reply.metadata)
+        finally:
+            for _, task in running:
+                task.cancel()
+            await asyncio.gather(*(_wait_for_end(task) for _, task in running))
+
+    async def _call(
+        self, request: Request, sound: AudioInfo, backends: list[Upstream], context: RequestContext
+    ) -> _PieceReply:
+        (part,) = request.media
+        probed, item = ProbedMedia(part, ProbeResult("audio")), AnalysedMedia(part, sound)
+        # An hour's pieces are never sent again, and would push all else out of the cache.
+        piece = PreparedRequest(request, backends, backends, [probed], [item], cache_renders=False)
+        with context.child(str(sound.first)) as child:
+            events = list(events_in(await collect(self._engine.generate(piece, child))))
+        text = " ".join(text_of(events).split())
+        return _PieceReply(text, finish_reason(events) or "", child.metadata)
+
+    async def _model_for(self, asked: str | None, context: RequestContext) -> str | None:
+        """Return the model to use. With no name, or one of OpenAI's, any that takes audio."""
+        if asked and (asked in await self._engine.models() or not _OPENAI_NAME.fullmatch(asked)):
+            return asked
+        allowed = filter(context.principal.may_use, await self._engine.models(taking="audio"))
+        model = next(allowed, None)
+        if asked and model:
+            context.add_notes([f"{asked[:100]} is not served here, so {model} was used."])
+        return model
+
+
+async def _wait_for_end(task: asyncio.Task[_PieceReply]) -> None:
+    """Await a task and discard its outcome. A cancelled one keeps its frames until then."""
+    with suppress(Exception, asyncio.CancelledError):
+        try:
+            await task
+        except GatewayError as error:
+            drop_traceback(error)
+
+
+def audio_backends(pool: Sequence[Upstream]) -> list[Upstream]:
+    return [upstream for upstream in pool if upstream.capabilities.limits["audio"]]
+
+
+def readiest(upstreams: Sequence[Upstream], pool: Sequence[Upstream]) -> list[Upstream]:
+    """Return those that are as ready as any in the pool: up, and no mere fallback."""
+
+    def rank(upstream: Upstream) -> tuple[bool, bool]:
+        return upstream.state != "up", upstream.fallback
+
+    best = min(map(rank, pool))
+    return [upstream for upstream in upstreams if rank(upstream) == best]
+
+
+def cut_into_pieces(sound: AudioInfo, longest_s: float) -> list[AudioInfo]:
+    """Cut a sound at its pauses. Silent pieces are left out, since models invent words for them."""
+    if sound.silent:
+        return []
+    longest = max(1, math.floor(longest_s * SAMPLE_RATE))
+    cuts = cut_at_pauses(sound, longest, slots=sound.samples)
+    return [
+        AudioInfo(sound.file, end - first, silent=False, first=first)
+        for first, end in pairwise([0, *cuts, sound.samples])
+        if max(sound.loudness[first // LOUDNESS_HOP : end // LOUDNESS_HOP], default=math.inf)
+        > _SILENT_LEVEL
+    ]
+
+
+def _piece_request(
+    sound: AudioInfo, param: str, model: str | None, options: TranscriptionOptions
+) -> Request:
+    hints = []
+    if options.language:
+        hints.append(f"\nThe speech is in this language: {options.language}")
+    if options.hints:
+        hints.append(
+            f"\nFor spelling only, here is some context. Do not repeat it: {options.hints}"
+        )
+    # A digest of its own, or the router would keep every piece on the first one's backend.
+    file = StoredFile(sound.file.path, f"{sound.file.digest}+{sound.first}")
+    texts = Text(INSTRUCTION), *(Text(hint, quoted=True) for hint in hints)
+    return replace(
+        user_request(Media(param, file, "audio"), *texts, model=model),
+        task="transcription",
+        thinking=ThinkingOptions(switch=False),
+        max_tokens=LEAST_TOKENS + math.ceil(TOKENS_PER_S * sound.duration_s),
+        extra={"temperature": options.temperature},
+    )
+
+
+def _gap_note(start_s: float, end_s: float, reason: str) -> str:
+    subject = f"The transcript of {start_s:.1f} to {end_s:.1f} s"
+    if reason == "length":
+        return (
+            f"{subject} was cut off at its token limit. The model may have repeated itself there."
+        )
+    return f"{subject} is incomplete or missing: the backend ended it with {reason[:40]!r}."
+
+
+def _joined(so_far: ResponseMetadata, piece: ResponseMetadata) -> ResponseMetadata:
+    """Add a piece's backend and media tokens to those of the pieces before it."""
+    names = [*filter(None, so_far.backend.split(", ")), piece.backend]
+    return ResponseMetadata(
+        ", ".join(dict.fromkeys(names)), so_far.media_tokens + piece.media_tokens
+    )

@@ -1,0 +1,1 @@
+"""One folder for each wire format, and the decoding that they share. No HTTP."""

@@ -1,0 +1,223 @@
+"""Decode a chat-completions body, or the form that `curl -F` sends in its place."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from gateway.core.errors import InvalidRequestError
+from gateway.core.media import MediaKind, Upload
+from gateway.core.request import (
+    Content,
+    Json,
+    Media,
+    Message,
+    Part,
+    Reasoning,
+    Request,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from gateway.families.template import REASONING_KEYS
+from gateway.families.tokens import estimate_prompt_tokens
+from gateway.formats.fields import check_text_size, optional, parse_object, required, take_string
+from gateway.formats.form import Form
+from gateway.formats.parts import check_count, read_media
+from gateway.formats.request import build_request
+
+FORM_TEXTS = ("prompt", "model", "stream", "request")
+_TEXT_TYPES = {"text", "input_text", "output_text", "refusal", "thinking"}
+# Part type -> the kind it declares, the key of its payload, and the key of the source in that.
+_MEDIA_TYPES: dict[str, tuple[MediaKind | None, str, str]] = {
+    "image_url": ("image", "image_url", "url"),
+    "input_image": ("image", "image_url", "url"),
+    "video_url": ("video", "video_url", "url"),
+    "audio_url": ("audio", "audio_url", "url"),
+    "input_audio": ("audio", "input_audio", "data"),
+    "file": (None, "file", "file_data"),
+}
+_URL = re.compile(r"(?:https?|file)://|data:", re.IGNORECASE)
+_FILE_ID = re.compile(r"file-[0-9a-f]+")
+_MediaByIndex = dict[tuple[int, int], Media]  # by its message and its index in that
+
+
+def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> Request:
+    return _request(parse_object(body), max_text_bytes)
+
+
+def _request(fields: Json, max_text_bytes: int) -> Request:
+    given = required(fields.pop("messages", None), list, "messages")
+    if not given:
+        raise InvalidRequestError("messages is empty; send at least one.", "messages")
+    # The media comes out first, so that the text is measured before any more is spent on it.
+    found, notes = _take_media(given)
+    media = list(found.values())
+    check_text_size([given, fields], media, max_text_bytes)
+    text_tokens = estimate_prompt_tokens(msgspec.json.encode([given, fields.get("tools")]))
+    messages = [_message(message, at, found) for at, message in enumerate(given)]
+    return build_request(fields, messages, media, text_tokens, notes)
+
+
+def _take_media(messages: list[Any]) -> tuple[_MediaByIndex, list[str]]:
+    """Empty each media part of `messages`, and return what they held, with notes."""
+    found: _MediaByIndex = {}
+    notes = []
+    for at, message in enumerate(messages):
+        where = f"messages[{at}]"
+        role = required(required(message, dict, where).get("role"), str, f"{where}.role")
+        content = message.get("content")
+        if content is None or isinstance(content, str):
+            continue
+        for index, part in enumerate(required(content, list, f"{where}.content")):
+            param = f"{where}.content[{index}]"
+            if isinstance(part, str) or (spelling := _media_type(part, param)) is None:
+                continue
+            if role not in ("user", "tool"):
+                raise InvalidRequestError(
+                    f"{param}: media may be in user messages and tool results, and this "
+                    f"one's role is {role[:20]!r}. Move the part to a user message.",
+                    param,
+                )
+            check_count(len(found) + 1, param)
+            if part.get("uuid") is not None:
+                notes.append(f"{param}: uuid was not forwarded; the content identifies the media.")
+            declared, payload_key, source_key = _MEDIA_TYPES[spelling]
+            payload, path = part.get(payload_key), f"{param}.{payload_key}"
+            if isinstance(payload, str):
+                payload = {source_key: payload}
+            keys = required(payload, dict, path)
+            found[at, index] = read_media(part, keys, source_key, declared, param, path)
+            content[index] = {}
+    return found, notes
+
+
+def _media_type(part: object, param: str) -> str | None:
+    """Return the type of a media part, or None for a text part."""
+    keys = required(part, dict, param)
+    # vLLM also reads media from a part that has no type, or whose type is wrong and has a uuid.
+    if keys.get("type") is None or keys.get("uuid") is not None:
+        for spelling in _MEDIA_TYPES:
+            if keys.get(spelling) is not None:
+                return spelling
+    spelling = required(keys.get("type"), str, f"{param}.type")
+    if spelling in _MEDIA_TYPES:
+        return spelling
+    if spelling in _TEXT_TYPES:
+        return None
+    raise InvalidRequestError(
+        f"{param}: {spelling[:40]!r} is not a known part type. "
+        f"Use one of: text, {', '.join(_MEDIA_TYPES)}.",
+        param,
+    )
+
+
+def _message(keys: Json, at: int, media: _MediaByIndex) -> Message:
+    """Type one message. What is left of `keys` passes through."""
+    role, given = keys.pop("role"), keys.pop("content", None)
+    content: list[Content] = []
+    thinking = []
+    if not (listed := isinstance(given, list)):
+        content.append(Text(given or ""))
+    for index, part in enumerate(given if listed else ()):
+        if isinstance(part, str):
+            content.append(Text(part))
+        elif (at, index) in media:
+            content.append(media[at, index])
+        else:
+            spelling = part.pop("type")
+            key = spelling if spelling in ("refusal", "thinking") else "text"
+            text = required(part.pop(key, None), str, f"messages[{at}].content[{index}].{key}")
+            part.pop("text", None)
+            if key == "thinking" and role == "assistant":
+                thinking.append(text)
+            else:
+                content.append(Text(text, extra=part))
+    parts: list[Part] = [*content]
+    if role == "tool":
+        parts = [ToolResult(take_string(keys, "tool_call_id"), tuple(content))]
+    elif role == "assistant":
+        parts += [*_reasoning(keys, "\n".join(thinking)), *_tool_calls(keys, f"messages[{at}]")]
+    return Message(role, tuple(parts), listed, keys)
+
+
+def _reasoning(keys: Json, in_parts: str) -> list[Reasoning]:
+    named, other = (take_string(keys, key) if keys.get(key) else None for key in REASONING_KEYS)
+    text = named or in_parts or other
+    return [Reasoning(text)] if text else []
+
+
+def _tool_calls(keys: Json, param: str) -> list[ToolCall]:
+    calls = []
+    listed = optional(keys.pop("tool_calls", None), list, f"{param}.tool_calls")
+    for index, given in enumerate(listed or ()):
+        path = f"{param}.tool_calls[{index}]"
+        call = required(given, dict, path)
+        function = required(call.pop("function", None), dict, f"{path}.function")
+        if not call.get("type"):
+            call.pop("type", None)
+        arguments = function.pop("arguments", None)
+        if not isinstance(arguments, str):
+            arguments = json.dumps(arguments, ensure_ascii=False)
+        call_id, name = take_string(call, "id"), take_string(function, "name")
+        calls.append(ToolCall(call_id, name, arguments, call, function))
+    return calls
+
+
+def decode_form(form: Form, max_text_bytes: int) -> Request:
+    """Decode a form. Its files and prompt are a user's turn, after any messages in `request`."""
+    if unknown := form.others((*FORM_TEXTS, "file")):
+        raise InvalidRequestError(
+            f"{unknown[0]!r} is not a form field here. Use file, {', '.join(FORM_TEXTS)}. Any "
+            """other chat field goes in the last, as in -F 'request={"max_tokens": 100}'.""",
+            unknown[0],
+        )
+    fields = parse_object((form.text("request") or "{}").encode(), "request")
+    shortcuts = {"model": form.text("model") or None, "stream": form.switch("stream")}
+    for name, value in shortcuts.items():
+        if value is not None:
+            if fields.get(name) not in (None, value):
+                raise InvalidRequestError(f"{name} differs from request.{name}; keep one.", name)
+            fields[name] = value
+    files = [value for key, value in form.entries if key not in FORM_TEXTS]
+    messages = fields["messages"] = optional(fields.get("messages"), list, "messages") or []
+    _add_turn(messages, list(map(_file_part, files)), form.text("prompt"))
+    request = _request(fields, max_text_bytes)
+    # They lead the last message, so they are the first of its media.
+    attached = (part for part in request.media if part.message == len(messages) - 1)
+    return request.with_media(
+        replace(part, source=file.file, name=file.name, mime=file.mime)
+        for part, file in zip(attached, files, strict=False)
+        if isinstance(file, Upload)
+    )
+
+
+def _file_part(file: str | Upload) -> Json:
+    if isinstance(file, Upload):
+        return {"type": "file", "file": {"file_data": ""}}
+    if _FILE_ID.fullmatch(file):
+        return {"type": "file", "file": {"file_id": file}}
+    if _URL.match(file):
+        return {"type": "file", "file": {"file_data": file}}
+    raise InvalidRequestError(
+        f"file is the text {file[:80]!r}, which is neither a URL nor a file id. "
+        "To attach a file with curl, put @ before its name: -F file=@clip.mov.",
+        "file",
+    )
+
+
+def _add_turn(messages: list[Json], parts: list[Json], prompt: str | None) -> None:
+    last = messages[-1] if messages else None
+    if prompt:
+        messages.append({"role": "user", "content": [*parts, {"type": "text", "text": prompt}]})
+    elif parts and isinstance(last, dict) and last.get("role") == "user":
+        content = last.get("content") or []
+        last["content"] = [*parts, *(content if isinstance(content, list) else [content])]
+    elif parts:
+        messages.append({"role": "user", "content": parts})
+    elif not messages:
+        raise InvalidRequestError(
+            'The form is empty. Send -F file=@clip.mov -F prompt="What happens?".', "prompt"
+        )

@@ -1,0 +1,181 @@
+"""Encode chunks as OpenAI's chat completions."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Iterable
+
+import msgspec
+
+from gateway.core.context import ResponseMetadata
+from gateway.core.events import (
+    ChoiceDelta,
+    Chunk,
+    Finish,
+    ReasoningDelta,
+    TextDelta,
+    ToolCallDelta,
+    Usage,
+    finish_reason,
+    text_of,
+)
+from gateway.core.request import Json, Request
+from gateway.formats.base import DONE, Encoder, sse
+
+
+class ChoicesEncoder(Encoder):
+    """Writes the envelope that chat and text completions share. A subclass writes the choices."""
+
+    id_prefix: str
+    body_object: str
+    chunk_object: str
+
+    def __init__(self, request: Request, request_id: str) -> None:
+        self._stream = request.stream
+        self._request_id = request_id
+        self._own: Json = {"object": self.chunk_object if request.stream else self.body_object}
+        if request.model:  # the name that the client asked for, whichever backend answers
+            self._own["model"] = request.model
+        options = request.extra.get("stream_options") or {}
+        self._include_usage = bool(options.get("include_usage"))
+        self._running_usage = self._include_usage and options.get("continuous_usage_stats")
+        self._fields: Json = {}  # of the latest event
+        self._held: list[Chunk] = []  # for `finish`: a stream's last chunk, or all of a body's
+
+    @abstractmethod
+    def _streamed_choices(self, delta: ChoiceDelta) -> list[Json]:
+        """Return a choice for each event that this delta makes."""
+
+    @abstractmethod
+    def _complete_choice(self, index: int, deltas: list[ChoiceDelta]) -> Json: ...
+
+    def feed(self, chunks: list[Chunk]) -> bytes:
+        if not self._stream:
+            self._held += chunks
+            return b""
+        events = []
+        for chunk in chunks:
+            if chunk.last:
+                self._held.append(chunk)
+                continue
+            fields = self._fields = chunk.extra | self._own
+            if self._running_usage and chunk.usage:
+                fields["usage"] = _usage(chunk.usage)
+            for delta in chunk.choices:
+                for choice in self._streamed_choices(delta):
+                    events.append(sse({**fields, "choices": [choice]}))
+        return b"".join(events)
+
+    def heartbeat(self) -> bytes:
+        if not self._fields:  # every event must have the id of the first
+            made = {"id": f"{self.id_prefix}-{self._request_id}", "created": int(time.time())}
+            self._own = made | self._own
+            self._fields = {"model": ""} | self._own
+        head = {key: self._fields.get(key) for key in ("id", "object", "created", "model")}
+        choices = self._streamed_choices(ChoiceDelta(0, [])) or [_choice(0, {})]
+        return sse(head | {"choices": choices})
+
+    def finish(self, metadata: ResponseMetadata) -> bytes:
+        if not self._stream:
+            return msgspec.json.encode(self._body() | {"gateway": metadata})
+        (last,) = self._held
+        fields = last.extra | self._own
+        choices = (choice for delta in last.choices for choice in self._streamed_choices(delta))
+        events: list[Json] = [{**fields, "choices": [choice]} for choice in choices]
+        # Only a client that asked for usage expects an event with no choices.
+        if self._include_usage:
+            events.append({**fields, "choices": [], "usage": last.usage and _usage(last.usage)})
+        events[-1]["gateway"] = metadata
+        return b"".join(map(sse, events)) + DONE
+
+    def _body(self) -> Json:
+        deltas: dict[int, list[ChoiceDelta]] = {}
+        fields: Json = {}
+        for chunk in self._held:
+            fields |= chunk.extra
+            for delta in chunk.choices:
+                deltas.setdefault(delta.index, []).append(delta)
+        choices = [self._complete_choice(index, deltas[index]) for index in sorted(deltas)]
+        usage = self._held[-1].usage
+        return (
+            fields | self._own | {"choices": choices} | ({"usage": _usage(usage)} if usage else {})
+        )
+
+
+class ChatEncoder(ChoicesEncoder):
+    """Streams one event a delta, because some clients read only one field of a delta."""
+
+    id_prefix, body_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
+
+    def __init__(self, request: Request, request_id: str, reasoning_keys: Iterable[str]) -> None:
+        super().__init__(request, request_id)
+        self._reasoning_keys = tuple(reasoning_keys)
+        self._begun: set[int] = set()
+
+    def _streamed_choices(self, delta: ChoiceDelta) -> list[Json]:
+        index, choices = delta.index, []
+        if index not in self._begun:
+            self._begun.add(index)
+            choices.append(_choice(index, {"role": "assistant", "content": ""}))
+        for event in delta.events:
+            # Not `match`, whose class patterns take several times as long.
+            if isinstance(event, TextDelta):
+                choices.append(_choice(index, {"content": event.text}))
+            elif isinstance(event, ReasoningDelta):
+                choices.append(_choice(index, dict.fromkeys(self._reasoning_keys, event.text)))
+            elif isinstance(event, ToolCallDelta):
+                call = {"index": event.index, **_tool_call(event)}
+                choices.append(_choice(index, {"tool_calls": [call]}))
+            elif isinstance(event, Finish):
+                choices.append(_choice(index, {}, event.reason))
+        if not choices:
+            if all(
+                value is None for value in (*delta.extra.values(), *delta.message_extra.values())
+            ):
+                return []
+            choices.append(_choice(index, {}))  # the logprobs of text that is held back
+        choices[-1] |= delta.extra
+        choices[-1]["delta"] |= delta.message_extra
+        return choices
+
+    def _complete_choice(self, index: int, deltas: list[ChoiceDelta]) -> Json:
+        events = [event for delta in deltas for event in delta.events]
+        reasoning = "".join(event.text for event in events if isinstance(event, ReasoningDelta))
+        message: Json = {"role": "assistant", "content": text_of(events) or None}
+        message |= dict.fromkeys(self._reasoning_keys, reasoning or None)
+        if calls := [_tool_call(event) for event in events if isinstance(event, ToolCallDelta)]:
+            message["tool_calls"] = calls
+        choice: Json = {"index": index, "message": message, "finish_reason": finish_reason(events)}
+        for delta in deltas:
+            merge_into(choice, delta.extra)
+            merge_into(message, delta.message_extra)
+        return choice
+
+
+def merge_into(joined: Json, part: Json) -> None:
+    """Join what a backend sent in pieces, such as logprobs."""
+    for key, value in part.items():
+        known = joined.get(key)
+        if isinstance(known, dict) and isinstance(value, dict):
+            merge_into(known, value)
+        elif isinstance(known, list) and isinstance(value, list):
+            known += value
+        elif value is not None or key not in joined:
+            joined[key] = value
+
+
+def _usage(usage: Usage) -> Json:
+    """Return the backends' own counts, which are already in this format's words."""
+    return usage.reported or {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }
+
+
+def _choice(index: int, delta: Json, reason: str | None = None) -> Json:
+    return {"index": index, "delta": delta, "finish_reason": reason}
+
+
+def _tool_call(call: ToolCallDelta) -> Json:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}

@@ -1,0 +1,108 @@
+"""Parse a body's JSON, and check the fields that the gateway acts on."""
+
+import reprlib
+from collections.abc import Sequence
+from typing import TypeVar
+
+import msgspec
+from pydantic import BaseModel, ValidationError
+
+from gateway.core.errors import BodyTooLargeError, InvalidRequestError
+from gateway.core.media import is_data_url
+from gateway.core.request import Json, Media
+from gateway.core.validation import path_of, problems
+
+T = TypeVar("T")
+M = TypeVar("M", bound=BaseModel)
+MAX_DEPTH = 100
+_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
+
+
+def required(value: object, kind: type[T], param: str) -> T:
+    # Exact types, because a bool is an int to isinstance.
+    if type(value) is not kind:
+        seen = "missing" if value is None else reprlib.repr(value)
+        raise InvalidRequestError(f"{param} must be {_NAMES[kind]}, but it is {seen}.", param)
+    return value
+
+
+def optional(value: object, kind: type[T], param: str) -> T | None:
+    return None if value is None else required(value, kind, param)
+
+
+def integer(value: object, param: str) -> int | None:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return optional(value, int, param)
+
+
+def positive(value: object, param: str) -> int | None:
+    number = integer(value, param)
+    if number is not None and number < 1:
+        raise InvalidRequestError(f"{param} must be at least 1, but it is {number}.", param)
+    return number
+
+
+def take_string(keys: Json, key: str) -> str | None:
+    """Remove and return a value if it is a string. Any other stays, for the backend to judge."""
+    return keys.pop(key) if isinstance(keys.get(key), str) else None
+
+
+def validated(model: type[M], given: Json, path: str) -> M:
+    """Return `given` as the model, or raise a 400 that names the key under `path`."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        at, why = problems(error, model)[0]
+        param = path_of((path, *at))[:200]
+        raise InvalidRequestError(f"{param}: {why}", param) from None
+
+
+def check_text_size(text: object, media: Sequence[Media], max_text_bytes: int) -> int:
+    """Return the bytes of all but the media. They cross the event loop, so they have a limit."""
+    urls = [p.source for p in media if isinstance(p.source, str) and not is_data_url(p.source)]
+    size = len(msgspec.json.encode([text, urls, [part.extra for part in media]]))
+    if size > max_text_bytes:
+        raise BodyTooLargeError(
+            f"Apart from its media the request is {size} bytes, and the limit is "
+            f"{max_text_bytes} (server.max_text_bytes). Send less text."
+        )
+    return size
+
+
+def parse_object(body: bytes | memoryview, param: str | None = None) -> Json:
+    """Parse a JSON object. `param` names the form field that holds it, if it is not the body."""
+    what = param or "The body"
+    try:
+        # Windows tools start their files with a byte order mark.
+        document = msgspec.json.decode(body[3:] if body[:3] == b"\xef\xbb\xbf" else body)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidRequestError(f"{what} is not valid JSON: {error}.", param) from None
+    except RecursionError:
+        raise _too_deep() from None
+    if not isinstance(document, dict):
+        raise InvalidRequestError(f"{what} must be a JSON object.", param)
+    _check_depth(document)
+    return document
+
+
+def _check_depth(document: Json) -> None:
+    level: list[Json | list[object]] = [document]
+    for _ in range(MAX_DEPTH):
+        children = (
+            c for node in level for c in (node.values() if isinstance(node, dict) else node)
+        )
+        level = [child for child in children if isinstance(child, dict | list)]
+        if not level:
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> InvalidRequestError:
+    return InvalidRequestError(f"The JSON is nested more than {MAX_DEPTH} levels deep.")

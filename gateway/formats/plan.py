@@ -1,0 +1,65 @@
+"""Encode a plan for POST /v1/gateway/plan."""
+
+from gateway.core.media import SAMPLE_RATE
+from gateway.core.request import Json
+from gateway.engine.preview import Preview
+from gateway.media.types import AudioSpec, ImageSpec, TextSpec, VideoSpec
+from gateway.planning.parts import PlannedPart
+from gateway.planning.savings import tokens_before
+from gateway.routing.policy import Candidate
+
+
+def plan_body(preview: Preview) -> Json:
+    """Return what the chosen backend would get, which is all that `inspect` prints."""
+    plan = preview.plan
+    return {
+        "backend": plan.backend.name,
+        "media_tokens": plan.media_tokens,
+        "tokens_exact": plan.backend.family.exact_tokens,
+        "media": [_describe(planned) for planned in plan.media],
+        "text": [_describe(planned) for planned in plan.parts if planned.kind == "text"],
+        "notes": preview.notes,
+    }
+
+
+def preview_body(preview: Preview) -> Json:
+    plan = preview.plan
+    return plan_body(preview) | {
+        "tokens_before": tokens_before(preview.items, plan),
+        "candidates": [
+            _candidate(candidate) | {"why": why} for candidate, why in preview.candidates
+        ],
+        "refused": [{"backend": name, "why": why} for name, why in preview.refusals.items()],
+    }
+
+
+def _candidate(candidate: Candidate) -> Json:
+    return {
+        "backend": candidate.upstream.name,
+        "state": candidate.upstream.state,
+        "in_flight": candidate.upstream.load.requests,
+        "loss": round(candidate.plan.loss, 3),
+        "prompt_tokens": candidate.plan.prompt_tokens,
+        "warm_tokens": round(candidate.plan.prompt_tokens - candidate.new_tokens),
+        "expected_s": round(candidate.finish_s, 3),
+    }
+
+
+def _describe(planned: PlannedPart) -> Json:
+    common = {"part": planned.part.param, "kind": planned.kind, "tokens": planned.tokens}
+    match form := planned.spec:
+        case ImageSpec():
+            return common | form.size._asdict() | ({"page": form.page} if form.page else {})
+        case AudioSpec():
+            return common | {"offset_s": form.first / SAMPLE_RATE, "duration_s": form.duration_s}
+        case TextSpec():
+            return common | {"pages": form.pages}
+        case VideoSpec():
+            return {
+                **common,
+                **form.info.size._asdict(),
+                "form": "jpeg_sequence" if form.frames.period_ms is None else "mp4",
+                "scanned_frames": len(form.info.times_ms),
+                "scan_interval_s": form.info.interval_ms / 1000,
+                "timestamps_s": [time_ms / 1000 for time_ms in form.frames.times_ms],
+            }

@@ -1,0 +1,83 @@
+"""The wire format of POST /v1/responses, which continues and saves stored responses."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from gateway.core.context import RequestContext
+from gateway.core.errors import BodyTooLargeError, GatewayError
+from gateway.core.request import Json, Media, Request
+from gateway.formats.base import INLINE_BYTES, Encoder, FormatServices, WireFormat
+from gateway.formats.responses.decode import (
+    ResponsesRequest,
+    decode_responses,
+    request_for,
+    text_chars,
+)
+from gateway.formats.responses.encode import ResponseEncoder
+from gateway.formats.responses.items import check_items
+from gateway.formats.responses.store import Conversation, ResponseStore
+from gateway.storage.store import new_id
+
+
+class ResponsesFormat(WireFormat[ResponsesRequest]):
+    def decode(self, body: bytes, max_text_bytes: int) -> ResponsesRequest:
+        return decode_responses(body, max_text_bytes)
+
+    async def start(
+        self, decoded: ResponsesRequest, services: FormatServices, context: RequestContext
+    ) -> tuple[Request, Encoder]:
+        store = ResponseStore(services.store, context)
+        conversation = await _conversation(decoded, store)
+        if conversation.options is not None:  # a copy, since building the request takes it apart
+            options = copy.deepcopy(conversation.options)
+            decoded = replace(decoded, settings=decoded.settings | {"gateway": options})
+        request = await _request(decoded, conversation.items, services)
+        return request, _SavingEncoder(request, decoded.echo, conversation, store)
+
+
+class _SavingEncoder(ResponseEncoder):
+    def __init__(
+        self, request: Request, echo: Json, conversation: Conversation, store: ResponseStore
+    ) -> None:
+        super().__init__(new_id("resp_"), request.model, echo, stream=request.stream)
+        self._conversation = conversation
+        self._store = store
+
+    async def save(self, media: Sequence[Media], context: RequestContext) -> None:
+        if not self.response["store"]:
+            return
+        try:
+            response = self.response | {"gateway": asdict(context.metadata)}
+            await self._store.save(response, self._conversation, media)
+        except GatewayError as error:
+            context.add_notes([f"The response was not stored. {error.message}"])
+            self.response["store"] = False
+
+
+async def _conversation(decoded: ResponsesRequest, store: ResponseStore) -> Conversation:
+    """Return the request's items after those of the response that it continues."""
+    items, options = await store.resolve(decoded.items), decoded.settings.get("gateway")
+    if not (previous := decoded.echo["previous_response_id"]):
+        return Conversation(items, options)
+    history = await store.history(previous)
+    if not decoded.media and "gateway" not in decoded.settings:
+        options = history.options  # a follow-up is about the same clip
+    return Conversation(history.items + items, options)
+
+
+async def _request(
+    decoded: ResponsesRequest, items: list[Json], services: FormatServices
+) -> Request:
+    limit = services.settings.server.max_text_bytes
+    check_items(len(items))
+    # Checked before anything is joined, since a short reference can stand for a long item.
+    if (chars := text_chars(items)) > limit:
+        raise BodyTooLargeError(
+            f"With what it continues, the conversation has {chars} characters, and the limit is "
+            f"{limit} bytes (server.max_text_bytes). Start a new one.",
+            "input",
+        )
+    if decoded.text_bytes + chars > INLINE_BYTES:
+        return await services.media.parse(request_for, decoded, items, limit)
+    return request_for(decoded, items, limit)

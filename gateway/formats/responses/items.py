@@ -1,0 +1,172 @@
+"""Validate a Responses request's input items, and normalise each to one spelling.
+
+Afterwards an item is a message, a function call, a function's output, reasoning or a reference. A
+media part is an `input_image` or an `input_file` whose `media` is a `Media`.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from gateway.core.errors import InvalidRequestError
+from gateway.core.media import MediaKind, is_sequence
+from gateway.core.request import Json, Media
+from gateway.formats.fields import optional, required
+from gateway.formats.parts import read_media
+
+MAX_ITEMS = 16_384
+_ROLES = ("user", "assistant", "system", "developer")
+_TEXT_KEYS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
+# Part type -> the kind it declares, and the keys that may hold its source. Chat's spellings are
+# here too, since OpenAI has none for inline video.
+_MEDIA: dict[str, tuple[MediaKind | None, tuple[str, ...]]] = {
+    "input_image": ("image", ("image_url",)),
+    "input_file": (None, ("file_data", "file_url")),
+    "input_audio": ("audio", ("input_audio", "audio_url", "data")),
+    "input_video": ("video", ("video_url",)),
+    "input_video_reference": ("video", ("video_url",)),
+    "image_url": ("image", ("image_url",)),
+    "video_url": ("video", ("video_url",)),
+    "audio_url": ("audio", ("audio_url",)),
+}
+
+
+def read_items(given: object) -> list[Json]:
+    """Return a request's `input` as normalised items."""
+    listed = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    if not isinstance(listed, list):
+        raise InvalidRequestError("input must be a string or an array of items.", "input")
+    check_items(len(listed))
+    return [_item(item, f"input[{at}]") for at, item in enumerate(listed)]
+
+
+def check_items(count: int) -> None:
+    """Refuse a conversation of more than MAX_ITEMS items."""
+    if count > MAX_ITEMS:
+        raise InvalidRequestError(
+            f"The conversation has {count} items, and the limit is {MAX_ITEMS}.", "input"
+        )
+
+
+def parts_of(item: Json) -> list[Json]:
+    """Return an item's content parts, or a function output's, if it has a list of them."""
+    parts = item.get(_parts_key(item))
+    return parts if isinstance(parts, list) else []
+
+
+def media_in(items: list[Json]) -> Iterator[Media]:
+    """Return the media of all the items, in order."""
+    return (part["media"] for item in items for part in parts_of(item) if "media" in part)
+
+
+def map_media(items: list[Json], change: Callable[[Any], Json]) -> list[Json]:
+    """Return a copy in which each part's `media` is replaced by the keys that `change` gives."""
+
+    def changed(part: Json) -> Json:
+        rest = {key: value for key, value in part.items() if key != "media"}
+        return rest | change(part["media"]) if "media" in part else part
+
+    return [
+        item | {_parts_key(item): list(map(changed, parts))} if (parts := parts_of(item)) else item
+        for item in items
+    ]
+
+
+def _parts_key(item: Json) -> str:
+    return "output" if item["type"] == "function_call_output" else "content"
+
+
+def _item(given: object, param: str) -> Json:
+    item = required(given, dict, param)
+
+    def text(key: str) -> str:
+        return required(item.get(key), str, f"{param}.{key}")
+
+    match item.get("type") or (
+        "message" if "role" in item or "id" not in item else "item_reference"
+    ):
+        case "message":
+            role = text("role")
+            if role not in _ROLES:
+                raise InvalidRequestError(
+                    f"{param}.role must be one of: {', '.join(_ROLES)}.", f"{param}.role"
+                )
+            content = _parts(item.get("content"), role, f"{param}.content")
+            return {"type": "message", "role": role, "content": content}
+        case "function_call":
+            return {"type": "function_call"} | {
+                k: text(k) for k in ("call_id", "name", "arguments")
+            }
+        case "function_call_output":
+            output = item.get("output")
+            if not isinstance(output, str):
+                output = _parts(output, "tool", f"{param}.output")
+            return {"type": "function_call_output", "call_id": text("call_id"), "output": output}
+        case "reasoning":
+            reasoning = _reasoning(item, "content", param) or _reasoning(item, "summary", param)
+            content = [{"type": "reasoning_text", "text": reasoning}] if reasoning else []
+            return {"type": "reasoning", "summary": [], "content": content}
+        case "item_reference":
+            return {"type": "item_reference", "id": text("id")}
+        case other:
+            raise InvalidRequestError(
+                f"{param}: {str(other)[:40]!r} items are not supported. Use message, "
+                "function_call, function_call_output, reasoning or item_reference.",
+                f"{param}.type",
+            )
+
+
+def _reasoning(item: Json, key: str, param: str) -> str:
+    path = f"{param}.{key}"
+    parts = (required(part, dict, path) for part in optional(item.get(key), list, path) or ())
+    return "\n".join(required(part.get("text"), str, f"{path}.text") for part in parts)
+
+
+def _parts(given: object, role: str, param: str) -> list[Json]:
+    listed = [{"type": "text", "text": given}] if isinstance(given, str) else given
+    return [_part(p, role, f"{param}[{n}]") for n, p in enumerate(required(listed, list, param))]
+
+
+def _part(given: object, role: str, param: str) -> Json:
+    part = required(given, dict, param)
+    spelling = required(part.get("type"), str, f"{param}.type")
+    if key := _TEXT_KEYS.get(spelling):
+        text = required(part.get(key), str, f"{param}.{key}")
+        if role == "assistant":
+            return {"type": "output_text", "text": text, "annotations": []}
+        return {"type": "input_text", "text": text}
+    if spelling not in _MEDIA:
+        raise InvalidRequestError(
+            f"{param}: {spelling[:40]!r} is not a known part type. Use one of: input_text, "
+            "input_image, input_file, input_audio, input_video.",
+            param,
+        )
+    if role not in ("user", "tool"):
+        raise InvalidRequestError(
+            f"{param}: media may be in user messages and function outputs, and this one's role "
+            f"is {role!r}. Move the part to a user message.",
+            param,
+        )
+    media = _media(part, spelling, param)
+    if media.declared == "image":
+        return {"type": "input_image", "detail": media.extra.get("detail", "auto"), "media": media}
+    return {"type": "input_file", "media": media}
+
+
+def _media(part: Json, spelling: str, param: str) -> Media:
+    declared, names = _MEDIA[spelling]
+    name = next((name for name in names if part.get(name)), names[0])
+    if isinstance(nested := part.get(name), dict):
+        keys, name = nested, "data" if name == "input_audio" else "url"
+    else:
+        keys = part
+    audio_format = keys.get("format")
+    if "pcm" in str(audio_format.get("type") if isinstance(audio_format, dict) else audio_format):
+        raise InvalidRequestError(f"{param}: raw PCM is not accepted. Send it as WAV.", param)
+    media = read_media(part, keys, name, declared, param, param)
+    if is_sequence(media.source):
+        raise InvalidRequestError(
+            f"{param}: a JPEG sequence works only in chat completions. Send the video file.", param
+        )
+    detail = optional(keys.get("detail"), str, f"{param}.detail")
+    return replace(media, extra={"detail": detail} if detail and declared == "image" else {})

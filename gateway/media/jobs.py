@@ -1,0 +1,92 @@
+"""The jobs that decode media in a worker. Each one's name is its stage in the cache.
+
+Each imports its codec when it runs. The server only names the jobs, so it starts sooner and stays
+smaller without NumPy, FFmpeg and PDFium, and a worker loads only what its files need.
+"""
+
+from pathlib import Path
+
+from gateway.config.settings import DocumentSettings, VideoDecoder
+from gateway.core.media import MediaKind, StoredFile
+from gateway.core.options import Clip, PageRanges
+from gateway.core.request import SequenceClock
+from gateway.media.types import (
+    AudioInfo,
+    AudioSpec,
+    DecodeBudget,
+    DocumentInfo,
+    ImageSpec,
+    ProbeResult,
+    SamplingSpec,
+    TextInfo,
+    Thumbnail,
+    VideoInfo,
+    VideoSpec,
+)
+
+
+def probe(
+    file: StoredFile, declared: MediaKind | None, may_be_text: bool, max_pixels: int
+) -> ProbeResult:
+    from gateway.media.probe import probe
+
+    return probe(file, declared, may_be_text, max_pixels)
+
+
+def analyse_video(
+    file: StoredFile,
+    sampling: SamplingSpec,
+    decoder: VideoDecoder,
+    max_duration_s: float,
+    budget: DecodeBudget,
+    out: Path,
+) -> VideoInfo:
+    from gateway.media.video.analyse import analyse_video
+
+    return analyse_video(file, sampling, decoder, max_duration_s, budget, out)
+
+
+def analyse_sequence(
+    file: StoredFile, clock: SequenceClock, sampling: SamplingSpec, max_pixels: int, out: Path
+) -> VideoInfo:
+    from gateway.media.video.analyse import analyse_sequence
+
+    return analyse_sequence(file, clock, sampling, max_pixels, out)
+
+
+def analyse_audio(
+    file: StoredFile, clip: Clip, origin_s: float | None, max_duration_s: float, out: Path
+) -> AudioInfo:
+    from gateway.media.audio import analyse_audio
+
+    return analyse_audio(file, clip, origin_s, max_duration_s, out)
+
+
+def analyse_text(file: StoredFile, max_bytes: int, out: Path) -> TextInfo:
+    from gateway.media.document.text import analyse_text
+
+    return analyse_text(file, max_bytes, out)
+
+
+def analyse_document(
+    file: StoredFile,
+    pages: PageRanges | None,
+    settings: DocumentSettings,
+    max_pixels: int,
+    out: Path,
+) -> DocumentInfo:
+    from gateway.media.document.analyse import analyse_document
+
+    return analyse_document(file, pages, settings, max_pixels, out)
+
+
+def render_media(spec: ImageSpec | VideoSpec | AudioSpec, max_pixels: int, out: Path) -> None:
+    from gateway.media.render import render_media
+
+    render_media(spec, max_pixels, out)
+
+
+def draw_thumbnails(video: VideoSpec, out: Path) -> list[Thumbnail]:
+    from gateway.media.sheet import draw_thumbnails
+
+    return draw_thumbnails(video, out)

@@ -1,0 +1,240 @@
+"""The types of media preparation: what a file is, what to decode of it, and what to send.
+
+Probing gives a `ProbeResult`, an `AnalysisJob` gives a `MediaInfo`, and a `RenderSpec` gives the
+bytes that go to a backend. Those three results depend only on content and settings, so they are
+cached.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Literal, NamedTuple
+
+from gateway.core.media import SAMPLE_RATE, MediaKind, Size, StoredFile
+from gateway.core.options import Clip, PageRanges
+from gateway.core.request import Media, SequenceClock
+from gateway.families.base import Family
+
+ContentKind = Literal[MediaKind, "document", "text"]
+Span = tuple[int, int]  # an offset and a length in a file
+LOUDNESS_HOP = SAMPLE_RATE // 20
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    kind: ContentKind
+    size: Size | None = None  # of an image, upright
+    has_sound: bool = False
+    picture_start_s: float | None = None  # in a video that is taken as audio
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ProbedMedia:
+    part: Media
+    result: ProbeResult
+
+    @property
+    def kind(self) -> ContentKind:
+        return self.result.kind
+
+
+@dataclass(frozen=True)
+class ImageInfo:
+    size: Size
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AudioInfo:
+    file: StoredFile  # 16-bit mono samples at 16 kHz, with no header
+    samples: int
+    silent: bool
+    loudness: bytes = b""  # a level for each LOUDNESS_HOP samples; a step is 6 dB
+    notes: tuple[str, ...] = ()
+    origin_s: float = 0  # the source's own time of the moment that is counted as 0
+    first: int = 0  # where in `file` the samples start
+
+    @property
+    def duration_s(self) -> float:
+        return self.samples / SAMPLE_RATE
+
+
+@dataclass(frozen=True)
+class VideoInfo:
+    file: StoredFile  # JPEG frames, end to end
+    spans: tuple[Span, ...]  # one for each sample
+    times_ms: tuple[int, ...]
+    interval_ms: int
+    size: Size
+    offered: int  # how many samples there would be with no limit on frames
+    # Groups of neighbouring samples that show something new, the last to give up first.
+    # Samples in no group are still. Empty if nobody looked.
+    groups: tuple[tuple[int, ...], ...] = ()
+    origin_s: float = 0  # the file's own time of its first picture
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Page:
+    number: int
+    size: Size  # in pixels, at full detail
+    span: Span  # of its text layer
+    tokens: int  # of that text, estimated
+    scanned: bool  # it shows something, and has no text layer
+    pictures: float  # the share of it that pictures and drawings cover
+
+
+@dataclass(frozen=True)
+class DocumentInfo:
+    file: StoredFile  # the text layers in UTF-8, end to end
+    pages: tuple[Page, ...]  # those that the client chose
+    total: int
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TextInfo:
+    file: StoredFile  # UTF-8
+    span: Span
+    tokens: int  # estimated
+    notes: tuple[str, ...] = ()
+
+
+MediaInfo = ImageInfo | AudioInfo | VideoInfo | DocumentInfo | TextInfo
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Goes to the model in place of a sound."""
+
+    text: str
+    tokens: int  # estimated
+
+
+@dataclass(frozen=True)
+class AnalysedMedia:
+    """One part with all that planning needs to know of it."""
+
+    part: Media
+    info: MediaInfo
+    notes: tuple[str, ...] = ()
+    sound: AudioInfo | None = None  # a video's
+    start_s: float = 0  # of the clip, in the file
+    max_frames: int | None = None  # the most to send of a video's samples
+    # A video's `info` and `max_frames` for each frame geometry in the pool.
+    by_geometry: Mapping[Hashable, tuple[VideoInfo, int]] = field(default_factory=dict)
+    transcript: Transcript | None = None
+
+    def for_family(self, family: Family) -> "AnalysedMedia":
+        """Return the item with the frames that were decoded at this family's size."""
+        info, max_frames = self.by_geometry.get(family.frame_geometry, (self.info, None))
+        return self if info is self.info else replace(self, info=info, max_frames=max_frames)
+
+    @property
+    def audio(self) -> AudioInfo | None:
+        """The recording or the soundtrack, whether or not it is sent as such."""
+        return self.info if isinstance(self.info, AudioInfo) else self.sound
+
+
+@dataclass(frozen=True)
+class FrameSelection:
+    """The samples to send, and the times that the model will read beside them."""
+
+    picks: tuple[int, ...]
+    times_ms: tuple[int, ...]
+    period_ms: int | None  # set for a constant-rate MP4, unset for a JPEG sequence
+
+
+@dataclass(frozen=True)
+class ImageSpec:
+    file: StoredFile
+    size: Size
+    page: int | None = None  # of a document
+
+
+@dataclass(frozen=True)
+class VideoSpec:
+    info: VideoInfo
+    frames: FrameSelection
+
+
+@dataclass(frozen=True)
+class AudioSpec:
+    file: StoredFile
+    first: int
+    samples: int
+
+    @property
+    def duration_s(self) -> float:
+        return self.samples / SAMPLE_RATE
+
+
+@dataclass(frozen=True)
+class TextSpec:
+    file: StoredFile
+    runs: tuple[str | Span, ...]  # our own labels, and stretches of the file
+    pages: tuple[int, ...] = ()  # whose text layer it holds
+
+
+RenderSpec = ImageSpec | VideoSpec | AudioSpec | TextSpec
+
+
+def fates_of(video: VideoSpec) -> list[str]:
+    """What became of each frame that was scanned."""
+    scanned, kept = range(len(video.info.times_ms)), set(video.frames.picks)
+    telling = set(chain(*video.info.groups) if video.info.groups else scanned)
+    return ["kept" if at in kept else "thinned" if at in telling else "still" for at in scanned]
+
+
+@dataclass(frozen=True)
+class SamplingSpec:
+    """What to decode."""
+
+    family: Family
+    fps: float  # the rate that the client or the operator wants
+    backend_fps: float = math.inf  # the most that a backend can use
+    max_frames: int = 256
+    start_s: float = 0
+    end_s: float | None = None
+    exact: bool = False
+    fps_asked: bool = False
+    prune: bool = False
+
+
+@dataclass(frozen=True)
+class VideoJob:
+    """One decoding of a video. Only `sampling` decides what is decoded and cached."""
+
+    sampling: SamplingSpec
+    max_frames: int  # the most that a plan may send
+
+
+@dataclass(frozen=True)
+class AnalysisJob:
+    """What to decode of one part, with its options and the request's defaults applied."""
+
+    media: ProbedMedia
+    clip: Clip
+    pages: PageRanges | None = None
+    videos: tuple[VideoJob, ...] = ()  # one for each frame geometry in the pool
+    soundtrack: bool = False
+    clock: SequenceClock = field(default_factory=SequenceClock)
+    notes: tuple[str, ...] = ()  # on options that were not applied as given
+    fallback: "AnalysisJob | None" = None  # to run if the clip or the pages select nothing
+
+
+class DecodeBudget(NamedTuple):
+    """The cores and memory that a job may use. They affect its speed, and never its result."""
+
+    cores: int = 1
+    memory_bytes: int = 0
+
+
+class Thumbnail(NamedTuple):
+    """A small preview of one scanned frame, and what became of it."""
+
+    time_s: float
+    fate: str
+    url: str

@@ -1,0 +1,269 @@
+"""Parse one choice's deltas into events, the same whether or not the backend runs parsers.
+
+Content passes through `ThinkSplitter`. Reasoning then goes to `ReasoningParser`, and the answer
+through `CallScanner` and `StopFilter`. Calls that the backend parsed are assembled apart, and
+emitted at the end. Every call passes through `ToolCallFilter`.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from gateway.core.request import Tools
+from gateway.parsing.arguments import complete_arguments, parse_json
+from gateway.parsing.buffers import BoundedBuffer, StopFilter, TrailingSpace
+from gateway.parsing.degenerate import DegenerateOutputDetector
+from gateway.parsing.markup import CallScanner, MarkupCall, Scanned, UnfinishedCall
+from gateway.parsing.reasoning import ReasoningParser, ThinkSplitter
+from gateway.parsing.tool_calls import ToolCallAssembler, ToolCallFilter, parse_forced_calls
+
+_SLICE_CHARS = 4096  # chunking changes nothing, and short chunks keep every rescan short
+
+
+@dataclass(frozen=True)
+class ParserConfig:
+    """What the request and the backend's capabilities say about how to parse the reply."""
+
+    thinking: bool | None
+    starts_in_reasoning: bool  # the content is raw text, after a prompt that ends in <think>
+    tools: Tools | None = None
+    calls_forced: bool = False  # a grammar makes the model call, perhaps as bare JSON
+    structured: bool = False
+    hide_reasoning: bool = False
+    reasoning_as_answer: bool = False  # when there is no other answer
+    stops: tuple[str, ...] = ()
+    keep_stop: bool = False
+    ignore_eos: bool = False  # a load test, whose output may well repeat
+    n: int = 1
+    max_tokens: int | None = None
+    context: int | None = None
+    trusted_context: int | None = None
+    hides_unk: bool = False  # a run of <unk> would arrive as tokens with no text
+    default_budget: int | None = None  # the gateway's cap on reasoning, if the client gave none
+
+
+class ChoiceParser:
+    """Parses one choice. It adds to `notes` and `repairs`, which a reply's choices share."""
+
+    def __init__(self, config: ParserConfig, notes: list[str], repairs: set[str]) -> None:
+        self._config = config
+        self._repairs = repairs
+        self._note = partial(_add_note, notes)  # no method, or the call filter would close a cycle
+        self._detector = None if config.ignore_eos else DegenerateOutputDetector()
+        self._splitter = ThinkSplitter(
+            in_reasoning=config.starts_in_reasoning, after_reasoning=bool(config.thinking)
+        )
+        may_be_json = config.structured or config.calls_forced
+        self._reasoning = ReasoningParser(_make_scanner(config.tools), structured=may_be_json)
+        self._reasoning_so_far = BoundedBuffer() if config.reasoning_as_answer else None
+        self._scanner = _make_scanner(config.tools)
+        self._forced_json: BoundedBuffer | None = None
+        self._space = TrailingSpace()
+        self._stops = StopFilter(config.stops, keep_stop=config.keep_stop)
+        self._assembler = ToolCallAssembler()
+        self._calls = ToolCallFilter(config.tools, self._note)
+        self._events: list[Event] = []
+        self._reasoning_seen = False
+        self._answering = False
+        self._after_call = False
+        self._cut_call = False
+        # The stop string after which all is ignored. No property, since each token reads it often.
+        self.stopped_at: str | None = None
+
+    def feed(
+        self, reasoning: str | None, content: str | None, calls: list[Any] | None, *, complete: bool
+    ) -> list[Event]:
+        """Return the events of one delta. `complete` marks a non-streaming reply's message."""
+        if reasoning and self._config.thinking is False:
+            # The parser is waiting for a closing tag that the prompt already holds.
+            content = reasoning + (content or "")
+            self._repairs.add("answer_in_thought")
+        elif reasoning:
+            self._splitter.reasoning_came_separately()
+            self._check_degenerate(reasoning)
+            self._emit_reasoning(self._reasoning.feed(reasoning))
+        if self._detector and self._config.hides_unk:
+            self._detector.feed_delta(blank=not (content or reasoning or calls))
+        if content:
+            for part in (content,) if len(content) <= _SLICE_CHARS else _slices(content):
+                if self.stopped_at is None:
+                    self._route(self._splitter.feed(part))
+                    self._check_degenerate(part)
+        if calls:
+            self._assembler.add(calls, complete=complete)
+        events, self._events = self._events, []
+        return events
+
+    def finish(self, reason: str, tokens: float, *, at_token_limit: bool) -> list[Event]:
+        """Return the events for all that is still held, and then `Finish`.
+
+        `reason` is the backend's finish reason, and `tokens` this choice's completion tokens.
+        """
+        # vLLM 0.20 reports a call that the limit cut off as finished.
+        cut_short = reason in ("length", "repetition") or (
+            at_token_limit and reason == "tool_calls"
+        )
+        if self._detector:
+            self._detector.close()
+            if self._config.hides_unk and reason == "length":
+                self._detector.check_count(tokens)
+        self._route(self._splitter.flush())
+        self._end_reasoning(cut_short=cut_short)
+        if self._scanner:
+            self._emit_scanned(self._scanner.flush(cut_short=cut_short))
+        if self._forced_json:
+            self._end_forced_json(self._forced_json.take(), cut_short=cut_short)
+        self._emit_backend_calls(cut_short=cut_short)
+        if not self._calls and not self._cut_call:
+            self._emit_text(self._space.take())
+        self._flush_text()
+
+        if self.stopped_at is not None:
+            cut_short, reason = False, "stop"
+        elif self._cut_call:
+            self._note("A tool call was cut off before its end, and was left out.")
+            self._repairs.add("call_cut")
+            cut_short = True
+        elif self._reasoning_seen and not self._answering and not self._calls:
+            self._handle_missing_answer(cut_short=cut_short)
+        if cut_short:
+            reason = "length"
+        elif reason in ("stop", "tool_calls"):
+            reason = self._calls.finish_reason(forced=self._config.calls_forced)
+        return [*self._events, Finish(reason)]
+
+    def _check_degenerate(self, text: str) -> None:
+        if self._detector and self.stopped_at is None:
+            self._detector.feed(text)
+
+    def _route(self, parts: list[ReasoningDelta | TextDelta]) -> None:
+        """Send reasoning to its parser, and the answer to the call scanner or the client."""
+        for part in parts:
+            if isinstance(part, ReasoningDelta):
+                self._repairs.add("thought_parsed")
+                self._emit_reasoning(self._reasoning.feed(part.text))
+                continue
+            if not self._answering and not part.text.isspace():
+                self._answering = True
+                self._emit_reasoning(self._reasoning.flush() + self._reasoning.release())
+                if self._config.calls_forced and part.text.lstrip().startswith(("{", "[")):
+                    self._forced_json = BoundedBuffer()
+            if self._forced_json:
+                self._forced_json.add(part.text)
+            elif self._scanner:
+                self._emit_scanned(self._scanner.feed(part.text))
+            else:
+                self._emit_text(part.text)
+
+    def _emit_reasoning(self, text: str) -> None:
+        if text:
+            self._reasoning_seen = True
+            if self._reasoning_so_far:
+                self._reasoning_so_far.add(text)
+            if not self._config.hide_reasoning:
+                self._events.append(ReasoningDelta(text))
+
+    def _emit_text(self, text: str) -> None:
+        if self._config.stops:
+            text, self.stopped_at = self._stops.feed(text), self._stops.hit
+        if text:
+            self._events.append(TextDelta(text))
+
+    def _flush_text(self) -> None:
+        if text := self._stops.flush():
+            self._events.append(TextDelta(text))
+
+    def _end_reasoning(self, *, cut_short: bool) -> None:
+        """Flush the reasoning. If nothing followed it, a call or JSON at its end is the answer."""
+        self._emit_reasoning(self._reasoning.flush())
+        if self._answering or self._assembler.calls or cut_short:
+            self._emit_reasoning(self._reasoning.release())
+            return
+        self._cut_call = self._reasoning.cut_call
+        if calls := self._reasoning.take_calls():
+            self._repairs.add("call_in_thought")
+            self._emit_scanned([*calls])
+        if text := self._reasoning.take_json():
+            if parse_json(text) is None:
+                self._emit_reasoning(text.rstrip())
+            else:
+                self._answering = True
+                self._repairs.add("answer_in_thought")
+                self._end_forced_json(text, cut_short=False)
+
+    def _end_forced_json(self, text: str, *, cut_short: bool) -> None:
+        tools = self._config.tools if self._config.calls_forced else None
+        if calls := parse_forced_calls(text, tools) if tools else []:
+            self._emit_scanned([MarkupCall(name, values) for name, values in calls])
+        elif tools and cut_short:
+            self._cut_call = True
+        else:
+            self._emit_text(self._space.take() + text)
+
+    def _handle_missing_answer(self, *, cut_short: bool) -> None:
+        if self._reasoning_so_far:
+            self._events.append(TextDelta(self._reasoning_so_far.take()))
+            self._repairs.add("thought_as_answer")
+            self._note("The model gave no answer, so its thought was copied to the content.")
+        elif not cut_short:
+            self._note("The model ended in its thought, and gave no answer.")
+        else:
+            self._note(
+                "All the tokens went on the thought, as a thinking budget was not applied or was "
+                "too large. Raise max_tokens, or switch thinking off."
+            )
+
+    def _emit_scanned(self, scanned: list[Scanned]) -> None:
+        """Emit the scanner's text and calls.
+
+        White space around a call is markup, so it is held until we see what follows.
+        """
+        for part in scanned:
+            if isinstance(part, MarkupCall):
+                self._repairs.add("call_parsed")
+                self._emit_call(None, part.name, part.values)
+                self._after_call = True
+            elif isinstance(part, UnfinishedCall):
+                self._cut_call = True
+            elif text := part.lstrip() if self._after_call else part:
+                self._emit_text(self._space.feed(text))
+                self._after_call = False
+
+    def _emit_backend_calls(self, *, cut_short: bool) -> None:
+        calls = self._assembler.calls
+        for call in calls:
+            text = "".join(call.arguments)
+            values = complete_arguments(text, self._calls.schema(call.name))
+            # Backends close a cut-off call into valid JSON, so validity proves nothing.
+            if values is None or not call.name or (cut_short and call is calls[-1]):
+                self._cut_call = True
+            else:
+                accepted = self._emit_call(call.id, call.name, values)
+                if accepted and parse_json(accepted.arguments) != parse_json(text or "{}"):
+                    self._repairs.add("call_arguments")
+
+    def _emit_call(
+        self, call_id: str | None, name: str, values: dict[str, Any]
+    ) -> ToolCallDelta | None:
+        if self.stopped_at is not None:
+            return None
+        if call := self._calls.accept(call_id, name, values):
+            self._flush_text()
+            self._events.append(call)
+        else:
+            self._repairs.add("call_dropped")
+        return call
+
+
+def _add_note(notes: list[str], text: str) -> None:
+    if text not in notes:
+        notes.append(text)
+
+
+def _slices(text: str) -> list[str]:
+    return [text[at : at + _SLICE_CHARS] for at in range(0, len(text), _SLICE_CHARS)]
+
+
+def _make_scanner(tools: Tools | None) -> CallScanner | None:
+    return CallScanner(tools.schemas) if tools and tools.choice != "none" else None

@@ -1,0 +1,83 @@
+"""Resolve a backend's capabilities, with vLLM's defaults for whatever no source has set."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from gateway.config.capabilities import PartialCapabilities
+from gateway.core.media import MEDIA_KINDS, MediaKind
+from gateway.families import FAMILIES
+from gateway.families.base import Family
+
+VLLM_ITEM_LIMIT = 999
+VLLM_NUM_FRAMES = 32
+VLLM_MAX_AUDIO_S = 600
+VLLM_DECODED_BYTES = 715_827_880
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What one backend accepts and can do, with every default filled in."""
+
+    name: str
+    family: Family
+    max_model_len: int | None
+    limits: dict[MediaKind, int]
+    reasoning_parser: bool
+    tool_parser: bool
+    request_media_kwargs: bool
+    video_pruning_rate: float
+    server_fps: float | None
+    server_frames: int
+    max_frames: int | None
+    max_audio_s: float
+    thinking: bool | None
+    thinking_budget: bool
+    raw_tokens: bool  # rebuild the text from token ids, because parsers would change it
+    trusted_context: int | None
+    thinking_off_above: int | None
+    max_decoded_bytes: int  # 0 for no cap
+    video_as_images: bool
+
+    def needs_mp4(self, *, first: bool) -> bool:
+        """Return True if a video must go as a constant-rate MP4, and not as timed frames.
+
+        Request kwargs apply to every video, so only the first can have its own frame times.
+        """
+        return not (self.video_as_images or (first and self.request_media_kwargs))
+
+    @cached_property
+    def shape(self) -> str:
+        """A key that is equal for backends that would get the same plan."""
+        return repr(replace(self, name=""))
+
+
+def resolve(name: str, given: PartialCapabilities) -> Capabilities:
+    """Return complete capabilities, with the family's or vLLM's default for each unset key."""
+    family = FAMILIES[given.family or "generic"]
+    limits = {kind: VLLM_ITEM_LIMIT if kind in family.kinds else 0 for kind in MEDIA_KINDS}
+    limits.update(
+        {kind: n for kind in MEDIA_KINDS if (n := getattr(given.limits, kind)) is not None}
+    )
+    parser, cap = bool(given.reasoning_parser), given.max_decoded_bytes
+    return Capabilities(
+        name=name,
+        family=family,
+        max_model_len=given.max_model_len,
+        limits=limits,
+        reasoning_parser=parser,
+        # Unknown means yes for these two: a server says no with a 400, which we learn from.
+        tool_parser=given.tool_parser is not False,
+        request_media_kwargs=given.request_media_kwargs is not False,
+        video_pruning_rate=given.video_pruning_rate or 0.0,
+        server_fps=given.server_video.fps,
+        server_frames=given.server_video.num_frames or VLLM_NUM_FRAMES,
+        max_frames=given.max_frames,
+        max_audio_s=given.max_audio_s or VLLM_MAX_AUDIO_S,
+        thinking=(family.opens_reasoning or None) if given.thinking is None else given.thinking,
+        thinking_budget=parser if given.thinking_budget is None else given.thinking_budget,
+        raw_tokens=bool(given.raw_tokens) and (parser or given.tool_parser is not False),
+        trusted_context=given.trusted_context,
+        thinking_off_above=given.thinking_off_above,
+        max_decoded_bytes=VLLM_DECODED_BYTES if cap is None else cap,
+        video_as_images=bool(given.video_as_images),
+    )

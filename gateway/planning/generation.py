@@ -1,0 +1,110 @@
+"""Plan how one backend will generate: thinking, its budget, and the family's defaults."""
+
+from dataclasses import dataclass
+
+from gateway.core.request import NO_THINKING_LIMIT, Json, Request
+from gateway.families.template import switch_in_text
+from gateway.planning.capabilities import Capabilities
+
+SHORT_ANSWER_TOKENS = 256
+ANSWER_SHARE = 5  # Omni's card keeps 4,096 of 20,480 tokens for the answer
+_RANDOMNESS = ("temperature", "top_p", "top_k", "min_p")
+_PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
+
+
+@dataclass(frozen=True)
+class GenerationSettings:
+    """The generation settings that the gateway decides for one request on one backend."""
+
+    thinking: bool | None
+    obey_switch: bool  # false when a switch in the text must not reach the template
+    budget: int | None
+    sampling: Json  # only keys that the client left out
+    template_kwargs: Json  # likewise
+    notes: list[str]  # on what the client asked for and will not get
+
+
+def plan_generation(
+    request: Request, backend: Capabilities, prompt_tokens: int, max_tokens: int | None
+) -> GenerationSettings:
+    """Decide the settings. A switch in the text beats the request's, which beats the default."""
+    in_text = switch_in_text(request.messages, backend.family)
+    switches = in_text, request.thinking.switch
+    thinking = next((each for each in switches if each is not None), backend.thinking)
+    notes = []
+    threshold = backend.thinking_off_above
+    if thinking is not False and threshold is not None and prompt_tokens > threshold:
+        why = f"the prompt is about {prompt_tokens} tokens, and thinking_off_above is {threshold}"
+        if switches == (None, None):
+            thinking = False
+            notes.append(f"Thinking was switched off: {why}. Set enable_thinking to keep it.")
+        else:
+            notes.append(f"Thinking is on as asked, but the model may miss things: {why}.")
+    if thinking and request.structured and not backend.reasoning_parser:
+        thinking = False
+        notes.append(
+            "Thinking was switched off: with no reasoning parser on the backend, "
+            "structured output starts at the first token."
+        )
+    requested = request.thinking.budget
+    if (
+        thinking is not False
+        and requested not in (None, NO_THINKING_LIMIT)
+        and not backend.thinking_budget
+    ):
+        notes.append(
+            f"The thinking budget of {requested} tokens was not applied: the backend needs "
+            "vLLM 0.20 or later with --reasoning-parser."
+        )
+    return GenerationSettings(
+        thinking=thinking,
+        obey_switch=in_text in (None, thinking),
+        budget=_thinking_budget(requested, max_tokens)
+        if thinking and backend.thinking_budget
+        else None,
+        sampling=_sampling_defaults(request, backend.family.sampling(thinking=bool(thinking))),
+        template_kwargs=_template_kwargs(request, backend),
+        notes=notes + _unsupported_notes(request, backend),
+    )
+
+
+def _thinking_budget(requested: int | None, max_tokens: int | None) -> int | None:
+    """Return the requested budget, or else one that leaves part of `max_tokens` for the answer."""
+    if requested is not None or max_tokens is None:
+        return None if requested == NO_THINKING_LIMIT else requested
+    answer = max(min(max_tokens // 2, SHORT_ANSWER_TOKENS), max_tokens // ANSWER_SHARE)
+    return max_tokens - answer if answer else None
+
+
+def _sampling_defaults(request: Request, recommended: dict[str, float]) -> Json:
+    """Return the family's recommended sampling, except where it would override the client's."""
+    given = {key for key, value in request.extra.items() if value is not None}
+    if request.extra.get("use_beam_search"):
+        return {}
+    defaults = {key: value for key, value in recommended.items() if key not in given}
+    # Greedy decoding would cancel any randomness that the client chose, and make choices equal.
+    if defaults.get("top_k") == 1 and (request.n > 1 or given.intersection(_RANDOMNESS)):
+        del defaults["top_k"]
+    # A penalty changes even a greedy answer, and adds to one that the client chose.
+    if given.intersection(_PENALTIES) or request.extra.get("temperature") == 0:
+        defaults.pop("presence_penalty", None)
+    return defaults
+
+
+def _template_kwargs(request: Request, backend: Capabilities) -> Json:
+    in_tool_loop = request.tools or any(message.role == "tool" for message in request.messages)
+    given = request.extra.get("chat_template_kwargs") or {}
+    defaults = backend.family.tool_loop_kwargs if in_tool_loop else ()
+    return {name: value for name, value in defaults if given.get(name) is None}
+
+
+def _unsupported_notes(request: Request, backend: Capabilities) -> list[str]:
+    notes = []
+    if request.must_call and not backend.tool_parser:
+        notes.append("tool_choice was checked but not enforced: the backend has no tool parser.")
+    if request.media_kwargs and not backend.request_media_kwargs:
+        notes.append(
+            f"{' and '.join(request.media_kwargs)} not applied: the backend refuses them "
+            "(start vLLM with --trust-request-mm-kwargs)."
+        )
+    return notes

@@ -1,0 +1,205 @@
+"""Fit one request to one backend. A plan has a note for whatever it drops or changes."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from gateway.core.errors import ContextError
+from gateway.core.media import MEDIA_KINDS
+from gateway.core.request import Request
+from gateway.media.types import AnalysedMedia, DocumentInfo, ProbedMedia, TextInfo
+from gateway.planning.budget import Layout, TokenBudget, decoded_bytes, token_budget
+from gateway.planning.capabilities import Capabilities
+from gateway.planning.document import suggest_pages
+from gateway.planning.generation import GenerationSettings, plan_generation
+from gateway.planning.layout import lay_out
+from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor, cost_of
+from gateway.planning.slots import image_slots, within_item_limits, within_slots
+
+TEMPLATE_TOKENS = 32
+# Coarse steps, so that a growing conversation mostly resends the bytes that vLLM has cached.
+SCALE_STEPS = tuple(step / 2**halvings for halvings in range(9) for step in (1, 0.75))
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one request will be sent to one backend, and what it loses there."""
+
+    backend: Capabilities
+    parts: list[PlannedPart]
+    omitted: list[ProbedMedia]
+    max_tokens: int | None
+    generation: GenerationSettings
+    notes: list[str]
+    loss: float  # 0 when the backend takes the request unchanged
+    prompt_tokens: int  # over all of its prompts; the text is estimated
+    text_fits: bool  # by our estimate; only the backend knows for sure
+
+    @property
+    def media(self) -> list[PlannedPart]:
+        return [planned for planned in self.parts if planned.kind != "text"]
+
+    @property
+    def media_tokens(self) -> int:
+        return sum(planned.tokens for planned in self.media)
+
+
+def make_plan(
+    request: Request,
+    probed: Sequence[ProbedMedia],
+    items: Sequence[AnalysedMedia],
+    backend: Capabilities,
+    *,
+    cautious: bool = False,
+) -> Plan:
+    """Fit the request to the backend's slots and context, or raise if it cannot fit.
+
+    `cautious` doubles the estimate for text, for a retry after a backend has said "too long".
+    """
+    drop_old = request.options.overflow == "drop_oldest"
+    admitted = {
+        entry.part.param for entry in within_item_limits(probed, backend, drop_old=drop_old)
+    }
+    text_tokens = (TEMPLATE_TOKENS + request.text_tokens) * (1 + cautious)
+    budget = token_budget(text_tokens, request.max_tokens, backend)
+    kept = [item.for_family(backend.family) for item in items if item.part.param in admitted]
+    if cautious:
+        kept = list(map(_with_margin, kept))
+    kept = within_slots(kept, backend, budget.soft_limit, drop_old=drop_old)
+    admitted = {item.part.param for item in kept}
+    layout, binding_limit = _fit(kept, budget, may_degrade=drop_old)
+
+    parts = [entry for entry in layout if isinstance(entry, PlannedPart)]
+    part_notes = [entry for entry in layout if isinstance(entry, PartNote)]
+    sent = {planned.part.param for planned in parts}
+    omitted = [entry for entry in probed if entry.part.param not in sent]
+    for entry in omitted:
+        slots = backend.limits[entry.kind if entry.kind in MEDIA_KINDS else "image"]
+        limit = f"the limit of {slots}{' images' * (entry.kind == 'document')} a prompt"
+        why = binding_limit if entry.part.param in admitted else limit
+        part_notes.append(
+            PartNote(entry.part, f"this earlier {entry.kind} was omitted to fit {why}.", 1)
+        )
+    moved = {p.part.param: p.part for p in parts if p.kind != "text"}.values()
+    part_notes += [
+        PartNote(part, "the media was moved to a user message after the tool results, to be seen.")
+        for part in moved
+        if request.messages[part.message].role == "tool" and not part.old
+    ]
+    notes = [*request.notes, *(f"{note.part.param}: {note.text}" for note in part_notes)]
+    loss = sum(note.loss for note in part_notes)
+
+    cost = cost_of(layout)
+    max_tokens, left = request.max_tokens, budget.available - cost
+    # max_tokens is a ceiling: Omni's card sets 20,480, which would rule out every 16k backend.
+    needed = max_tokens if max_tokens and request.ignore_eos else budget.answer_reserve
+    if 0 < left < needed:
+        loss += 1 - left / needed
+    # Completions are mostly load tests, which a cut made on an estimate would falsify.
+    if max_tokens and 0 < left < max_tokens and request.task != "completion":
+        notes.append(f"max_tokens was lowered from {max_tokens} to {left} to fit the context.")
+        max_tokens = int(left)
+    prompt_tokens = text_tokens + cost
+    generation = plan_generation(request, backend, prompt_tokens, max_tokens)
+    return Plan(
+        backend=backend,
+        parts=parts,
+        omitted=omitted,
+        max_tokens=max_tokens,
+        generation=generation,
+        notes=notes + generation.notes,
+        loss=loss + len(generation.notes),
+        prompt_tokens=prompt_tokens + request.other_prompt_tokens,
+        text_fits=left > 0,
+    )
+
+
+def _with_margin(item: AnalysedMedia) -> AnalysedMedia:
+    """Add half to the tokens of a file's text, whose estimate is closer than a message's."""
+    info = item.info
+    if transcript := item.transcript:
+        return replace(item, transcript=replace(transcript, tokens=transcript.tokens * 3 // 2))
+    if isinstance(info, TextInfo):
+        return replace(item, info=replace(info, tokens=info.tokens * 3 // 2))
+    if isinstance(info, DocumentInfo):
+        pages = tuple(replace(page, tokens=page.tokens * 3 // 2) for page in info.pages)
+        return replace(item, info=replace(info, pages=pages))
+    return item
+
+
+def _fit(
+    items: list[AnalysedMedia], budget: TokenBudget, *, may_degrade: bool
+) -> tuple[Layout, str]:
+    """Return the best layout, and the name of the limit that reduced it, if any.
+
+    The best is the largest that leaves the answer its reserve, or else the smallest, if that fits.
+    """
+    if not items:
+        return [], ""
+    layout = list(lay_out(items, budget.backend, ScaleFactor(), drop_old=may_degrade))
+    if budget.fits_with_reserve(layout):
+        return layout, ""
+    limit, dropped = budget.exceeded_limit(layout), 0
+
+    def laid_out(step: tuple[int, float]) -> list[PlannedPart | PartNote]:
+        skipped, share = step
+        scaling = ScaleFactor(share, limit)
+        return list(lay_out(items[skipped:], budget.backend, scaling, drop_old=True))
+
+    if may_degrade:
+        steps = _degradation_steps(items)
+        first = bisect_left(
+            steps, True, hi=len(steps) - 1, key=lambda s: budget.fits_with_reserve(laid_out(s))
+        )
+        layout, dropped = laid_out(steps[first]), steps[first][0]
+    if budget.fits(layout):
+        return layout, limit
+    if may_degrade and items[-1].part.old:
+        return [], limit
+    raise _context_error(items[dropped:], layout, budget)
+
+
+def _degradation_steps(items: list[AnalysedMedia]) -> list[tuple[int, float]]:
+    """Return (items to drop, scale for the rest) pairs, from the least loss to the most.
+
+    Old media goes first, oldest first; then what is left is thinned and shrunk. The latest media
+    stays even when it is old, since a follow-up question is about it.
+    """
+    droppable = sum(item.part.old and item.part.message < items[-1].part.message for item in items)
+    return [(dropped, 1) for dropped in range(droppable)] + [
+        (droppable, share) for share in SCALE_STEPS
+    ]
+
+
+def _context_error(items: list[AnalysedMedia], layout: Layout, budget: TokenBudget) -> ContextError:
+    """Return the error for media that cannot fit, naming its largest part."""
+    backend = budget.backend
+    costs: Counter[str] = Counter()
+    for entry in layout:
+        costs[entry.part.param] += cost_of([entry])
+    largest = max(items, key=lambda item: costs[item.part.param])
+    param = largest.part.param
+    if isinstance(largest.info, DocumentInfo):
+        left = budget.soft_limit - (costs.total() - costs[param])
+        slots = image_slots(items, backend)[param]
+        advice = suggest_pages(largest.info.pages, backend, slots, left)
+    elif isinstance(largest.info, TextInfo):
+        advice = "Send a shorter file."
+    else:
+        advice = (
+            "Send less, or choose a clip with start_s and end_s in gateway.video or gateway.audio."
+        )
+    if cost_of(layout) <= budget.hard_limit:
+        need = (
+            f"{decoded_bytes(layout, backend)} bytes when decoded, and the limit is "
+            f"{backend.max_decoded_bytes}"
+        )
+    else:
+        need = (
+            f"{costs.total()} tokens, and the text leaves about {max(0, budget.hard_limit)} of the "
+            f"{min(filter(None, (backend.max_model_len, backend.trusted_context)))}"
+        )
+    return ContextError(
+        f"{param}: the media needs {need} on backend {backend.name!r}. {advice}", param
+    )

@@ -1,0 +1,164 @@
+"""Plan video: which sampled frames one backend gets, and whether as timed frames or an MP4."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from gateway.media.timestamps import exact_period, nearest, spread
+from gateway.media.types import AnalysedMedia, FrameSelection, VideoInfo, VideoSpec
+from gateway.planning.capabilities import Capabilities
+from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor
+
+_FEW_FRAMES = 5
+_TIME_LABEL_TOKENS = 12
+
+
+def lay_out_video(
+    item: AnalysedMedia, info: VideoInfo, backend: Capabilities, scaling: ScaleFactor, *, mp4: bool
+) -> Iterator[PlannedPart | PartNote]:
+    """Yield notes on any thinning or pruning, and then the video's planned part."""
+    cap = min(item.max_frames or math.inf, frame_cap(backend, mp4))
+    frames = choose_frames(info, backend, cap, scaling.share, mp4=mp4)
+    reduced = scaling.share < 1 and frames != choose_frames(info, backend, cap, 1, mp4=mp4)
+    limit = scaling.limit if reduced else "the frame limit"
+    if info.groups and not mp4:
+        yield from _pruning_notes(item, info, frames, backend, limit)
+    elif (sent := len(frames.picks)) < info.offered:
+        if mp4 and not reduced:
+            limit += " (for an MP4, also the backend's server_video)"
+        text = f"the video was thinned evenly from {info.offered} frames to {sent} to fit {limit}."
+        yield PartNote(item.part, text, 1 - sent / info.offered)
+    if mp4:
+        yield PartNote(item.part, _mp4_note(info, frames, backend))
+    elif backend.video_as_images:
+        yield PartNote(item.part, f"the video went as {len(frames.picks)} images with their times.")
+    yield PlannedPart(item.part, VideoSpec(info, frames), video_tokens(info, frames, backend))
+
+
+def video_tokens(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> int:
+    family = backend.family
+    if backend.video_as_images:
+        return len(frames.picks) * (family.image_tokens(info.size) + _TIME_LABEL_TOKENS)
+    return family.video_tokens(info.size, frames.times_ms, backend.video_pruning_rate)
+
+
+def choose_frames(
+    info: VideoInfo, backend: Capabilities, cap: float, share: float, *, mp4: bool
+) -> FrameSelection:
+    """Select at most `cap` frames, and only `share` of those that the backend would get."""
+    times, pruned = info.times_ms, info.groups and not mp4
+    groups = _with_stills(info, backend) if pruned else []
+    full = int(min(cap, sum(map(len, groups)) or len(times)))
+    count = max(min(2, full), math.floor(full * share))
+    if mp4:
+        return _constant_rate(info, backend, count)
+    picks = _top_ranked(groups, count) if pruned else spread(len(times), count)
+    return FrameSelection(picks, tuple(times[pick] for pick in picks), None)
+
+
+def _with_stills(info: VideoInfo, backend: Capabilities) -> list[tuple[int, ...]]:
+    """Return the ranked groups of frames, plus still ones for a server that prunes.
+
+    Such a server discards a fixed share of any video, so it is given stills to discard.
+    """
+    groups, width = list(info.groups), backend.family.frames_fused
+    wanted = math.ceil(len(groups) / (1 - backend.video_pruning_rate) - 1e-9) - len(groups)
+    if not wanted:
+        return groups
+    taken = {sample for group in groups for sample in group}
+    still = [sample for sample in range(len(info.times_ms)) if sample not in taken]
+    spare, at = [], 0
+    while at + width <= len(still):
+        neighbours = still[at + width - 1] - still[at] == width - 1
+        if neighbours:
+            spare.append(tuple(still[at : at + width]))
+        at += width if neighbours else 1
+    if wanted > len(spare):
+        return groups + spare + _unpaired(still, spare)
+    return groups + [spare[pick] for pick in spread(len(spare), wanted)]
+
+
+def _unpaired(still: list[int], spare: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Return the remaining stills as one group, since a lone one would shift all later pairs."""
+    rest = tuple(sorted(set(still).difference(*spare)))
+    return [rest] if rest else []
+
+
+def _top_ranked(groups: Sequence[tuple[int, ...]], count: int) -> tuple[int, ...]:
+    """Return at most `count` samples from the highest-ranked groups, in time order."""
+    if count <= _FEW_FRAMES:
+        # So few frames show more apart than in pairs.
+        singles = [group[0] for group in groups] + [s for group in groups for s in group[1:]]
+        return tuple(sorted(singles[:count]))
+    picks: list[int] = []
+    for group in groups:
+        if len(picks) + len(group) > count:
+            break
+        picks += group
+    return tuple(sorted(picks))
+
+
+def _constant_rate(info: VideoInfo, backend: Capabilities, count: int) -> FrameSelection:
+    """Select evenly timed frames for an MP4, at a rate that the server will not thin further."""
+    times = info.times_ms
+    # A whole number of intervals, so that every tick has a sample close by.
+    shortest_ms = 1000 / backend.server_fps if backend.server_fps else 0
+    stride = max(math.ceil(len(times) / count), math.ceil(shortest_ms / info.interval_ms))
+    count = math.ceil(len(times) / stride)
+    period_ms = exact_period(stride * info.interval_ms)
+    # The server keeps floor(duration * fps) frames, and in floating point that can lose one.
+    while backend.server_fps and count / (1000 / period_ms) * backend.server_fps < count:
+        period_ms = exact_period(period_ms + 1)
+    ticks = tuple(tick * period_ms for tick in range(count))
+    return FrameSelection(
+        tuple(nearest(times, times[0] + tick) for tick in ticks), ticks, period_ms
+    )
+
+
+def _pruning_notes(
+    item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities, limit: str
+) -> Iterator[PartNote]:
+    scanned, every = len(info.times_ms), f"one every {info.interval_ms / 1000:g} s"
+    changed = {sample for group in info.groups for sample in group}
+    kept = len(changed.intersection(frames.picks))
+    if scanned < info.offered:
+        text = (
+            f"the video was thinned evenly from {info.offered} frames to {scanned} ({every}) "
+            "to fit the frame limit."
+        )
+        yield PartNote(item.part, text, 1 - scanned / info.offered)
+    stills_sent = len(frames.picks) - kept
+    if still := scanned - len(changed) - stills_sent:
+        text = f"{still} of the {scanned} frames scanned ({every}) were still, and were pruned."
+        if stills_sent:
+            rate = backend.video_pruning_rate
+            text += (
+                f" Another {stills_sent} were left for the server's own pruning (rate {rate:g})."
+            )
+        yield PartNote(item.part, text)
+    if kept < len(changed):
+        text = (
+            f"the video was thinned from {len(changed)} frames to {kept} to fit {limit}, "
+            "keeping most where it changes most."
+        )
+        yield PartNote(item.part, text, (1 - kept / len(changed)) * scanned / info.offered)
+
+
+def _mp4_note(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
+    why = (
+        "only one video in a request can carry its own frame times"
+        if backend.request_media_kwargs
+        else "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)"
+    )
+    text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}."
+    start_ms = info.times_ms[0]
+    pairs = zip(frames.picks, frames.times_ms, strict=True)
+    if error_ms := max(abs(info.times_ms[pick] - start_ms - tick) for pick, tick in pairs):
+        text += f" Its frame times are right to within {error_ms / 1000:g} s."
+    if start_ms:
+        text += f" The model's 0 s is {start_ms / 1000:g} s in the original."
+    return text
+
+
+def frame_cap(backend: Capabilities, mp4: bool) -> float:
+    """Return the most frames that the backend takes in one video."""
+    return min(backend.max_frames or math.inf, backend.server_frames if mp4 else math.inf)

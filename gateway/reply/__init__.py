@@ -1,1 +1,0 @@
-"""A backend's deltas in; thought, text, tool-call and finish events out. No I/O."""

@@ -1,0 +1,143 @@
+"""Find the backends that serve a model, and acquire and release slots on them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from gateway.backends.hosted.backend import HostedBackend
+from gateway.backends.vllm.backend import VllmBackend
+from gateway.config.settings import BackendSettings, Settings
+from gateway.core.errors import InvalidRequestError, UnavailableError, UnknownModelError
+from gateway.routing.dispatcher import Dispatcher
+from gateway.routing.peers import Peers
+from gateway.routing.request import RoutingRequest
+from gateway.routing.router import Lease
+from gateway.routing.upstream import Upstream
+
+FIRST_CHECK_S = 10
+STRAGGLER_S = 4  # from start-up, for backends that may suit a request better than the first
+
+
+class Fleet:
+    """All the upstreams of one config, with the dispatcher that hands out their slots."""
+
+    def __init__(
+        self,
+        upstreams: Sequence[Upstream],
+        settings: Settings,
+        dispatcher: Dispatcher,
+        peers: Peers | None = None,
+    ) -> None:
+        self.upstreams = upstreams
+        self.aliases = {alias.name: alias for alias in settings.aliases}
+        self.dispatcher = dispatcher
+        self._peers = peers
+        self._began = time.monotonic()
+
+    @property
+    def ready(self) -> bool:
+        """Whether any backend is up."""
+        return any(upstream.up for upstream in self.upstreams)
+
+    async def pool(self, model: str | None) -> list[Upstream]:
+        """Return the upstreams that serve `model`. Those that are down are still a last resort."""
+        await self._wait_for_first_checks(model)
+        model = model or self._only_model()
+        pool = [u for u in self.upstreams if u.models and model in u.names]
+        if any(not u.fallback or u.serves != model for u in pool):
+            return pool
+        # One that we have never reached may serve it, unless the operator named it otherwise.
+        unreached = [u for u in self.upstreams if not u.models]
+        if pool and any(u.serves in (None, model) and not u.fallback for u in unreached):
+            return pool
+        if pool:  # a slip in the config must not send every request to another provider
+            raise UnavailableError(
+                f"Only the fallback {pool[0].name!r} serves {model!r}. Give the backends that it "
+                "stands in for the same 'serves', or remove its 'fallback'."
+            )
+        if possible := [u for u in unreached if u.serves in (None, model) or not self.ready]:
+            faults = " ".join(f"{u.name}: {u.fault or 'It is starting.'}" for u in possible)
+            raise UnavailableError(f"No backend is up for this model. {faults}")
+        raise UnknownModelError(
+            f"The model {str(model)[:200]!r} does not exist. "
+            f"Use one of: {', '.join(await self.models())}.",
+            "model",
+        )
+
+    async def models(self) -> dict[str, int | None]:
+        """Return each name that clients may ask for, with the longest context behind it."""
+        await self._wait_for_first_checks(None)
+        contexts: dict[str, int | None] = {}
+        for upstream in self.upstreams:
+            for name in upstream.names:
+                longest = max(contexts.get(name) or 0, upstream.capabilities.max_model_len or 0)
+                contexts[name] = longest or None
+        served = [alias for alias in self.aliases.values() if alias.model in contexts]
+        return contexts | {alias.name: contexts[alias.model] for alias in served}
+
+    @property
+    def full(self) -> bool:
+        """Whether no backend that is up has a free slot."""
+        return not any(upstream.up and upstream.has_free_slot for upstream in self.upstreams)
+
+    async def catch_up(self, routing: RoutingRequest) -> None:
+        """Sync with other gateway processes, if their latest work could change the choice."""
+        if self._peers:
+            await self._peers.catch_up(routing)
+
+    async def acquire(self, routing: RoutingRequest, on_queued: Callable[[], None]) -> Lease | None:
+        """Take a slot on the best backend, waiting for one if need be. It must be released.
+
+        Returns None if a backend's capabilities changed, so that the plans must be made again.
+        """
+        peers = self._peers
+        await self.catch_up(routing)
+        while not routing.outdated:
+            if (lease := self.dispatcher.take(routing)) is None:
+                on_queued()
+                if (lease := await self.dispatcher.wait(routing)) is None:
+                    break
+            kept = False
+            try:
+                if kept := peers is None or await peers.confirm(lease):
+                    return lease
+            finally:
+                if not kept:
+                    self.release(lease)
+        return None
+
+    def release(self, lease: Lease) -> None:
+        """Free a lease's slot, for this process's queue and for its peers."""
+        self.dispatcher.release(lease)
+        if self._peers:
+            self._peers.released(lease)
+
+    async def _wait_for_first_checks(self, model: str | None) -> None:
+        """Wait briefly for the first health checks, for a request that arrives at start-up."""
+        if not (new := [u for u in self.upstreams if not u.checked.is_set()]):
+            return
+        # A fallback is up at once, and must not get what the others would have taken.
+        ready = (u for u in self.upstreams if u.up and not u.fallback)
+        wait_s: float = FIRST_CHECK_S
+        if any(model is None or model in u.names for u in ready):
+            wait_s = self._began + STRAGGLER_S - time.monotonic()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                for upstream in new:
+                    await upstream.checked.wait()
+
+    def _only_model(self) -> str | None:
+        """Return the name that every known backend serves, for a request with no `model`."""
+        known = [upstream.names for upstream in self.upstreams if upstream.models]
+        shared = [name for names in known[:1] for name in names if all(name in n for n in known)]
+        if known and not shared:
+            choices = ", ".join(dict.fromkeys(names[0] for names in known))
+            raise InvalidRequestError(f"model is required here. Use one of: {choices}.", "model")
+        return next(iter(shared), None)
+
+
+def create_upstream(entry: BackendSettings, settings: Settings) -> Upstream:
+    """Build the upstream for a config entry, on litellm or on the vLLM client."""
+    backend_type = HostedBackend if entry.litellm_model else VllmBackend
+    return Upstream(entry.label, backend_type(entry, settings.timeouts), entry, settings.breaker)

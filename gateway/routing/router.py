@@ -1,0 +1,185 @@
+"""Choose a backend for a request. No I/O; times are passed in.
+
+The router shortlists the backends that would serve the request best, forecasts how long each would
+take, and lets the policy choose among those that have a free slot.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.config.settings import RoutingSettings
+from gateway.core.request import Request
+from gateway.planning.plan import Plan
+from gateway.routing.affinity import CacheHit, PrefixCacheIndex, PrefixHashes
+from gateway.routing.latency import Costs
+from gateway.routing.load import InFlightEntry
+from gateway.routing.policy import POLICIES, Candidate
+from gateway.routing.request import Plans, RoutingRequest
+from gateway.routing.upstream import Upstream
+
+REASONING_TOKENS, ANSWER_TOKENS = 1000, 300  # first guesses at a reply's length
+LENGTH_WEIGHT = 0.05  # of each reply in the moving average of lengths
+ENCODER_SHARE = 0.5  # of a media token's cost, which vLLM saves even with no prefix cache
+RETRY_PICKS, RETRY_S = 100, 60  # unchosen for both (picks per upstream), a backend is idle
+
+
+@dataclass(eq=False, slots=True)
+class Lease:
+    """One of a backend's slots, held by a request."""
+
+    upstream: Upstream
+    plan: Plan
+    in_flight: InFlightEntry
+    request: Request
+    hashes: PrefixHashes | None = None  # what the backend's caches will hold of the request
+
+
+class Router:
+    """Chooses backends, and learns the usual reply length with and without reasoning."""
+
+    def __init__(self, settings: RoutingSettings) -> None:
+        self.configure(settings)
+        self.prefix_cache = PrefixCacheIndex()
+        self._reply_lengths: dict[bool, float] = {True: REASONING_TOKENS, False: ANSWER_TOKENS}
+        self._reply_counts = {True: 0, False: 0}
+        self._picks = 0
+
+    def configure(self, settings: RoutingSettings) -> None:
+        self.policy = POLICIES[settings.policy]
+        self._spill_after_s = settings.spill_after_s
+
+    def shortlist(self, routing: RoutingRequest) -> Plans:
+        """Return the backends of the best rank, whether or not they have a free slot."""
+        plans = routing.plans
+        if len(plans) == 1:
+            return plans
+        distinct = {id(plan): plan for _, plan in plans}
+        quality = {key: _quality_rank(routing, plan) for key, plan in distinct.items()}
+        # What matters before speed does, in order.
+        ranks = [
+            (not u.up, not plan.text_fits, u.breaker.open, u.fallback, quality[id(plan)])
+            for u, plan in plans
+        ]
+        best = min(ranks)
+        return [pair for pair, rank in zip(plans, ranks, strict=True) if rank == best]
+
+    def candidates(self, routing: RoutingRequest, plans: Plans, now: float) -> list[Candidate]:
+        """Forecast the request's wait and finish on each of these backends."""
+        request = routing.request
+        hits = self.prefix_cache.look_up(routing.fingerprint, now) if routing.had_choice else {}
+        distinct = {id(plan): plan for _, plan in plans}
+        lengths = {key: self._expected_length(request, plan) for key, plan in distinct.items()}
+        optimistic = self._optimistic_costs(routing.upstreams, now)
+        candidates = []
+        for upstream, plan in plans:
+            load, hit = upstream.load, hits.get(upstream.cache_epoch)
+            costs = optimistic.get(upstream) or load.latency.costs
+            new = plan.prompt_tokens - (_cached_tokens(hit, plan, upstream) if hit else 0)
+            wait_s, finish_s = load.forecast(costs, new, lengths[id(plan)], request.n, now)
+            has_affinity = bool(hit and hit.has_affinity)
+            candidates.append(Candidate(upstream, plan, costs, new, wait_s, finish_s, has_affinity))
+        return candidates
+
+    def best(self, candidates: list[Candidate]) -> Candidate:
+        """Return the policy's choice in the first priority whose wait is short, or else of all."""
+        if len(candidates) == 1:
+            return candidates[0]
+        tiers: dict[int, list[Candidate]] = {}
+        for candidate in candidates:
+            tiers.setdefault(candidate.upstream.priority, []).append(candidate)
+        choices = [self.policy.choose(tiers[priority]) for priority in sorted(tiers)]
+        short_waits = (choice for choice in choices if choice.wait_s <= self._spill_after_s)
+        return next(short_waits, None) or self.policy.choose(choices)
+
+    def predict(self, routing: RoutingRequest, now: float) -> Candidate:
+        """Return the backend that would get the request now, or that it would wait for."""
+        listed = self.shortlist(routing)
+        free = [pair for pair in listed if pair[0].has_free_slot]
+        return self.best(self.candidates(routing, free or listed, now))
+
+    def acquire(self, routing: RoutingRequest, plans: Plans, now: float) -> Lease | None:
+        """Take a slot on the best of these backends that has a free slot."""
+        free = [pair for pair in plans if pair[0].has_free_slot]
+        if not free:
+            return None
+        return self.start(routing, self.best(self.candidates(routing, free, now)), now)
+
+    def start(self, routing: RoutingRequest, candidate: Candidate, now: float) -> Lease:
+        """Take a slot on this backend, and remember what its caches will then hold."""
+        upstream, plan = candidate.upstream, candidate.own_plan
+        if candidate.costs is not upstream.load.latency.costs:
+            upstream.load.latency.start_from(candidate.costs)
+        self._picks += 1
+        upstream.load.last_pick = self._picks, now
+        hashes = None
+        if routing.had_choice:
+            sent = {planned.part.stored.digest for planned in plan.parts}
+            hashes = routing.fingerprint.hashes(sent)
+            self.prefix_cache.remember(hashes, upstream.cache_epoch, now)
+        in_flight = upstream.load.admit(candidate.new_tokens, routing.request.n, now)
+        return Lease(upstream, plan, in_flight, routing.request, hashes)
+
+    def succeeded(self, lease: Lease, tokens: int, now: float, *, timed: bool = True) -> None:
+        """Learn from a reply of `tokens`. `timed` is false if a slow client set its pace."""
+        lease.upstream.breaker.succeeded()
+        steps = tokens / lease.in_flight.sequences
+        if steps and timed:
+            lease.upstream.load.finish(lease.in_flight, steps, now)
+        if steps and not lease.request.ignore_eos:
+            thinking = bool(lease.plan.generation.thinking)
+            self._reply_counts[thinking] += 1
+            weight = max(LENGTH_WEIGHT, 1 / self._reply_counts[thinking])
+            self._reply_lengths[thinking] += weight * (steps - self._reply_lengths[thinking])
+
+    def typical_s(self, upstream: Upstream, now: float) -> float:
+        """Return how long an ordinary reply takes there now."""
+        load = upstream.load
+        return load.forecast(load.latency.costs, 0, max(self._reply_lengths.values()), 1, now)[1]
+
+    def _expected_length(self, request: Request, plan: Plan) -> float:
+        if plan.max_tokens and request.ignore_eos:
+            return plan.max_tokens
+        usual = self._reply_lengths[bool(plan.generation.thinking)]
+        return min(usual, plan.max_tokens or usual)
+
+    def _optimistic_costs(self, pool: Sequence[Upstream], now: float) -> dict[Upstream, Costs]:
+        """Return optimistic costs for unmeasured or long-idle backends, so that they get traffic.
+
+        One with no profile is first taken to match the best of its pool. One that has long been
+        passed over gets another chance, so that a slow spell is not held against it for ever.
+        """
+        optimistic, unknown, known = {}, [], []
+        long_ago = self._picks - RETRY_PICKS * len(pool), now - RETRY_S
+        for upstream in pool:
+            latency, last = upstream.load.latency, upstream.load.last_pick
+            idle = last and last[0] < long_ago[0] and last[1] < long_ago[1]
+            if not latency.has_profile and (last is None or idle):
+                unknown.append(upstream)
+            elif idle:
+                optimistic[upstream] = Costs(*map(min, latency.prior, latency.costs))
+            else:
+                known.append(latency.costs)
+        if unknown and known:
+            best = Costs(*(0.99 * cost for cost in min(known, key=lambda costs: costs.step)))
+            optimistic |= dict.fromkeys(unknown, best)
+        return optimistic
+
+
+def _quality_rank(routing: RoutingRequest, plan: Plan) -> tuple[bool, float]:
+    """Sort key, lowest best: (cannot enforce `tool_choice`, media loss)."""
+    request = routing.request
+    cannot_enforce = request.must_call and not plan.backend.tool_parser
+    if request.options.prefer == "whole":
+        return cannot_enforce, plan.loss
+    # Speed is worth thinning, but not a model that never sees the latest media.
+    return cannot_enforce, bool(plan.omitted) and plan.omitted[-1] is routing.probed[-1]
+
+
+def _cached_tokens(hit: CacheHit, plan: Plan, upstream: Upstream) -> float:
+    """Return how many of a plan's prompt tokens the backend's caches are expected to save."""
+    media = sum(planned.tokens for planned in plan.parts if planned.part.stored.digest in hit.media)
+    # Omitting old media rewrites the prompt from near its start.
+    if upstream.resolver.merged.prefix_caching is False or plan.omitted:
+        return media * ENCODER_SHARE
+    text = plan.prompt_tokens - sum(planned.tokens for planned in plan.parts)
+    return media + text * hit.text_share

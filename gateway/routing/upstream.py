@@ -1,0 +1,156 @@
+"""The gateway's view of one backend: its capabilities, health and load. No I/O."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Sequence
+
+from gateway.backends.base import Backend, Model
+from gateway.config.capabilities import PartialCapabilities
+from gateway.config.settings import BackendSettings, BreakerSettings
+from gateway.core.errors import (
+    BackendDownError,
+    BackendError,
+    BackendRefusedError,
+    BackendTimeoutError,
+    DegenerateOutputError,
+    ToolChoiceError,
+)
+from gateway.planning.capabilities import Capabilities, resolve
+from gateway.routing.breaker import Breaker
+from gateway.routing.latency import LatencyModel
+from gateway.routing.load import Load
+
+log = logging.getLogger(__name__)
+MAX_IN_FLIGHT = 1024
+REDISCOVER_S = 600  # until discovery runs again after an error has corrected a capability
+
+
+class CapabilityResolver:
+    """Merges a backend's capabilities: configured, then discovered, then from its profile.
+
+    What is learned from an error overrides all three, since the old value could only fail more
+    requests.
+    """
+
+    def __init__(
+        self, name: str, configured: PartialCapabilities, profile: PartialCapabilities
+    ) -> None:
+        self._name = name
+        self.configured = configured
+        self._profile = profile
+        self.discover(PartialCapabilities())
+
+    def discover(self, discovered: PartialCapabilities) -> None:
+        """Replace the discovered capabilities, and clear those learned from errors.
+
+        The server may have restarted with other flags.
+        """
+        self.discovered, self._learned = discovered, PartialCapabilities()
+        self._merge()
+
+    def correct(self, learned: PartialCapabilities) -> bool:
+        """Apply limits learned from a backend error. Return True if the capabilities changed."""
+        before, self._learned = self.capabilities, learned.over(self._learned)
+        self._merge()
+        return self.capabilities != before
+
+    def _merge(self) -> None:
+        self.merged = self._learned.over(self.configured).over(self.discovered).over(self._profile)
+        self.capabilities = resolve(self._name, self.merged)
+
+
+class Upstream:
+    """One backend with its routing state. The built-in model has no config `entry`."""
+
+    def __init__(
+        self, name: str, backend: Backend, entry: BackendSettings | None, breaker: BreakerSettings
+    ) -> None:
+        self.name = name
+        self.backend = backend
+        self.entry = entry
+        self.built_in = entry is None
+        self.hosted = bool(entry and entry.litellm_model)
+        self.serves = entry.serves if entry else None
+        self.priority = entry.priority if entry else 0
+        self.fallback = bool(entry and entry.fallback)
+        self.resolver = CapabilityResolver(
+            name, entry or PartialCapabilities(), entry.preset if entry else PartialCapabilities()
+        )
+        self.max_in_flight = self.resolver.merged.max_in_flight or MAX_IN_FLIGHT
+        self.load = Load(LatencyModel(self.resolver.merged.speed))
+        self.breaker = Breaker(breaker)
+        self.models: list[Model] = []  # empty until it has been reached once
+        self.discover_at = math.inf
+        self.cache_epoch = object()  # replaced when a restart empties the server's caches
+        self.up = False
+        self.fault: str | None = None
+        self.checked = asyncio.Event()
+        self.check_soon = asyncio.Event()
+        self.worked_at = 0.0  # when a health check last found no sign of a stall
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self.resolver.capabilities
+
+    @property
+    def in_flight(self) -> int:
+        """Its requests from this process and from its peers."""
+        return self.load.requests + self.load.peer_requests
+
+    @property
+    def has_free_slot(self) -> bool:
+        """Whether a slot is free, after those that peers hold or have waited longer for."""
+        load = self.load
+        return load.requests + load.peer_requests + load.reserved_for_peers < self.max_in_flight
+
+    @property
+    def state(self) -> str:
+        return "down" if not self.up else "failing" if self.breaker.open else "up"
+
+    @property
+    def names(self) -> list[str]:
+        """What clients may put in `model`."""
+        ids = [model.id for model in self.models]
+        return [self.serves, *ids] if self.serves else ids
+
+    def inherit_state(self, old: "Upstream") -> None:
+        """Take over the load and cache affinity of this server's upstream in an earlier config."""
+        if self.load.latency.prior != old.load.latency.prior:
+            old.load.latency = self.load.latency
+        self.load, self.cache_epoch = old.load, old.cache_epoch
+
+    def model_id(self, asked: str | None) -> str:
+        """Return the id to send upstream: the one asked for if served, or else the first."""
+        return next((model.id for model in self.models if model.id == asked), self.models[0].id)
+
+    def learn_from(self, error: BackendError, assumed: Capabilities, now: float) -> None:
+        """Update health, breaker or capabilities after a call planned with `assumed` failed."""
+        before = self.state
+        if isinstance(error, BackendDownError):
+            self.mark_down(error.message)
+        elif isinstance(error, DegenerateOutputError):
+            self.breaker.trip(now)
+        elif learned := self.backend.capabilities_from_error(error, assumed):
+            if self.resolver.correct(learned):
+                shown = learned.model_dump(exclude_defaults=True)
+                log.warning("Backend %s refused a request, which shows: %s", self.name, shown)
+                self.discover_at = min(self.discover_at, now + REDISCOVER_S)
+        elif not isinstance(error, BackendRefusedError | ToolChoiceError):
+            self.breaker.failed(now, backend_at_fault=isinstance(error, BackendTimeoutError))
+        if self.state != before or self.breaker.needs_canary(now):
+            self.check_soon.set()
+
+    def mark_down(self, fault: str) -> None:
+        """Mark the backend down, logging each new reason once."""
+        if fault != self.fault:
+            log.warning("Backend %s is down: %s", self.name, fault)
+        self.up, self.fault = False, fault
+
+
+def distinct_capabilities(upstreams: Sequence[Upstream]) -> list[Capabilities]:
+    """Return one of each shape, so that a large fleet costs no more than its kinds of backend."""
+    by_shape: dict[str, Capabilities] = {}
+    for upstream in upstreams:
+        by_shape.setdefault(upstream.capabilities.shape, upstream.capabilities)
+    return list(by_shape.values())

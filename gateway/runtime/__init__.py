@@ -1,0 +1,1 @@
+"""What outlasts a request: building and reloading services, draining, the supervisor."""

@@ -1,0 +1,71 @@
+"""The commands that control a running server, and the config watcher that sends the reloads."""
+
+import asyncio
+import logging
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from gateway.config.changes import check_exposure, check_reload
+from gateway.config.settings import Settings
+from gateway.core.errors import ConfigError
+
+log = logging.getLogger(__name__)
+# New settings to reload, or: a new config was "refused"; "drain" and exit once running requests
+# end; "abort" running requests and exit now.
+ControlCommand = Settings | Literal["refused", "drain", "abort"]
+POLL_S = 0.25
+
+
+class ConfigWatcher:
+    """Reads the config again on SIGHUP, or when the file changes if `server.watch_config` is on."""
+
+    def __init__(self, file: Path | None, load: Callable[[], Settings]) -> None:
+        self._file = file
+        self._load = load
+        self._reload_requested = False
+        if file:
+            signal.signal(signal.SIGHUP, self._request_reload)
+        self._last_read = self._file_version()
+        self.settings = load()
+
+    async def run(self, send: Callable[[ControlCommand], None], *, loopback: bool) -> None:
+        """Poll until cancelled, and `send` the outcome of each reload: settings, or "refused"."""
+        seen = self._last_read
+        while self._file:
+            await asyncio.sleep(POLL_S)
+            if self.settings.server.watch_config:
+                before, seen = seen, await asyncio.to_thread(self._file_version)
+                # Wait for two equal polls, so that a file is not read while it is being written.
+                self._reload_requested = self._reload_requested or before == seen != self._last_read
+            if self._reload_requested:
+                self._reload_requested = False
+                send(await asyncio.to_thread(self._read, loopback=loopback))
+
+    def _request_reload(self, *_: object) -> None:
+        self._reload_requested = True
+
+    def _file_version(self) -> tuple[int, int, int] | None:
+        """Return a value that changes with the file, or None if the file is missing.
+
+        It follows links, since Kubernetes updates a ConfigMap by replacing one.
+        """
+        with suppress(OSError):
+            if status := self._file and self._file.stat():
+                return status.st_ino, status.st_mtime_ns, status.st_size
+        return None
+
+    def _read(self, *, loopback: bool) -> ControlCommand:
+        self._last_read = self._file_version()
+        try:
+            settings = self._load()
+            check_reload(self.settings, settings)
+            check_exposure(settings, loopback=loopback)
+        except Exception as error:  # a watch that ended would miss every later change
+            why = error if isinstance(error, ConfigError) else type(error).__name__
+            log.error("The new config was refused, and the old one stays: %s", why)
+            return "refused"
+        self.settings = settings
+        return settings

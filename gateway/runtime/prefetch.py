@@ -1,0 +1,58 @@
+"""Prepare each upload in the background, so that the first question about it finds it cached."""
+
+import asyncio
+import logging
+from contextlib import closing, suppress
+
+from gateway.config.settings import Settings
+from gateway.core.context import RequestContext
+from gateway.core.errors import GatewayError, MediaLimitError
+from gateway.core.principal import Principal
+from gateway.core.request import Media
+from gateway.engine.engine import Engine
+from gateway.engine.interface import user_request
+from gateway.storage.files import FileStore
+from gateway.storage.store import Store
+from gateway.workers.workspace import Workspace
+
+log = logging.getLogger(__name__)
+MAX_WAITING = 256
+
+
+class UploadPrefetcher:
+    """Prepares one file at a time, so that a bulk upload leaves the workers to waiting clients."""
+
+    def __init__(self, settings: Settings, engine: Engine, store: Store) -> None:
+        self._spool_dir = settings.server.spool_dir
+        self._engine = engine
+        self._store = store
+        self._queue: asyncio.Queue[tuple[Principal, str]] = asyncio.Queue(MAX_WAITING)
+        self._worker = asyncio.create_task(self._work())
+
+    def enqueue(self, principal: Principal, file_id: str) -> None:
+        with suppress(asyncio.QueueFull):  # its first question will prepare it
+            self._queue.put_nowait((principal, file_id))
+
+    async def aclose(self) -> None:
+        self._worker.cancel()
+        await asyncio.wait([self._worker])
+
+    async def _work(self) -> None:
+        while True:
+            principal, file_id = await self._queue.get()
+            try:
+                with closing(Workspace(self._spool_dir)) as workspace:
+                    await self._prepare(file_id, RequestContext(file_id, workspace, principal))
+            except GatewayError:
+                pass  # its first question will get the same error
+            except Exception:
+                log.exception("Preparing %s failed", file_id)
+
+    async def _prepare(self, file_id: str, context: RequestContext) -> None:
+        """Prepare the file for the first of its owner's models that can take it."""
+        part = Media("file", "", file_id=file_id)
+        for model in filter(context.principal.may_use, await self._engine.models()):
+            request = await FileStore(self._store, context).attach(user_request(part, model=model))
+            with suppress(MediaLimitError):
+                await self._engine.prepare(request, context)
+                return

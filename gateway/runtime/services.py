@@ -1,0 +1,184 @@
+"""Build the services for a config, and replace them when it is reloaded.
+
+A request keeps the services that it began with. A component whose settings have not changed is
+reused, with what it has learned and cached, and is closed with the last services that hold it.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from gateway.backends.base import Backend
+from gateway.config.settings import LOCAL_NAME, BackendSettings, Settings
+from gateway.engine.engine import Engine
+from gateway.flows.long_speech import LongSpeech
+from gateway.flows.transcription import Transcriber
+from gateway.media.service import MediaService
+from gateway.routing.dispatcher import Dispatcher
+from gateway.routing.fleet import Fleet, create_upstream
+from gateway.routing.health import HealthMonitor
+from gateway.routing.peers import Peers
+from gateway.routing.upstream import Upstream
+from gateway.runtime.prefetch import UploadPrefetcher
+from gateway.storage.store import Store
+from gateway.telemetry.metrics import Metrics
+
+T = TypeVar("T")
+Closer = Callable[[], Awaitable[None]]
+FIRST_CHECK_S = 60
+
+
+@dataclass(eq=False)
+class _Component:
+    """An upstream, media service or store, with the settings that it was built from."""
+
+    settings: object
+    value: Any
+    close: Closer
+
+
+@dataclass(eq=False)
+class Services:
+    """All that serves requests under one config."""
+
+    settings: Settings
+    fleet: Fleet
+    media: MediaService
+    chat: LongSpeech  # the engine, in the flows that a chat request may need
+    transcriber: Transcriber
+    store: Store
+    prefetcher: UploadPrefetcher
+    started: int
+    components: list[_Component] = field(repr=False)
+    requests: int = 0
+
+
+class ServiceReloader:
+    """Holds the `current` services, and keeps earlier ones open while requests use them."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        local: Backend | None,
+        dispatcher: Dispatcher,
+        peers: Peers | None,
+        metrics: Metrics,
+    ) -> None:
+        self._local = local
+        self._dispatcher = dispatcher
+        self._peers = peers
+        self._metrics = metrics
+        self._started = int(time.time())
+        self.active: list[Services] = []  # the current ones, and any others still in use
+        self._make_current(self._build(settings))
+
+    async def replace(self, settings: Settings) -> None:
+        """Switch to new services once their backends are checked. The old ones serve meanwhile."""
+        new = self._build(settings)
+        new.requests += 1  # so that it is not closed as idle meanwhile
+        checks = [asyncio.create_task(upstream.checked.wait()) for upstream in new.fleet.upstreams]
+        try:
+            await asyncio.wait(checks, timeout=FIRST_CHECK_S)
+        finally:
+            new.requests -= 1
+            for check in checks:
+                check.cancel()
+        self._make_current(new)
+
+    async def close_idle(self) -> None:
+        """Close the services of earlier configs that no request uses any more."""
+        while idle := [s for s in self.active if s is not self.current and not s.requests]:
+            await self._close(idle[0])
+
+    async def aclose(self) -> None:
+        while self.active:
+            await self._close(self.active[0])
+
+    def _make_current(self, services: Services) -> None:
+        self.current = services
+        self._dispatcher.configure(services.settings.routing)
+        if self._peers:
+            self._peers.follow(services.fleet.upstreams)
+
+    async def _close(self, old: Services) -> None:
+        self.active.remove(old)
+        unused = [
+            c for c in old.components if not any(c in other.components for other in self.active)
+        ]
+        await old.prefetcher.aclose()
+        for component in unused:
+            await component.close()
+
+    def _build(self, settings: Settings) -> Services:
+        components: list[_Component] = []
+
+        def reuse_or_make(key: object, make: Callable[[], tuple[T, Closer]]) -> T:
+            same = (c for s in self.active for c in s.components if c.settings == key)
+            components.append(next(same, None) or _Component(key, *make()))
+            value: T = components[-1].value
+            return value
+
+        upstreams = [
+            reuse_or_make(
+                (entry, settings.timeouts, settings.breaker),
+                partial(self._start_upstream, entry, settings),
+            )
+            for entry in settings.backends
+        ]
+        if self._local:
+            built_in = Upstream(LOCAL_NAME, self._local, None, settings.breaker)
+            upstreams.append(
+                reuse_or_make(LOCAL_NAME, partial(self._start_monitor, built_in, settings))
+            )
+        on_lookup = self._metrics.record_cache_lookup
+        media = reuse_or_make(
+            settings.media, lambda: (m := MediaService(settings.media, on_lookup), m.aclose)
+        )
+        store = reuse_or_make(settings.store, lambda: (s := Store(settings.store), s.aclose))
+        fleet = Fleet(upstreams, settings, self._dispatcher, self._peers)
+        engine = Engine(fleet, media, settings)
+        transcriber = Transcriber(engine, media, settings.media.speech)
+        self.active.append(
+            Services(
+                settings=settings,
+                fleet=fleet,
+                media=media,
+                chat=LongSpeech(engine, transcriber, settings.media.speech),
+                transcriber=transcriber,
+                store=store,
+                prefetcher=UploadPrefetcher(settings, engine, store),
+                started=self._started,
+                components=components,
+            )
+        )
+        return self.active[-1]
+
+    def _start_upstream(
+        self, entry: BackendSettings, settings: Settings
+    ) -> tuple[Upstream, Closer]:
+        """Create and monitor an upstream, which inherits from one of the same name and URL."""
+        upstream = create_upstream(entry, settings)
+        for old in (old for services in self.active for old in services.fleet.upstreams):
+            if old.entry and (old.name, old.entry.url) == (upstream.name, entry.url):
+                upstream.inherit_state(old)
+                break
+        return self._start_monitor(upstream, settings)
+
+    def _start_monitor(self, upstream: Upstream, settings: Settings) -> tuple[Upstream, Closer]:
+        interval_s = settings.timeouts.health_interval_s
+        monitor = asyncio.create_task(
+            HealthMonitor(upstream).run(interval_s, self._dispatcher.reconsider)
+        )
+
+        async def close() -> None:
+            monitor.cancel()
+            await asyncio.wait([monitor])
+            # litellm's connections are the whole process's, so the last provider closes them.
+            in_use = (u for services in self.active for u in services.fleet.upstreams)
+            if not (upstream.hosted and any(other.hosted for other in in_use)):
+                await upstream.backend.close()
+
+        return upstream, close

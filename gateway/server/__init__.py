@@ -1,0 +1,1 @@
+"""HTTP in: the FastAPI app, authentication, bodies, streaming and the pages."""

@@ -1,0 +1,79 @@
+"""The FastAPI application: its routes, and the middleware before them."""
+
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.routing import BaseRoute
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.core.errors import UnknownRouteError
+from gateway.core.request import Json
+from gateway.runtime.runtime import Runtime
+from gateway.server.middleware import AuthMiddleware, TelemetryMiddleware
+from gateway.server.responder import JsonResponse
+from gateway.server.routes import files, inference, models, pages, responses, status
+
+# Routes are tried in order, so inference comes first.
+ROUTES: list[BaseRoute] = [
+    *inference.routes,
+    *responses.router.routes,
+    *files.router.routes,
+    *models.router.routes,
+    *status.routes,
+    *pages.routes,
+]
+
+
+class _App(FastAPI):
+    def build_middleware_stack(self) -> ASGIApp:
+        """Keep the server's own `send` in the scope, for the chunks of a stream.
+
+        Each layer wraps `send` to see the response start, which would cost every token 3%.
+        """
+        stack = super().build_middleware_stack()
+
+        def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+            # In a copy, since `send` refers to the server's own scope.
+            return stack({**scope, "send_chunk": send}, receive, send)
+
+        return app
+
+    def openapi(self) -> Json:
+        """Return the OpenAPI document, which the first call builds."""
+        if self.openapi_schema is None:
+            from gateway.server.openapi import describe  # slow, and most processes never need it
+
+            self.openapi_schema = describe(self.routes)
+        return self.openapi_schema
+
+
+def create_app(runtime: Runtime) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with runtime.opened():
+            yield
+
+    return _App(
+        routes=ROUTES,
+        lifespan=lifespan,
+        middleware=[
+            Middleware(TelemetryMiddleware, runtime),
+            Middleware(AuthMiddleware, inference.FORMATS, inference.CHAT),
+        ],
+        exception_handlers={HTTPException: _no_route},
+        openapi_url=None,  # pages.py serves it, and a /docs that needs no CDN
+        # FastAPI's own spans and logs would hold URLs and errors' text, which are users'.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+
+
+async def _no_route(request: Request, refusal: HTTPException) -> Response:
+    error = UnknownRouteError(
+        f"{request.method} {request.scope['path'][:200]} is not a route here; /docs lists them. "
+        "Chat is POST /v1/chat/completions, so a client's base_url ends in /v1."
+    )
+    error.status, request.state.telemetry.error = refusal.status_code, error.code
+    return JsonResponse(request.state.format.error(error), error.status, refusal.headers)

@@ -1,0 +1,104 @@
+"""Read a request body. A large one goes to disk and is parsed in a worker, off the event loop."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection
+
+from starlette.requests import ClientDisconnect
+
+from gateway.core.errors import BodyTooLargeError, InvalidRequestError, SlowBodyError
+from gateway.formats.base import INLINE_BYTES, Decoded, WireFormat
+from gateway.formats.form import Form
+from gateway.server.context import HttpContext
+from gateway.server.multipart import FormReader
+from gateway.server.spooled import decode_spooled
+from gateway.workers.workspace import Workspace
+
+SILENCE_S = 60
+_BLOCK_BYTES = 1024 * 1024
+_WAYS_OUT = {
+    "max_body_bytes": "Upload the file to /v1/files, or attach it as a form's file.",
+    "max_upload_bytes": "Send a shorter or smaller file.",
+}
+
+
+def _is_form(http: HttpContext) -> bool:
+    return http.header("content-type").lower().startswith("multipart/")
+
+
+def promised_bytes(http: HttpContext) -> int:
+    return int(http.header("content-length") or 0)
+
+
+async def read_request(http: HttpContext, wire: WireFormat[Decoded]) -> Decoded:
+    """Read the body, as JSON or as a form, and decode it in this format."""
+    limit = http.services.settings.server.max_text_bytes
+    if wire.takes_json and not _is_form(http):
+        return await _read_json(http, wire, limit)
+    if wire.form_texts is None:
+        raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")
+    form = await read_form(http, http.context.workspace, wire.form_texts)
+    if sum(len(value) for _, value in form.entries if isinstance(value, str)) > INLINE_BYTES:
+        return await http.services.media.parse(wire.decode_form, form, limit)
+    return wire.decode_form(form, limit)
+
+
+async def _read_json(http: HttpContext, wire: WireFormat[Decoded], max_text_bytes: int) -> Decoded:
+    chunks, head = _bounded(http, "max_body_bytes"), bytearray()
+    async for chunk in chunks:
+        head += chunk
+        if len(head) > INLINE_BYTES:
+            path = await http.context.workspace.write(_joined(bytes(head), chunks))
+            parse = http.services.media.parse
+            decoded = await parse(decode_spooled, path, max_text_bytes, wire.decode)
+            await asyncio.to_thread(path.unlink)
+            return decoded
+    return wire.decode(bytes(head), max_text_bytes)
+
+
+async def read_form(http: HttpContext, workspace: Workspace, texts: Collection[str] = ()) -> Form:
+    """Read a form, and write its files to `workspace`. Fields in `texts` are never files."""
+    if not _is_form(http):
+        raise InvalidRequestError("This route takes a multipart form, as in curl -F file=@NAME.")
+    max_text_bytes = http.services.settings.server.max_text_bytes
+    reader = FormReader(http.header("content-type"), workspace, texts, max_text_bytes)
+    block = bytearray()
+    async for chunk in _bounded(http, "max_upload_bytes"):
+        block += chunk
+        if len(block) >= _BLOCK_BYTES:
+            await asyncio.to_thread(reader.feed, bytes(block))
+            block.clear()
+    await asyncio.to_thread(reader.feed, bytes(block))
+    return reader.close()
+
+
+async def _bounded(http: HttpContext, key: str) -> AsyncIterator[bytes]:
+    """Yield the body, within the server setting `key` and a limit on silence."""
+    check_size(http, promised_bytes(http), key)
+    size, more = 0, True
+    while more:
+        try:
+            async with asyncio.timeout(SILENCE_S):
+                message = await http.receive()
+        except TimeoutError:
+            raise SlowBodyError(f"The body stopped arriving for {SILENCE_S} s.") from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, more = message["body"], message["more_body"]
+        size += len(chunk)
+        check_size(http, size, key)
+        yield chunk
+    http.watch_for_disconnect()
+
+
+async def _joined(head: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    yield head
+    async for chunk in rest:
+        yield chunk
+
+
+def check_size(http: HttpContext, size: int, key: str) -> None:
+    if size > (limit := getattr(http.services.settings.server, key)):
+        raise BodyTooLargeError(
+            f"The body is at least {size} bytes, and the limit is {limit} (server.{key}). "
+            + _WAYS_OUT[key]
+        )

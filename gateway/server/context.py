@@ -1,0 +1,86 @@
+"""What a route is given: its HTTP request and response, the services, and its request context."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+from starlette.types import Receive, Scope
+
+from gateway.core.context import RequestContext
+from gateway.runtime.services import Services
+from gateway.server.responder import Responder
+
+
+@dataclass
+class HttpContext:
+    scope: Scope
+    receive: Receive
+    out: Responder
+    services: Services
+    context: RequestContext
+    timeout: asyncio.Timeout  # ends the request: at its deadline, or when its client leaves
+    watcher: asyncio.Task[None] | None = None
+
+    def header(self, name: str) -> str:
+        headers: dict[str, str] = self.scope["state"]["headers"]
+        return headers.get(name, "")
+
+    def watch_for_disconnect(self) -> None:
+        """End the request if its client leaves. Call this once the body has been read."""
+        self.watcher = asyncio.create_task(_expire_on_disconnect(self.receive, self.timeout))
+
+    def stream(self, events: bytes) -> Awaitable[None]:
+        """Send server-sent events, after the headers if these are the first."""
+        if not self.out.started:
+            self.out.describe(self.context)
+        return self.out.stream(events)
+
+    @contextmanager
+    def heartbeat(self, empty_event: Callable[[], bytes]) -> Iterator[None]:
+        """Keep a stream from falling silent for the length of the block."""
+        settings = self.services.settings
+
+        def next_event() -> bytes | None:
+            if not self.out.started:
+                if self._may_be_refused():
+                    return None  # it would commit a 200, and a 429 or 503 could not be sent
+                self.out.describe(self.context)
+            return empty_event() if settings.keep_alive == "delta" else b": keep-alive\n\n"
+
+        beats = asyncio.create_task(self.out.keep_alive(settings.timeouts.keep_alive_s, next_event))
+        try:
+            yield
+        finally:
+            beats.cancel()
+
+    def _may_be_refused(self) -> bool:
+        """Whether the request is in the queue, or is being prepared for a fleet that is full."""
+        context, services = self.context, self.services
+        if context.queued or context.admitted:
+            return context.queued
+        # No longer than a wait in the queue, since long media needs heartbeats the most.
+        waited_s = time.monotonic() - context.telemetry.began
+        return services.fleet.full and waited_s < services.settings.routing.queue_s
+
+
+async def _expire_on_disconnect(receive: Receive, deadline: asyncio.Timeout) -> None:
+    """End the request when its client leaves, which closes the backend's reply and media jobs.
+
+    It is no method, since a cancelled task keeps its frame, and `self` would close a cycle.
+    """
+    while (await receive())["type"] != "http.disconnect":
+        pass
+    if not deadline.expired():
+        deadline.reschedule(0)
+
+
+async def _current(request: Request) -> HttpContext:
+    http: HttpContext = request.state.http
+    return http
+
+
+Http = Annotated[HttpContext, Depends(_current)]  # a parameter of a FastAPI route

@@ -1,0 +1,175 @@
+"""Run a route within the server's limits, with a request context that is cleaned up after it.
+
+Inference routes are raw ASGI, which keeps FastAPI's dependency solving off their path. The other
+guarded routes are ordinary FastAPI routes inside the same `Endpoint`.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext, suppress
+from typing import Any
+
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import Receive, Scope, Send
+
+from gateway.auth.limiter import Account
+from gateway.core.context import RequestContext
+from gateway.core.errors import (
+    DeadlineError,
+    GatewayError,
+    StoppingError,
+    UnavailableError,
+    drop_traceback,
+    is_disk_full,
+)
+from gateway.core.principal import Principal
+from gateway.core.telemetry import CLIENT_LEFT
+from gateway.runtime.runtime import Runtime
+from gateway.server.context import HttpContext
+from gateway.server.responder import Responder
+from gateway.workers.workspace import Workspace
+
+log = logging.getLogger(__name__)
+LAST_WRITE_S = 60
+Handler = Callable[[HttpContext], Awaitable[None]]
+
+
+class Endpoint:
+    """An ASGI app that gives its handler a context, and ends it at its deadline."""
+
+    def __init__(
+        self, handler: Handler, *, exempt_from_limits: bool = False, runs_model: bool = False
+    ) -> None:
+        self._handler = handler
+        self._limited = not exempt_from_limits
+        self._runs_model = runs_model
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        state = scope["state"]
+        runtime: Runtime = state["runtime"]
+        principal: Principal = state["principal"]
+        services, telemetry = runtime.services, state["telemetry"]
+        settings = services.settings
+        account = (
+            Account(principal, runtime.limiter) if principal.limited and self._limited else None
+        )
+        context = RequestContext(
+            id=telemetry.id,
+            workspace=Workspace(settings.server.spool_dir),
+            principal=principal,
+            deadline=time.monotonic() + settings.timeouts.request_s,
+            telemetry=telemetry,
+            account=account if principal.tokens_per_minute else None,
+        )
+        out = Responder(scope, send, account)
+        timeout = asyncio.timeout(settings.timeouts.request_s)
+        http = state["http"] = HttpContext(scope, receive, out, services, context, timeout)
+        services.requests += 1
+        try:
+            await self._serve(http, runtime, account)
+        except ClientDisconnect:
+            telemetry.error = CLIENT_LEFT
+            return
+        except Exception as error:
+            explained = drop_traceback(_explain(error, context.id))
+            telemetry.error = explained.code
+            out.fail(explained)
+        finally:
+            services.requests -= 1
+            del state["http"]  # it refers to the scope, and the cycle would keep its media alive
+            context.workspace.close()
+            # Before the last bytes, since the client may send its next request at once.
+            if account:
+                await account.settle(telemetry.tokens.total())
+        out.describe(context)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_WRITE_S):
+                await out.finish()
+
+    async def _serve(self, http: HttpContext, runtime: Runtime, account: Account | None) -> None:
+        settings = http.services.settings
+        if self._limited and runtime.refusing:
+            raise StoppingError("This gateway is shutting down. Try again.")
+        if self._limited and runtime.running >= (most := settings.server.max_requests):
+            raise UnavailableError(
+                f"{most} requests are already running (server.max_requests). Try again shortly."
+            )
+        try:
+            async with http.timeout:
+                with runtime.counting(http.timeout) if self._limited else nullcontext():
+                    if account:
+                        await account.acquire(needs_tokens=self._runs_model)
+                    if http.scope["method"] != "POST":  # or reading the body will start this
+                        http.watch_for_disconnect()
+                    await self._handler(http)
+        except TimeoutError:
+            if http.watcher and http.watcher.done():
+                raise ClientDisconnect from None
+            if runtime.aborted:
+                raise StoppingError(
+                    "The gateway shut down before the request had ended (server.drain_s). "
+                    "Send it again."
+                ) from None
+            raise DeadlineError(
+                f"The request took over {settings.timeouts.request_s:g} s (timeouts.request_s)."
+            ) from None
+        finally:
+            if http.watcher:
+                http.watcher.cancel()
+
+
+class RawRoute(APIRoute):
+    """A POST route that FastAPI matches and documents, and whose handler does all the rest."""
+
+    def __init__(self, path: str, handler: Handler, *, runs_model: bool, **docs: Any) -> None:
+        super().__init__(path, lambda: None, methods=["POST"], **docs)
+        self.app = Endpoint(handler, runs_model=runs_model)
+
+
+class PlainRoute(APIRoute):
+    """A FastAPI route with no limits. As in Starlette, a GET route also answers HEAD."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return super().matches({**scope, "method": "GET"} if scope["method"] == "HEAD" else scope)
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        allowed = sorted(self.methods or ())
+        allowed += ["HEAD"] * ("GET" in allowed)
+        if scope["method"] not in allowed:
+            raise HTTPException(405, headers={"Allow": ", ".join(allowed)})
+        await self.app(scope, receive, send)
+
+
+class LimitedRoute(PlainRoute):
+    """A FastAPI route inside an `Endpoint`. Its function may take an `Http` parameter."""
+
+    exempt_from_limits = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        app = self.app
+        self.app = Endpoint(
+            lambda http: http.out.relay(app, http.scope, http.context),
+            exempt_from_limits=self.exempt_from_limits,
+        )
+
+
+class ExemptRoute(LimitedRoute):
+    """Counts against no limit, so that it answers when it is most needed."""
+
+    exempt_from_limits = True
+
+
+def _explain(error: Exception, request_id: str) -> GatewayError:
+    """Return the error to show the client. An unexpected one goes to the log."""
+    if isinstance(error, GatewayError):
+        return error
+    log.error("Request %s failed", request_id, exc_info=error)
+    if is_disk_full(error):
+        return UnavailableError("The gateway's disk is full (server.spool_dir). Try again later.")
+    return GatewayError(f"The gateway failed. Its log has the cause, under {request_id}.")

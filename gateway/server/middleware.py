@@ -1,0 +1,159 @@
+"""The two middlewares: one gives each request its id and telemetry, and one authenticates it.
+
+Both are plain ASGI, since every streamed chunk passes them. Any path that is not listed as open
+is guarded.
+"""
+
+import re
+import secrets
+import socket
+import time
+from collections.abc import Awaitable, Mapping
+from functools import cache
+from typing import Any
+
+from fastapi.routing import APIRoute
+from starlette.middleware.cors import CORSMiddleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.auth.keys import identify
+from gateway.auth.sites import check_site
+from gateway.config.settings import Settings
+from gateway.core.errors import GatewayError
+from gateway.core.principal import Principal
+from gateway.core.telemetry import CLIENT_LEFT, RequestTelemetry
+from gateway.formats.base import WireFormat
+from gateway.runtime.runtime import Runtime
+from gateway.server.responder import Responder
+
+_OPEN = ("/health", "/ready", "/", "/docs")
+_EXPOSED = (
+    *("x-request-id", "x-gateway-backend", "x-gateway-media-tokens", "x-gateway-notes"),
+    *("retry-after", "retry-after-ms", "x-should-retry", "content-disposition"),
+    *(
+        f"x-ratelimit-{what}-{unit}"
+        for what in ("limit", "remaining", "reset")
+        for unit in ("requests", "tokens")
+    ),
+)
+
+_USABLE = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+_NO_REPLY = 499  # nginx's status for a client that left first
+
+
+def is_open(path: str) -> bool:
+    return path in _OPEN or path.startswith("/static/")
+
+
+def authenticate(
+    settings: Settings, headers: Mapping[str, str], wire: WireFormat[Any]
+) -> Principal:
+    """Return who sent the request, or raise. This is the only place that reads a credential."""
+    # A browser adds no API key by itself, so with keys no other site can use the gateway.
+    if not settings.keys:
+        server = settings.server
+        hosts = *server.allowed_hosts, server.host.lower(), *_own_names()
+        check_site(headers, hosts, server.cors_origins)
+    return identify(settings.keys, wire.credential(headers))
+
+
+@cache
+def _own_names() -> tuple[str, str]:
+    name = socket.gethostname().lower() or "localhost"
+    return name, f"{name.partition('.')[0]}.local"
+
+
+class AuthMiddleware:
+    """Puts the request's principal and wire format in its state, or refuses it."""
+
+    def __init__(
+        self, app: ASGIApp, formats: Mapping[str, WireFormat[Any]], default: WireFormat[Any]
+    ) -> None:
+        """`formats` is by path. Any other path has the credentials and errors of `default`."""
+        self._app = app
+        self._formats = formats
+        self._default = default
+        self._origins: list[str] = []
+        self._entrance: ASGIApp = self._guard
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        if scope["type"] == "lifespan":
+            return self._app(scope, receive, send)
+        if scope["type"] != "http":  # nothing checks a WebSocket's key, so none may open
+            return send({"type": "websocket.close"})
+        origins = scope["state"]["runtime"].services.settings.server.cors_origins
+        if origins != self._origins:
+            # Outside the guard: a preflight has no key, and a page must be able to read a refusal.
+            self._origins, self._entrance = origins, _with_cors(self._guard, origins)
+        return self._entrance(scope, receive, send)
+
+    def _guard(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        state = scope["state"]
+        wire = state["format"] = self._formats.get(scope["path"], self._default)
+        if not is_open(scope["path"]):
+            try:
+                principal = authenticate(state["runtime"].services.settings, state["headers"], wire)
+            except GatewayError as error:
+                state["telemetry"].error, out = error.code, Responder(scope, send)
+                out.fail(error)
+                return out.finish()
+            state["principal"], state["telemetry"].key = principal, principal.name
+        return self._app(scope, receive, send)
+
+
+def _with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
+    if not origins:
+        return app
+    return CORSMiddleware(
+        app,
+        allow_origins=origins,
+        allow_methods=("GET", "POST", "DELETE"),
+        allow_headers=("*",),  # the SDKs send a dozen of their own
+        allow_private_network=True,
+        expose_headers=_EXPOSED,
+    )
+
+
+class TelemetryMiddleware:
+    """Gives every request an id and its telemetry, and records that when the request has ended."""
+
+    def __init__(self, app: ASGIApp, runtime: Runtime) -> None:
+        self._app = app
+        self._runtime = runtime
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        runtime, recorded = self._runtime, not is_open(scope["path"])
+        # Of a repeated header, the first.
+        headers = {k.decode("latin-1"): v.decode("latin-1") for k, v in reversed(scope["headers"])}
+        telemetry = (
+            RequestTelemetry(runtime.start_trace(headers)) if recorded else RequestTelemetry()
+        )
+        # The client's own id goes into logs and upstream headers, so only a plain one is kept.
+        offered = headers.get("x-request-id", "")
+        telemetry.id = offered if _USABLE.fullmatch(offered) else secrets.token_hex(16)
+        telemetry.method, telemetry.client = scope["method"], (scope.get("client") or ("",))[0][:64]
+        scope["state"].update(runtime=runtime, telemetry=telemetry, headers=headers)
+
+        def send_with_id(message: Message) -> Awaitable[None]:
+            if message["type"] == "http.response.start":
+                telemetry.status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", telemetry.id.encode())]
+                if runtime.stopping:  # so that the client's next request goes elsewhere
+                    message["headers"].append((b"connection", b"close"))
+            return send(message)
+
+        try:
+            await self._app(scope, receive, send_with_id)
+        finally:
+            if recorded:
+                # The route's template, since a path itself is the user's text.
+                if isinstance(route := scope.get("route"), APIRoute):
+                    telemetry.route = route.path_format
+                telemetry.status = telemetry.status or (
+                    _NO_REPLY if telemetry.error == CLIENT_LEFT else 500
+                )
+                telemetry.ended = time.monotonic()
+                runtime.record(telemetry)

@@ -1,0 +1,162 @@
+"""Generate the OpenAPI document. Importing this builds the schemas, so start-up does not.
+
+FastAPI describes each route's path, parameters and text. It never sees a body, since handlers read
+and write their own, so those are added from the `schema` modules.
+"""
+
+import ast
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from importlib import import_module
+from itertools import pairwise
+from typing import Any
+
+from fastapi.openapi.constants import REF_TEMPLATE
+from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
+from pydantic import TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import ModelSchema, WithDefaultSchema
+from starlette.routing import BaseRoute
+
+from gateway import __version__
+from gateway.core.options import PartOptions
+from gateway.core.request import Json
+from gateway.core.validation import StrictModel
+from gateway.formats.schema import JSON, Bodies, Error, Operation, Schema
+from gateway.server.endpoint import RawRoute
+from gateway.server.middleware import is_open
+from gateway.server.responder import MAX_NOTES_HEADER
+from gateway.server.routes.inference import FORMATS
+from gateway.server.schema import BODIES
+
+_INTRODUCTION = (
+    "An OpenAI-compatible gateway for video, audio and images on vLLM. Request fields that are "
+    "not listed here reach the backend as they came, and its unknown fields come back."
+)
+_KEY = (
+    "One of the gateway's API keys, or anything if it has none. Files and responses belong to "
+    "the token that made them."
+)
+_ERROR = "An error. In a stream that has begun, the same object is an event."
+_METADATA_HEADERS = {
+    "x-gateway-backend": {"schema": {"type": "string"}},
+    "x-gateway-media-tokens": {"schema": {"type": "integer"}},
+    "x-gateway-notes": {
+        "description": f"A JSON array of up to {MAX_NOTES_HEADER} bytes",
+        "schema": {"type": "string"},
+    },
+}
+
+
+def describe(routes: Sequence[BaseRoute]) -> Json:
+    """Return the OpenAPI document of these routes. Raise if one has no schemas."""
+    document = get_openapi(
+        title="omni-gateway", version=__version__, description=_INTRODUCTION, routes=routes
+    )
+    listed = [(r, _operation(r)) for r in routes if isinstance(r, APIRoute) and r.include_in_schema]
+    schemas = _Schemas(operation.bodies for _, operation in listed)
+    for route, operation in listed:
+        for method in route.methods or ():
+            _complete(
+                document["paths"][route.path_format][method.lower()], route, operation, schemas
+            )
+    return document | {
+        "tags": [{"name": tag} for tag in dict.fromkeys(each.tag for _, each in listed)],
+        "security": [{"key": []}, {}],
+        "components": {
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer", "description": _KEY}},
+            "responses": {"Error": {"description": _ERROR, **schemas.content({JSON: Error})}},
+            "schemas": schemas.components,
+        },
+    }
+
+
+def _operation(route: APIRoute) -> Operation:
+    """Return the operation from a format's folder, or else from the route's own declaration."""
+    if "POST" in (route.methods or ()) and (wire := FORMATS.get(route.path)):
+        package = type(wire).__module__.rpartition(".")[0]
+        operation: Operation = import_module(f"{package}.schema").OPERATION
+        return operation
+    if not (route.operation_id in BODIES and route.tags and route.description):
+        raise LookupError(
+            f"{route.path} needs a docstring, a tag, and an operation_id that is in schema.BODIES."
+        )
+    summary = route.description.partition("\n")[0].removesuffix(".")
+    return Operation(route.operation_id, str(route.tags[0]), summary, BODIES[route.operation_id])
+
+
+class _Generator(GenerateJsonSchema):
+    """Adds the options' docstrings. Omits fields' titles, and the None that marks an optional."""
+
+    def normalize_name(self, name: str) -> str:
+        return super().normalize_name(name).removesuffix("Schema")
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: WithDefaultSchema) -> Json:
+        if schema.get("default") is None:
+            return self.generate_inner(schema["schema"])
+        return super().default_schema(schema)
+
+    def model_schema(self, schema: ModelSchema) -> Json:
+        described = super().model_schema(schema)
+        described["title"] = described["title"].removesuffix("Schema")
+        for model in schema["cls"].__mro__:
+            if issubclass(model, StrictModel):
+                for name, text in _field_docstrings(model).items():
+                    described["properties"][name]["description"] = text
+        return described
+
+
+@cache
+def _field_docstrings(model: type) -> dict[str, str]:
+    """Return each field's docstring. Pydantic's own option would read the source at start-up."""
+    found = {}
+    for definition in ast.parse(inspect.getsource(model)).body:
+        for pair in pairwise(ast.iter_child_nodes(definition)):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
+
+
+class _Schemas:
+    """The JSON Schemas of some bodies, with the components that they refer to."""
+
+    def __init__(self, bodies: Iterable[Bodies]) -> None:
+        types = {kind for each in bodies for kind in (*each.request.values(), *each.reply.values())}
+        # Pydantic copies a base's fields. Generated clients also have a type for the base itself.
+        types |= {base for kind in types for base in kind.__mro__ if Schema in base.__bases__}
+        self._schemas, shared = TypeAdapter.json_schemas(
+            [(kind, "validation", TypeAdapter(kind)) for kind in {*types, Error, PartOptions}],
+            ref_template=REF_TEMPLATE,
+            schema_generator=_Generator,
+        )
+        self.components = dict(sorted(shared["$defs"].items()))
+
+    def content(self, types: Mapping[str, type]) -> Json:
+        schemas = {media: self._schemas[kind, "validation"] for media, kind in types.items()}
+        return {"content": {media: {"schema": schema} for media, schema in schemas.items()}}
+
+
+def _complete(entry: Json, route: APIRoute, operation: Operation, schemas: _Schemas) -> None:
+    """Add what FastAPI cannot know to its entry for a route. This replaces its 422."""
+    bodies = operation.bodies
+    entry.update(operationId=operation.id, tags=[operation.tag], summary=operation.summary)
+    if details := entry.pop("description", "").partition("\n")[2].strip():
+        entry["description"] = details
+    if bodies.request:
+        entry["requestBody"] = {"required": True, **schemas.content(bodies.request)}
+    responses = entry["responses"] = {
+        str(status): {"description": text, **schemas.content(bodies.reply)}
+        for status, text in {200: bodies.returns, **bodies.statuses}.items()
+    }
+    if isinstance(route, RawRoute):
+        responses["200"]["headers"] = _METADATA_HEADERS
+    if is_open(route.path):
+        entry["security"] = []
+    else:
+        responses["default"] = {"$ref": "#/components/responses/Error"}

@@ -1,0 +1,150 @@
+"""Write one HTTP response: a body, an event stream, or an error in whichever has begun."""
+
+import asyncio
+import json
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Scope, Send
+
+from gateway.auth.limiter import Account
+from gateway.core.context import RequestContext
+from gateway.core.errors import GatewayError
+from gateway.formats.base import Encoder, WireFormat
+
+MAX_NOTES_HEADER = 2048  # proxies commonly allow 4 KiB for all headers
+_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache",
+    "x-accel-buffering": "no",  # or nginx would buffer the stream
+}
+
+
+class JsonResponse(Response):
+    """Encodes with msgspec. Returning one also skips FastAPI's slow walk over the content."""
+
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return msgspec.json.encode(content)
+
+
+class Responder:
+    """Holds the response's last bytes until `finish`, so that cleaning up comes before them."""
+
+    def __init__(self, scope: Scope, send: Send, account: Account | None = None) -> None:
+        self._send = send
+        self._send_chunk: Send = scope["send_chunk"]
+        self._wire: WireFormat[Any] = scope["state"]["format"]
+        self._account = account
+        self._status = 200
+        self._headers: dict[str, str] = {}
+        self._last = b""
+        self.started = False
+        self._broken = False
+        self._wrote_at = time.monotonic()
+        self.encoder: Encoder | None = None  # of a stream, for an error after its start
+
+    def describe(self, context: RequestContext) -> None:
+        """Set the headers that say how the request is being served."""
+        if self._account:
+            self._headers |= self._account.headers
+        metadata = context.metadata
+        if metadata.backend:
+            self._headers["x-gateway-backend"] = metadata.backend
+            self._headers["x-gateway-media-tokens"] = str(metadata.media_tokens)
+        if metadata.notes:
+            self._headers["x-gateway-notes"] = _notes_header(metadata.notes)
+
+    def set_body(self, body: bytes, content_type: str = "application/json") -> None:
+        self._headers |= {"content-type": content_type, "content-length": str(len(body))}
+        self._last = body
+
+    def end_stream(self, events: bytes) -> None:
+        self._headers |= _STREAM_HEADERS
+        self._last = events
+
+    async def stream(self, events: bytes) -> None:
+        if not self.started:
+            self._headers |= _STREAM_HEADERS
+            await self._start()
+        self._wrote_at = time.monotonic()
+        await self._send_chunk({"type": "http.response.body", "body": events, "more_body": True})
+
+    async def relay(self, app: ASGIApp, scope: Scope, context: RequestContext) -> None:
+        """Run an ASGI app, and send what it writes as this response."""
+
+        async def receive() -> Message:
+            # The route reads its own body, and the endpoint watches for the client to leave.
+            return await asyncio.get_running_loop().create_future()  # type: ignore[no-any-return]
+
+        async def send(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                self._status = message["status"]
+                self._headers |= {k.decode(): v.decode() for k, v in message["headers"]}
+            elif not message.get("more_body"):
+                self._last = message.get("body", b"")
+            else:
+                if not self.started:
+                    self.describe(context)
+                    await self._start()
+                await self._send(message)
+
+        await app(scope, receive, send)
+
+    async def keep_alive(self, every_s: float, next_event: Callable[[], bytes | None]) -> None:
+        """Send an event after each silence, until cancelled. Proxies drop a silent stream."""
+        while True:
+            if (wait_s := self._wrote_at + every_s - time.monotonic()) > 0:
+                await asyncio.sleep(wait_s)
+            elif event := next_event():
+                await self.stream(event)
+            else:
+                await asyncio.sleep(every_s)
+
+    def fail(self, error: GatewayError) -> None:
+        """Make the response an error, or end with one if it has begun."""
+        if not self.started:
+            self._status, self._headers = error.status, _error_headers(error)
+            self.set_body(msgspec.json.encode(self._wire.error(error)))
+        elif self.encoder:
+            self._last = self.encoder.fail(error)
+        else:
+            self._broken = True  # a download, which only a closed connection can show to be cut
+
+    async def finish(self) -> None:
+        if not self.started:
+            await self._start()
+        if not self._broken:
+            await self._send({"type": "http.response.body", "body": self._last})
+
+    async def _start(self) -> None:
+        self.started = True
+        raw = [(name.encode(), value.encode()) for name, value in self._headers.items()]
+        await self._send({"type": "http.response.start", "status": self._status, "headers": raw})
+
+
+def _error_headers(error: GatewayError) -> dict[str, str]:
+    """Return the headers that tell a client what to do next. OpenAI's SDKs obey them all."""
+    if error.status == 401:
+        return {"www-authenticate": "Bearer"}
+    if error.status not in (429, 503):
+        return {}
+    if (wait_s := error.retry_after_s) is None:
+        return {"x-should-retry": "false"}
+    return {"retry-after": str(math.ceil(wait_s)), "retry-after-ms": str(math.ceil(wait_s * 1000))}
+
+
+def _notes_header(notes: list[str]) -> str:
+    """Return a JSON array in ASCII, so that no note can break out of the header."""
+    shown: list[str] = []
+    for note in map(json.dumps, notes):
+        if sum(len(each) + 2 for each in (*shown, note)) > MAX_NOTES_HEADER:
+            shown.append(f'"{len(notes) - len(shown)} more in the body\'s gateway.notes."')
+            break
+        shown.append(note)
+    return f"[{', '.join(shown)}]".replace("\x7f", "\\u007f")

@@ -1,0 +1,57 @@
+"""Stored responses. Creating one is an inference route."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Response
+
+from gateway.core.errors import InvalidRequestError
+from gateway.formats.responses.store import ResponseStore
+from gateway.server.context import Http
+from gateway.server.endpoint import LimitedRoute
+from gateway.server.paging import PageQuery, page_body, page_query
+from gateway.server.responder import JsonResponse
+
+DEFAULT_PAGE, MAX_PAGE = 20, 100
+router = APIRouter(prefix="/v1/responses", tags=["Responses"], route_class=LimitedRoute)
+
+
+async def _responses(http: Http) -> ResponseStore:
+    return ResponseStore(http.services.store, http.context)
+
+
+Responses = Annotated[ResponseStore, Depends(_responses)]
+
+
+@router.get("/{response_id}", operation_id="getResponse")
+async def retrieve_response(
+    responses: Responses,
+    response_id: str,
+    stream: Annotated[str, Query(include_in_schema=False)] = "",
+) -> Response:
+    """Return a stored response."""
+    if stream == "true":
+        raise InvalidRequestError("A stored response cannot be streamed again.", "stream")
+    return JsonResponse(await responses.describe(response_id))
+
+
+@router.delete("/{response_id}", operation_id="deleteResponse")
+async def delete_response(responses: Responses, response_id: str) -> Response:
+    """Delete a stored response. Those that continued it stay complete."""
+    await responses.delete(response_id)
+    return JsonResponse({"id": response_id, "object": "response", "deleted": True})
+
+
+@router.get("/{response_id}/input_items", operation_id="listInputItems")
+async def list_input_items(
+    responses: Responses,
+    response_id: str,
+    query: Annotated[PageQuery, Depends(page_query(DEFAULT_PAGE, MAX_PAGE))],
+) -> Response:
+    """List the conversation that a response answered."""
+    items = await responses.input_items(response_id)
+    items = items[::-1] if query.newest_first else items
+    ids = [None, *(item["id"] for item in items)]
+    if query.after not in ids:
+        raise InvalidRequestError("after names no item of this response.", "after")
+    start = len(ids) - 1 - ids[::-1].index(query.after)  # the last, if a reference repeated an item
+    return JsonResponse(page_body(items[start : start + query.limit + 1], query.limit))

@@ -1,0 +1,52 @@
+"""Probes and metrics."""
+
+from contextlib import suppress
+
+from fastapi import APIRouter, Request, Response
+
+from gateway.core.errors import ForbiddenError, GatewayError
+from gateway.core.request import Json
+from gateway.runtime.runtime import Runtime
+from gateway.server.context import Http
+from gateway.server.endpoint import ExemptRoute, PlainRoute
+from gateway.server.middleware import authenticate
+from gateway.server.responder import JsonResponse
+from gateway.server.routes.models import visible_to
+
+_probes = APIRouter(tags=["Fleet"], route_class=PlainRoute)
+_guarded = APIRouter(tags=["Fleet"], route_class=ExemptRoute)
+
+
+@_probes.get("/health", operation_id="health")
+async def health() -> Response:
+    """Answer 200 while the process lives."""
+    return JsonResponse({"status": "ok"})
+
+
+@_probes.get("/ready", operation_id="ready")
+async def ready(request: Request) -> Response:
+    """Answer 200 while a backend is up and the gateway is not stopping, and otherwise 503."""
+    runtime: Runtime = request.state.runtime
+    services = runtime.services
+    body: Json = {"ready": services.fleet.ready and not runtime.stopping}
+    if runtime.stopping:
+        body["stopping"] = True
+    if runtime.redis:
+        body["redis"] = runtime.redis
+    # The route is open, but a backend's name is often its address.
+    with suppress(GatewayError):
+        principal = authenticate(services.settings, request.state.headers, request.state.format)
+        body["backends"] = {u.name: u.state for u in visible_to(principal, services.fleet)}
+    return JsonResponse(body, 200 if body["ready"] else 503)
+
+
+@_guarded.get("/metrics", operation_id="metrics")
+async def metrics(http: Http, request: Request) -> Response:
+    """Return metrics for Prometheus."""
+    if not (principal := http.context.principal).reads_metrics:
+        raise ForbiddenError(f"The key {principal.name!r} may not read metrics (keys.metrics).")
+    runtime: Runtime = request.state.runtime
+    return Response(await runtime.metrics_page(), media_type="text/plain; version=0.0.4")
+
+
+routes = [*_probes.routes, *_guarded.routes]

@@ -1,0 +1,178 @@
+"""The schemas of the routes that are not a wire format's: files, models, the plan and probes."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeFloat, PositiveInt
+
+from gateway.formats.chat.schema import OPERATION as CHAT
+from gateway.formats.responses.schema import Item, Response
+from gateway.formats.schema import FORM, JSON, Bodies, Count, Notes, Schema, optional
+from gateway.server.routes.files import PURPOSES
+
+State = Literal["up", "failing", "down"]
+
+
+class FileForm(Schema):
+    file: bytes
+    purpose: str = optional(default=PURPOSES[0], json_schema_extra={"enum": list(PURPOSES)})
+    ttl_s: PositiveInt = optional(alias="expires_after[seconds]", examples=[3600])
+
+
+class File(Schema):
+    id: str
+    object: Literal["file"]
+    bytes: Count
+    created_at: Count
+    expires_at: Count
+    filename: str
+    purpose: str
+    status: Literal["processed", "error"] = Field(description="`error` if no model could take it")
+    status_details: str | None = None
+
+
+class Deleted(Schema):
+    id: str
+    object: Literal["file", "response"]
+    deleted: Literal[True]
+
+
+class PageSchema(Schema):
+    object: Literal["list"]
+    data: Sequence[Any]
+    first_id: str
+    last_id: str
+    has_more: bool
+
+
+class FilePage(PageSchema):
+    data: list[File]
+
+
+class ItemPage(PageSchema):
+    data: list[Item]
+
+
+class ModelSchema(Schema):
+    id: str
+    object: Literal["model"]
+    created: Count
+    owned_by: str
+    max_model_len: int | None
+
+
+class ModelList(Schema):
+    object: Literal["list"]
+    data: list[ModelSchema]
+
+
+class ThumbnailSchema(Schema):
+    time_s: NonNegativeFloat
+    fate: Literal["kept", "still", "thinned"]
+    url: str
+
+
+class Piece(Schema, extra="forbid"):
+    """One part, as the backend would get it."""
+
+    part: str = Field(description="Its path in the request")
+    kind: Literal["image", "video", "audio", "text"]
+    tokens: Count
+    width: Count = optional()
+    height: Count = optional()
+    page: PositiveInt = optional()
+    pages: list[PositiveInt] = optional()
+    offset_s: NonNegativeFloat = optional()
+    duration_s: NonNegativeFloat = optional()
+    form: Literal["jpeg_sequence", "mp4"] = optional()
+    scanned_frames: Count = optional()
+    scan_interval_s: NonNegativeFloat = optional()
+    timestamps_s: list[NonNegativeFloat] = optional()
+    filmstrip: list[ThumbnailSchema] = optional()
+
+
+class CandidateSchema(Schema):
+    backend: str
+    state: State
+    in_flight: Count
+    loss: float = Field(description="0 if nothing is lost, and about 1 for each item that is")
+    prompt_tokens: Count
+    warm_tokens: Count
+    expected_s: NonNegativeFloat
+    why: str = Field(description="Why it won or lost")
+
+
+class Refusal(Schema):
+    backend: str
+    why: str
+
+
+class PlanSchema(Schema):
+    backend: str
+    media_tokens: Count
+    tokens_before: int = Field(description="The media's tokens with nothing pruned or shrunk")
+    tokens_exact: bool
+    media: list[Piece]
+    text: list[Piece]
+    notes: Notes
+    candidates: list[CandidateSchema]
+    refused: list[Refusal]
+    queued: Count
+
+
+class LimitsSchema(Schema):
+    image: Count = optional()
+    video: Count = optional()
+    audio: Count = optional()
+
+
+class BackendSchema(Schema, extra="forbid"):
+    name: str
+    state: State
+    models: list[str]
+    fallback: bool
+    in_flight: Count
+    max_in_flight: Count
+    max_model_len: int | None
+    limits: LimitsSchema | None
+
+
+class FleetSchema(Schema):
+    backends: list[BackendSchema]
+    queued: Count
+
+
+class Health(Schema):
+    status: Literal["ok"]
+
+
+class Ready(Schema):
+    ready: bool
+    stopping: bool = optional()
+    redis: Literal["up", "down"] = optional()
+    backends: dict[str, State] = optional("Shown only to a key")
+
+
+BODIES = {  # by each route's operation_id
+    "plan": Bodies("The plan", {JSON: PlanSchema}, CHAT.bodies.request),
+    "getResponse": Bodies("The response", {JSON: Response}),
+    "deleteResponse": Bodies("It is gone", {JSON: Deleted}),
+    "listInputItems": Bodies("A page of items", {JSON: ItemPage}),
+    "createFile": Bodies("The file", {JSON: File}, {FORM: FileForm}),
+    "listFiles": Bodies("A page of files", {JSON: FilePage}),
+    "getFile": Bodies("The file", {JSON: File}),
+    "deleteFile": Bodies("It is gone", {JSON: Deleted}),
+    "getFileContent": Bodies(
+        "The content",
+        {"application/octet-stream": bytes},
+        statuses={206: "The part that a Range header asked for"},
+    ),
+    "listModels": Bodies("Every name that `model` may hold", {JSON: ModelList}),
+    "getModel": Bodies("The model", {JSON: ModelSchema}),
+    "listBackends": Bodies("The fleet", {JSON: FleetSchema}),
+    "metrics": Bodies("Those of all this gateway's workers", {"text/plain": str}),
+    "health": Bodies("It lives", {JSON: Health}),
+    "ready": Bodies(
+        "A backend is up", {JSON: Ready}, statuses={503: "None is up, or the gateway is stopping"}
+    ),
+}

@@ -1,0 +1,111 @@
+"""Decode a large body in a worker, leaving its media on disk beside it.
+
+Long base64 strings are lifted out before the JSON is parsed, and decoded a block at a time, so
+memory does not grow with the files. If one turns out not to be media, the body is parsed whole.
+"""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from gateway.core.errors import MediaError, error_param
+from gateway.core.media import is_data_url
+from gateway.formats.base import Decoded
+from gateway.media.data_urls import store_base64, store_data_url
+
+_BLOCK = 1024 * 1024
+_WINDOW, _OVERLAP = 64 * 1024, 8 * 1024
+# An unescaped quote after a letter ends a string, so this is a key and the start of its value.
+_LONG_VALUE = re.compile(
+    rb'(?:url|data)"\s{0,64}:\s{0,64}"(?:data:(?!(?i:video\\?/jpeg;))[^",]{0,256};base64,)?'
+    rb"(?=[\w+/\\-]{4096})"
+)
+_ESCAPE_BYTES = len(r"\u002b")
+_FOR_THE_PARSER = b"\\\t\r\n"  # an escape, and what base64 allows but a JSON string does not
+
+
+def decode_spooled(
+    path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded]
+) -> Decoded:
+    """Decode the body in this file, and store each of its data URLs in a file beside it."""
+    with path.open("rb") as body:
+        rest, lifted = _lift(body)
+        decoded = decode(rest, max_text_bytes)
+        if lifted.keys() - {_payload(part.source) for part in decoded.media}:
+            decoded, lifted = decode(path.read_bytes(), max_text_bytes), {}
+        stored = []
+        for number, part in enumerate(decoded.media):
+            out = path.with_name(f"{path.name}-{number}")
+            with error_param(part.param):
+                if span := lifted.get(_payload(part.source)):
+                    file = store_base64(_unescaped(_blocks(body, span)), out)
+                elif isinstance(part.source, str) and is_data_url(part.source):
+                    file = store_data_url(part.source, out)
+                else:
+                    continue
+            stored.append(replace(part, source=file))
+    return decoded.with_media(stored)
+
+
+def _payload(source: object) -> str:
+    return source[:512].partition(",")[2] if isinstance(source, str) and is_data_url(source) else ""
+
+
+def _lift(body: BinaryIO) -> tuple[bytes, dict[str, range]]:
+    """Return the body with a marker in place of each long value, and where each value is."""
+    pieces, lifted, at = [], {}, 0
+    while window := body.read(_WINDOW):
+        match = _LONG_VALUE.search(window)
+        taken = match.end() if match else len(window) - _OVERLAP * (len(window) == _WINDOW)
+        pieces.append(window[:taken])
+        at += taken
+        if match:
+            span = range(at, _string_end(body, at))
+            if span:
+                marker = secrets.token_hex(16)
+                pieces.append(marker.encode())
+                lifted[marker], at = span, span.stop
+        body.seek(at)
+    return b"".join(pieces), lifted
+
+
+def _string_end(body: BinaryIO, start: int) -> int:
+    """Return where a string ends, or `start` if it is cut off or holds an escaped quote."""
+    at = body.seek(start)
+    while block := body.read(_WINDOW):
+        if (quote := block.find(b'"')) >= 0:
+            body.seek(at + quote - 1)
+            return start if body.read(1) == b"\\" else at + quote
+        at += len(block)
+    return start
+
+
+def _blocks(body: BinaryIO, span: range) -> Iterator[bytes]:
+    body.seek(span.start)
+    return (body.read(min(_BLOCK, span.stop - at)) for at in span[::_BLOCK])
+
+
+def _unescaped(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """Undo JSON's escapes. Encoders escape line breaks, and some slashes and plus signs too."""
+    held = b""
+    for block in blocks:
+        if not held and not any(byte in block for byte in _FOR_THE_PARSER):
+            yield block
+            continue
+        block = held + block
+        cut = block.rfind(b"\\", -_ESCAPE_BYTES)
+        block, held = (block[:cut], block[cut:]) if cut >= 0 else (block, b"")
+        yield _unescape(block)
+    yield _unescape(held)
+
+
+def _unescape(text: bytes) -> bytes:
+    try:
+        return msgspec.json.decode(b'"%s"' % text, type=str).encode()
+    except (msgspec.DecodeError, UnicodeError):
+        raise MediaError("The data is not valid base64 in a valid JSON string.") from None

@@ -1,1 +1,0 @@
-"""Transcription, built on chat: vLLM offers none for Omni."""

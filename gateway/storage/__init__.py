@@ -1,0 +1,1 @@
+"""Store clients' uploads and responses on disk, each under its owner."""

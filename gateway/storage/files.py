@@ -1,0 +1,100 @@
+"""Store uploads. A record holds the public file object, and its content's digest and MIME type."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+
+from gateway.core.context import RequestContext
+from gateway.core.errors import UnknownFileError, error_param
+from gateway.core.media import StoredFile, Upload
+from gateway.core.request import Json, Request
+from gateway.storage.filesystem import EntryKey
+from gateway.storage.store import Store, new_id
+
+
+class FileStore:
+    """One principal's uploads, during one request."""
+
+    def __init__(self, store: Store, context: RequestContext) -> None:
+        self._store = store
+        self._owner = context.principal.owner
+        self._workspace = context.workspace
+
+    async def create(self, upload: Upload, purpose: str, ttl_s: int, fault: str | None) -> Json:
+        """Store an upload and return its file object. `fault` is why a model cannot use it."""
+        now, file_id = int(time.time()), new_id("file-")
+        public = {
+            "id": file_id,
+            "object": "file",
+            "bytes": upload.size,
+            "created_at": now,
+            "expires_at": now + ttl_s,
+            "filename": upload.name,
+            "purpose": purpose,
+            "status": "error" if fault else "processed",
+            "status_details": fault,
+        }
+        digest = upload.file.digest
+        record = {"object": public, "sha256": digest, "mime": upload.mime}
+        await self._store.put(self._key(file_id), record, {digest: upload.file.path}, now + ttl_s)
+        return public
+
+    async def describe(self, file_id: str) -> Json:
+        """Return an upload's file object, or raise UnknownFileError."""
+        public: Json = (await self._record(file_id))["object"]
+        return public
+
+    async def open(self, file_id: str) -> Upload:
+        """Return an upload, whose path stays readable until the request ends even if deleted."""
+        record = await self._record(file_id)
+        public, digest = record["object"], record["sha256"]
+        path = await self._store.checkout(self._key(file_id), digest, self._workspace)
+        if path is None:
+            raise _unknown(file_id)
+        return Upload(public["filename"], record["mime"], StoredFile(path, digest), public["bytes"])
+
+    async def attach(self, request: Request) -> Request:
+        """Return the request with the upload's content in each part that names a file_id."""
+        attached = []
+        for part in request.media:
+            if part.file_id:
+                with error_param(part.param):
+                    upload = await self.open(part.file_id)
+                name = part.name or upload.name
+                attached.append(replace(part, source=upload.file, mime=upload.mime, name=name))
+        return request.with_media(attached) if attached else request
+
+    async def delete(self, file_id: str) -> None:
+        """Delete an upload, or raise UnknownFileError."""
+        await self._record(file_id)
+        await self._store.delete(self._key(file_id))
+
+    async def page(
+        self, limit: int, after: str | None, purpose: str | None, *, newest_first: bool
+    ) -> list[Json]:
+        """Return up to `limit` file objects that follow the id `after`."""
+
+        def pick(ids: list[str], read: Callable[[str], Json | None]) -> list[Json]:
+            if after:
+                ids = [name for name in ids if (name < after if newest_first else name > after)]
+            records = filter(None, map(read, reversed(ids) if newest_first else ids))
+            files = (record["object"] for record in records)
+            return list(islice((f for f in files if purpose in (None, f["purpose"])), limit))
+
+        return await self._store.find(self._owner, "files", pick)
+
+    async def _record(self, file_id: str) -> Json:
+        if record := await self._store.get(self._key(file_id)):
+            return record
+        raise _unknown(file_id)
+
+    def _key(self, file_id: str) -> EntryKey:
+        return EntryKey(self._owner, "files", file_id)
+
+
+def _unknown(file_id: str) -> UnknownFileError:
+    return UnknownFileError(
+        f"There is no file {file_id[:100]!r} for this API key. It may have expired or been "
+        "deleted, or belong to another key. Upload it again."
+    )

@@ -1,1 +1,0 @@
-"""What clients keep here: uploads and responses, on disk, each under its owner's key."""

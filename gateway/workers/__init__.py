@@ -1,0 +1,1 @@
+"""Worker processes and scratch folders. Nothing here knows about media."""

@@ -1,0 +1,102 @@
+"""A decoder accepts or refuses any value in any field of a request. It never crashes."""
+
+import copy
+import json
+from contextlib import suppress
+
+import pytest
+
+from gateway.core.errors import InvalidRequestError
+from gateway.core.events import Segment
+from gateway.formats.chat.decode import decode_form
+from gateway.formats.completions.decode import decode_completion
+from gateway.formats.form import Form
+from gateway.formats.responses.decode import decode_responses, request_for, text_chars
+from gateway.formats.responses.encode import ResponseEncoder
+from gateway.formats.transcriptions.encode import joined
+
+LIMIT = 2**20
+ODD = None, True, -1, 0.5, 10**30, "", "x", [], [None], [[]], [{}], {}, {"type": []}, {"url": 1}
+PARTS = [
+    {"type": "input_text", "text": "a"},
+    {"type": "input_image", "image_url": "data:,a", "detail": "low"},
+    {"type": "input_file", "file_id": "f", "filename": "a"},
+    {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}},
+    {"type": "video_url", "video_url": {"url": "data:,a"}},
+]
+RESPONSE = {
+    "model": "m",
+    "instructions": "a",
+    "input": [
+        {"type": "message", "role": "user", "content": PARTS},
+        {"type": "reasoning", "summary": [{"text": "a"}], "content": [{"text": "a"}]},
+        {"role": "assistant", "content": [{"type": "refusal", "refusal": "a"}]},
+        {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": PARTS[:2]},
+    ],
+    "tools": [{"type": "function", "name": "f", "parameters": {}, "strict": True}],
+    "tool_choice": {
+        "type": "allowed_tools",
+        "mode": "auto",
+        "tools": [{"type": "function", "name": "f"}],
+    },
+    "text": {"format": {"type": "json_schema", "schema": {}}, "verbosity": "low"},
+    "reasoning": {"effort": "low", "summary": "auto"},
+    **dict.fromkeys(
+        ("include", "top_logprobs", "truncation", "service_tier", "n", "store", "gateway")
+    ),
+}
+COMPLETION = {
+    "prompt": [[1], [2]],
+    **dict.fromkeys(("n", "max_tokens", "stream", "stream_options")),
+}
+FORM_REQUEST = {"messages": [{"role": "user", "content": [PARTS[0]]}], "model": "m"}
+
+
+def variations(value):
+    yield from ODD
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(len(value)):
+            for variation in variations(value[key]):
+                changed = copy.copy(value)
+                changed[key] = variation
+                yield changed
+
+
+def response(body):
+    turn = decode_responses(body, LIMIT)
+    text_chars(turn.items)
+    ResponseEncoder("resp_1", None, turn.echo, stream=True).heartbeat()
+    return request_for(turn, turn.items, LIMIT)
+
+
+def form(body):
+    return decode_form(Form([("request", body.decode()), ("file", "data:,a")]), LIMIT)
+
+
+@pytest.mark.parametrize(
+    ("decode", "body"),
+    [
+        (response, RESPONSE),
+        (lambda body: decode_completion(body, LIMIT), COMPLETION),
+        (form, FORM_REQUEST),
+    ],
+    ids=["response", "completion", "form"],
+)
+def test_any_value_anywhere_is_taken_or_refused(decode, body):
+    assert decode(json.dumps(body).encode()).messages
+    for changed in variations(body):
+        with suppress(InvalidRequestError):
+            assert decode(json.dumps(changed).encode()).messages
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["One.", "Two."], "One. Two."),
+        (["你好。", "世界"], "你好。世界"),
+        (["你好", "Oban"], "你好 Oban"),
+    ],
+)
+def test_segments_join_as_their_script_does(texts, expected):
+    assert joined([Segment(0, 1, text) for text in texts]) == expected

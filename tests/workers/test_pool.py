@@ -1,0 +1,96 @@
+"""Whatever happens to a job or its worker, no other job pays and no process is left."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from contextlib import closing, contextmanager
+
+import psutil
+import pytest
+
+from gateway.config.settings import MediaSettings
+from gateway.core.errors import MediaError, UnavailableError
+from gateway.media.service import worker_queue
+from gateway.workers.pool import ProcessPool
+from tests.support.commands import run
+from tests.support.deployed import has_ended
+from tests.support.serving import wait_until
+
+
+@contextmanager
+def pool(timeout_s=60, **keys):
+    settings, before = MediaSettings(**keys), set(psutil.Process().children())
+    with closing(ProcessPool(settings.max_worker_bytes)) as processes:
+        yield worker_queue(settings, timeout_s, processes)
+    wait_until(lambda: all(map(has_ended, set(psutil.Process().children()) - before)))
+
+
+async def test_a_worker_that_crashes_or_outgrows_its_memory_costs_one_job():
+    with pool(workers=1, max_worker_bytes=2**30) as workers:
+        with pytest.raises(MediaError, match="crashed"):
+            await workers.run(os._exit, 1)
+        before = await workers.run(os.getpid)
+        with pytest.raises(MediaError, match="memory"):
+            await workers.run(bytearray, 2**31)
+        assert await workers.run(os.getpid) not in (before, os.getpid())
+
+
+async def test_a_job_that_hangs_is_ended_and_the_queue_is_bounded():
+    with pool(0.3, workers=1, max_queue=1) as workers:
+        jobs = [workers.run(time.sleep, 600) for _ in range(3)]
+        outcomes = await asyncio.gather(*jobs, return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [MediaError, MediaError, UnavailableError]
+
+
+async def test_a_job_that_is_abandoned_while_its_worker_starts_leaves_no_process():
+    with pool() as workers:
+        for delay_s in 0, 0.001, 0.005, 0.02, 0.1:
+            job = asyncio.create_task(workers.run(time.sleep, 600))
+            await asyncio.sleep(delay_s)
+            job.cancel()
+            await asyncio.wait([job])
+            assert job.cancelled()
+
+
+async def test_idle_workers_that_were_killed_are_not_held_against_a_file():
+    with pool(workers=5) as workers:
+        pids = await asyncio.gather(*(workers.run(os.getpid) for _ in range(5)))
+        for pid in pids:
+            os.kill(pid, signal.SIGKILL)
+        assert await workers.run(os.getpid) not in pids
+
+
+async def test_a_job_whose_worker_is_killed_once_is_run_again(tmp_path):
+    once = f"test -e {tmp_path}/tried || (touch {tmp_path}/tried; kill -9 $PPID)"
+    with pool() as workers:
+        assert await workers.run(os.system, once) == 0
+    assert (tmp_path / "tried").exists()
+
+
+@pytest.mark.parametrize("python", ["/bin/false", "/no/such/python"])
+async def test_a_worker_that_cannot_start_is_the_gateways_fault(monkeypatch, python):
+    monkeypatch.setattr(sys, "executable", python)
+    with pool() as workers, pytest.raises(UnavailableError):
+        await workers.run(os.getpid)
+
+
+def test_a_job_that_hangs_ends_itself_when_no_server_is_left_to_end_it():
+    job = "import time, gateway.workers.main as worker; worker._run(1, time.sleep, (600,))"
+    assert run(sys.executable, "-c", job).returncode == -signal.SIGALRM
+
+
+def test_the_server_loads_no_codec_and_a_body_parser_no_http_library():
+    def loaded(*modules):
+        code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+        return set(run(sys.executable, "-c", code).stdout.split())
+
+    server = loaded("gateway.server.process")
+    assert "fastapi" in server
+    assert not server & {"av", "numpy", "pypdfium2"}
+    parser = loaded(
+        "gateway.server.spooled", "gateway.formats.responses.format", "gateway.media.jobs"
+    )
+    assert "msgspec" in parser
+    assert not parser & {"aiohttp", "fastapi", "av", "numpy"}

@@ -50,8 +50,8 @@ class RequestContext:
         self.call = ResponseMetadata()  # of the latest attempt, so a failover replaces it
         self.admitted = False  # it, or a child, has had a backend's slot
         self._waiting = False
+        self._has_waited = False  # it, or a child, has entered the queue
         self._notes: dict[str, None] = {}
-        self._children: set[RequestContext] = set()
 
     @property
     def metadata(self) -> ResponseMetadata:
@@ -60,10 +60,11 @@ class RequestContext:
 
     @property
     def queued(self) -> bool:
-        """Whether the request waits for a slot, and may yet be refused one."""
-        return self._waiting or (
-            not self.admitted and any(child.queued for child in self._children)
-        )
+        """Whether the request waits for a slot, and may yet be refused one.
+
+        It stays true when a waiting child ends, since that child's refusal is still on its way up.
+        """
+        return self._waiting or (self._has_waited and not self.admitted)
 
     def add_notes(self, notes: Iterable[str]) -> None:
         """Record notes that hold whichever backend answers. Each is kept once."""
@@ -75,13 +76,14 @@ class RequestContext:
 
     def mark_queued(self) -> None:
         self.call, self._waiting = ResponseMetadata(), True
+        for context in self._with_ancestors():
+            context._has_waited = True
 
     def begin_call(self, call: ResponseMetadata) -> None:
         """Record that a model call has its slot."""
         self.call, self._waiting = call, False
-        context: RequestContext | None = self
-        while context:
-            context.admitted, context = True, context.parent
+        for context in self._with_ancestors():
+            context.admitted = True
 
     def check_deadline(self) -> None:
         if time.monotonic() >= self.deadline:
@@ -103,12 +105,16 @@ class RequestContext:
             account=self.account,
             parent=self,
         )
-        self._children.add(child)
         try:
             yield child
         finally:
-            self._children.remove(child)
             child.workspace.close()
             self.add_usage(child.usage)
             prefix = about and f"{about}: "
             self.add_notes(prefix + note.removeprefix(prefix) for note in child.metadata.notes)
+
+    def _with_ancestors(self) -> Iterator["RequestContext"]:
+        context: RequestContext | None = self
+        while context:
+            yield context
+            context = context.parent

@@ -61,6 +61,12 @@ def test_a_request_is_queued_while_a_child_is_and_none_has_had_a_slot(context):
     assert context.queued
 
 
+def test_a_request_stays_queued_while_a_childs_refusal_travels_up_to_it(context):
+    with context.child("b") as child, child.child("c") as refused:
+        refused.mark_queued()
+    assert context.queued
+
+
 def test_a_deadline_that_has_passed_is_an_error(context):
     context.check_deadline()
     context.deadline = time.monotonic()

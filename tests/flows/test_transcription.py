@@ -78,8 +78,8 @@ def full(start, threads):
     backend = Listener()
     gateway = start(
         (backend, ONE_SLOT | {"max_in_flight": 1}),
-        routing={"queue_s": 1},
-        timeouts={"keep_alive_s": 0.02},
+        routing={"queue_s": 3},
+        timeouts={"keep_alive_s": 0.0001},  # to find any moment in which one could slip out
     )
     # Starts the workers and fills the cache, so that a busy machine cannot use up queue_s.
     assert transcribe(gateway, talk(4)).json["text"] == words(4)

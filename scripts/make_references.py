@@ -8,18 +8,13 @@ In docs/configuration.md only the text between a pair of markers is replaced:
     <!-- end generated -->
 
 The first marker lists keys or sections, in the order of the table. Every key must have a
-description and be in a table. Descriptions are read from the source here, and not by pydantic,
-so that they cost the server nothing at start-up.
+description and be in a table.
 """
 
 import argparse
-import ast
-import inspect
 import re
 import sys
 from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -27,6 +22,7 @@ from typer import Typer
 from typer.main import get_command
 
 from gateway.cli.main import app
+from gateway.config.docstrings import field_docstrings
 from gateway.config.settings import Settings
 from gateway.core.validation import section_in
 
@@ -77,7 +73,7 @@ def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str]]
         if section := section_in(field.annotation):
             yield from _rows(section, f"{key}.")
             continue
-        meaning, _, stated = _docstrings(model).get(name, "").partition("\n\nDefault:")
+        meaning, _, stated = field_docstrings(model).get(name, "").partition("\n\nDefault:")
         if not meaning:
             raise UndocumentedError(
                 f"{key} has no description; add a docstring under {model.__name__}.{name}"
@@ -88,19 +84,6 @@ def _rows(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, str]]
         default = stated or ("required" if field.is_required() else _format_default(name, value))
         cells = f"`{key.removeprefix('backends.')}`", default, meaning
         yield key, f"| {' | '.join(map(_cell, cells))} |"
-
-
-@cache
-def _docstrings(model: type[BaseModel]) -> dict[str, str]:
-    """Return the string under each field of `model`, inherited fields included."""
-    found = {}
-    for owner in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
-        (definition,) = ast.parse(inspect.getsource(owner)).body
-        for statements in pairwise(definition.body):
-            match statements:
-                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    found[name] = inspect.cleandoc(text)
-    return found
 
 
 def _format_default(name: str, value: object) -> str:

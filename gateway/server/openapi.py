@@ -4,12 +4,8 @@ FastAPI describes each route's path, parameters and text. It never sees a body, 
 and write their own, so those are added from the `schema` modules.
 """
 
-import ast
-import inspect
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
 from importlib import import_module
-from itertools import pairwise
 from typing import Any
 
 from fastapi.openapi.constants import REF_TEMPLATE
@@ -21,9 +17,9 @@ from pydantic_core.core_schema import ModelSchema, WithDefaultSchema
 from starlette.routing import BaseRoute
 
 from gateway import __version__
+from gateway.config.docstrings import field_docstrings
 from gateway.core.options import PartOptions
 from gateway.core.request import Json
-from gateway.core.validation import StrictModel
 from gateway.formats.schema import JSON, Bodies, Error, Operation, Schema
 from gateway.server.endpoint import RawRoute
 from gateway.server.middleware import is_open
@@ -104,23 +100,10 @@ class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: ModelSchema) -> Json:
         described = super().model_schema(schema)
         described["title"] = described["title"].removesuffix("Schema")
-        for model in schema["cls"].__mro__:
-            if issubclass(model, StrictModel):
-                for name, text in _field_docstrings(model).items():
-                    described["properties"][name]["description"] = text
+        model: type = schema["cls"]
+        for name, text in field_docstrings(model).items():
+            described["properties"][name]["description"] = text
         return described
-
-
-@cache
-def _field_docstrings(model: type) -> dict[str, str]:
-    """Return each field's docstring. Pydantic's own option would read the source at start-up."""
-    found = {}
-    for definition in ast.parse(inspect.getsource(model)).body:
-        for pair in pairwise(ast.iter_child_nodes(definition)):
-            match pair:
-                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                    found[name] = inspect.cleandoc(text)
-    return found
 
 
 class _Schemas:

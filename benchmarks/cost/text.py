@@ -33,7 +33,7 @@ async def text(bench: Bench) -> list[Figure]:
     small = Figure("Small chat request", "CPU ms", charted=True)
     chunk = Figure("Streamed chunk", "CPU µs", charted=True)
     rate = Figure("One B200's streams", "tokens a CPU second", more_is_better=True)
-    latency = Figure("One B200's streams", "tokens delivered a second", more_is_better=True)
+    delivered = Figure("One B200's streams", "tokens delivered a second", more_is_better=True)
     with ExitStack() as stack:
         servers = {name: stack.enter_context(up(bench.backend.url)) for name, up in PROXIES.items()}
         await bench.driver.set_step(bench.backend, 0.001)
@@ -55,8 +55,8 @@ async def text(bench: Bench) -> list[Figure]:
             for name, server in servers.items():
                 cpu_s, wall_s = await _per_token(bench, server, B200_STREAMS, B200_WORDS, step_s)
                 rate.add(name, 1 / cpu_s)
-                latency.add(name, 1 / wall_s)
-    return [small, chunk, rate, latency]
+                delivered.add(name, 1 / wall_s)
+    return [small, chunk, rate, delivered]
 
 
 async def _ask_for(bench: Bench, server: RunningServer, seconds: float) -> int:

@@ -61,9 +61,8 @@ def build_payload(
     if kwargs:
         payload["chat_template_kwargs"] = kwargs
     if request.stops and generation.thinking:
-        payload.pop(
-            "stop", None
-        )  # they would fire inside the reasoning, so the parser applies them
+        # They would fire inside the reasoning, so the parser applies them.
+        payload.pop("stop", None)
     payload |= _generation_fields(request, plan)
     if plan.backend.request_media_kwargs:
         payload |= request.media_kwargs

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
+from gateway.config.fields import Name
 from gateway.core.validation import StrictModel
 
 HASHED = "sha256:"
@@ -29,7 +30,7 @@ class KeySettings(StrictModel):
     key: str
     """The key, or its hash as `sha256:HEX`."""
 
-    models: list[Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]] | None = None
+    models: list[Name] | None = None
     """The names that the key may put in `model`.
 
     Default: all.

@@ -148,4 +148,5 @@ class PartOptions(StrictModel):
         return {name: value for name, value in self if value is not None}
 
 
+NO_GATEWAY_OPTIONS = GatewayOptions()
 NO_PART_OPTIONS = PartOptions()

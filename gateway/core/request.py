@@ -12,12 +12,11 @@ from typing import Any, Literal, Self
 from msgspec import Struct, structs  # a conversation from a worker unpickles far faster as these
 
 from gateway.core.media import MediaKind, StoredFile
-from gateway.core.options import NO_PART_OPTIONS, GatewayOptions, PartOptions
+from gateway.core.options import NO_GATEWAY_OPTIONS, NO_PART_OPTIONS, GatewayOptions, PartOptions
 
 Json = dict[str, Any]
 Task = Literal["chat", "completion", "transcription"]
 NO_THINKING_LIMIT = -1
-_NO_OPTIONS = GatewayOptions()
 
 
 class Text(Struct, frozen=True):
@@ -159,7 +158,7 @@ class Request:
     stops: tuple[str, ...] = ()
     structured: bool = False  # `extra` asks for output in a grammar
     tools: Tools | None = None
-    options: GatewayOptions = _NO_OPTIONS  # the defaults for every media part
+    options: GatewayOptions = NO_GATEWAY_OPTIONS  # the defaults for every media part
     clock: SequenceClock = SequenceClock()
     transcription: TranscriptionOptions | None = None  # set to transcribe a whole recording
     other_prompt_tokens: int = 0  # of a completion's prompts but the longest

@@ -1,7 +1,7 @@
 """Read the `gateway` field, and vLLM's own spellings of the same options, out of a request."""
 
 from gateway.core.errors import InvalidRequestError
-from gateway.core.options import GatewayOptions
+from gateway.core.options import NO_GATEWAY_OPTIONS, GatewayOptions
 from gateway.core.request import Json, SequenceClock
 from gateway.formats.fields import optional, required, validated
 
@@ -10,7 +10,6 @@ _VIDEO = "media_io_kwargs.video"
 _REDUNDANT = {"total_num_frames", "duration"}
 # Every top-level field that is read below. Most requests have none, and skip the reading.
 _FIELDS = {"gateway", "media_io_kwargs", "mm_processor_kwargs", "use_audio_in_video"}
-_NO_OPTIONS = GatewayOptions()
 
 
 def parse_options(
@@ -21,7 +20,7 @@ def parse_options(
     The fields that are read are removed from `fields`.
     """
     if _FIELDS.isdisjoint(fields):
-        return _NO_OPTIONS, SequenceClock(), {}
+        return NO_GATEWAY_OPTIONS, SequenceClock(), {}
     given = optional(fields.pop("gateway", None), dict, "gateway") or {}
     io = optional(fields.pop("media_io_kwargs", None), dict, "media_io_kwargs") or {}
     processor = optional(fields.pop("mm_processor_kwargs", None), dict, "mm_processor_kwargs") or {}
@@ -46,7 +45,7 @@ def parse_options(
     if implied := {key: value for key, value in implied.items() if value is not None}:
         given["video"] = implied | (optional(given.get("video"), dict, "gateway.video") or {})
     forwarded = {"media_io_kwargs": io, "mm_processor_kwargs": processor}
-    options = validated(GatewayOptions, given, "gateway") if given else _NO_OPTIONS
+    options = validated(GatewayOptions, given, "gateway") if given else NO_GATEWAY_OPTIONS
     return options, clock, {key: value for key, value in forwarded.items() if value}
 
 

@@ -87,7 +87,7 @@ class Peers:
         if upstream.resolver.merged.max_in_flight is None:
             return True
         await self._wait_for_sync()
-        return upstream.load.requests + upstream.load.peer_requests <= upstream.max_in_flight
+        return upstream.in_flight <= upstream.max_in_flight
 
     def released(self, lease: Lease) -> None:
         """Sync soon if the lease's backend has a slot limit, so that peers see the free slot."""

@@ -6,16 +6,10 @@ import pytest
 from aiohttp import web
 
 from tests.contract.servers import FRONT, environment, python
-from tests.support.commands import run
+from tests.support.commands import succeed
 from tests.support.serving import WebServer
 
 TOKENS = 16
-
-
-def inherit_state(*command, **options):
-    done = run(*map(str, command), **options)
-    assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
-    return done.stdout
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +23,7 @@ def test_llama_benchy(gateway, model, tool, offline, tmp_path):
 
     library, result = WebServer([web.get("/", book)]).start(), tmp_path / "result.json"
     try:
-        output = inherit_state(
+        output = succeed(
             tool("llama-benchy", "0.4.0"),
             *(f"--base-url={gateway.url}/v1", "--model=omni", f"--tokenizer={model}"),
             *(f"--book-url={library.url}", "--pp=256", f"--tg={TOKENS}", "--runs=2"),
@@ -53,7 +47,7 @@ def test_aiperf(gateway, model, tool, offline, tmp_path, script, endpoint):
     if endpoint == "responses":  # it reads no usage from a response that max_output_tokens cut
         script(reply="So</think>" + " word" * (TOKENS - 3))
     pictures = ["--image-width-mean=320", "--image-height-mean=180"] * (endpoint != "completions")
-    inherit_state(
+    succeed(
         *(tool("aiperf", "0.13.0"), "profile", f"--url={gateway.url}", "--model=omni"),
         *(f"--tokenizer={model}", f"--endpoint-type={endpoint}", "--streaming", *pictures),
         *("--request-count=6", "--concurrency=2", "--isl=64", f"--osl={TOKENS}", "--ui=none"),
@@ -73,7 +67,7 @@ def test_aiperf(gateway, model, tool, offline, tmp_path, script, endpoint):
     ("kind", "route"), [("openai", "completions"), ("openai-chat", "chat/completions")]
 )
 def test_vllm_bench_serve(gateway, model, offline, tmp_path, kind, route):
-    inherit_state(
+    succeed(
         *(python(), FRONT / "front.py", "bench", "serve", f"--base-url={gateway.url}"),
         *(f"--backend={kind}", f"--endpoint=/v1/{route}", "--model=omni", f"--tokenizer={model}"),
         *("--trust-remote-code", "--dataset-name=random", "--random-input-len=64"),

@@ -5,23 +5,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.commands import ROOT, run, serving
+from tests.support.commands import ROOT, run, serving, succeed
 from tests.support.stand_in import StandIn
 
 UV = Path(sys.executable).with_name("uv")
 PINNED = f"--constraint={ROOT / 'constraints.txt'}"
 
 
-def inherit_state(*command):
-    done = run(*command)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def wheel(folder):
-    inherit_state(
-        UV, "build", "--quiet", f"--out-dir={folder}", ROOT
-    )  # by way of the source archive
+    succeed(UV, "build", "--quiet", f"--out-dir={folder}", ROOT)  # by way of the source archive
     return next(folder.glob("*.whl"))
 
 
@@ -32,9 +24,9 @@ def git_url(folder):
 @pytest.mark.parametrize("source", [wheel, git_url])
 def test_an_installed_gateway_serves_a_video(tmp_path, source):
     venv = tmp_path / "venv"
-    inherit_state(UV, "venv", f"--python={sys.executable}", venv)
-    inherit_state(UV, "pip", "install", f"--python={venv}", PINNED, source(tmp_path))
-    installed = inherit_state(UV, "pip", "freeze", f"--python={venv}")
+    succeed(UV, "venv", f"--python={sys.executable}", venv)
+    succeed(UV, "pip", "install", f"--python={venv}", PINNED, source(tmp_path))
+    installed = succeed(UV, "pip", "freeze", f"--python={venv}")
     assert "torch" not in installed
     assert "litellm" not in installed
 
@@ -46,7 +38,7 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     refusal = run(command, "serve", "--config", tmp_path / "more.yaml").stderr
     assert "'.[redis]'" in refusal
     assert "'.[otel]'" in refusal
-    assert "vllm serve" in inherit_state(command, "recipe", "b200")
+    assert "vllm serve" in succeed(command, "recipe", "b200")
     backend = StandIn().start()
     (tmp_path / "fleet.yaml").write_text(
         f"backends: [{{url: '{backend.url}', profile: dgx-spark}}]"
@@ -54,9 +46,7 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     try:
         flags = "--config=fleet.yaml", "--workers=2"
         with serving(*flags, log=tmp_path / "log", command=command) as (client, _):
-            assert (
-                inherit_state(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
-            )
+            assert succeed(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
             pages = "/", "/static/main.js", "/openapi.json", "/static/swagger/swagger-ui.css"
             assert all(map(client.answers, pages))
     finally:
@@ -68,7 +58,5 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
 def test_every_dependency_has_a_wheel(machine, python):
     target = f"--python-platform={machine}-manylinux_2_28", f"--python-version={python}"
     in_image = "--extra=otel", "--extra=redis", ROOT / "pyproject.toml"
-    resolved = inherit_state(
-        UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, *in_image
-    )
+    resolved = succeed(UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, *in_image)
     assert "\nav==" in resolved

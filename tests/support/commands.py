@@ -20,6 +20,13 @@ def run(*command, env=None, **options):
     )
 
 
+def succeed(*command, **options):
+    """Run a command that must exit with 0, and return its standard output."""
+    done = run(*map(str, command), **options)
+    assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
+    return done.stdout
+
+
 @contextmanager
 def serving(*flags, log, command=COMMAND, start_s=60):
     """Yields a client and the process."""

@@ -9,8 +9,9 @@ from typing import cast
 from benchmarks.routing.engine import Hardware, SimulatedRequest, SimulatedServer
 from benchmarks.routing.traffic import SimulatedConversation, conversation
 from gateway.backends.base import Backend
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.settings import BackendSettings, BreakerSettings, RoutingSettings
+from gateway.config.settings import BreakerSettings, RoutingSettings
 from gateway.engine.attempts import Attempts
 from gateway.routing.request import RoutingRequest
 from gateway.routing.router import Lease, Router

@@ -13,7 +13,8 @@ from rich.console import Console
 from gateway.backends.base import Attachment
 from gateway.backends.vllm.http import Connection
 from gateway.cli.terminal import printable
-from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.backends import BackendSettings
+from gateway.config.settings import Timeouts
 from gateway.core.errors import (
     BackendDownError,
     BackendError,

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from gateway.cli.ask import ask
 from gateway.cli.serve import address_of, listen
-from gateway.config.settings import LocalSettings, Settings, TelemetrySettings
+from gateway.config.backends import LocalSettings
+from gateway.config.settings import Settings, TelemetrySettings
 from gateway.core.errors import ConfigError
 from gateway.server.process import Server
 from gateway.telemetry.log import logging_to_stderr

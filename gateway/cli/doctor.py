@@ -12,7 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from gateway.cli.terminal import printable
-from gateway.config.settings import BackendSettings, Settings
+from gateway.config.backends import BackendSettings
+from gateway.config.settings import Settings
 from gateway.core.errors import ConfigError
 from gateway.core.validation import suggest
 from gateway.doctor.checks import run_checks, unreachable

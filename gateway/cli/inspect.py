@@ -8,9 +8,11 @@ from tempfile import TemporaryDirectory
 
 from gateway.backends.base import Model
 from gateway.cli.terminal import printable
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
+from gateway.config.media import MediaSettings
 from gateway.config.profiles import profile_named
-from gateway.config.settings import BackendSettings, MediaSettings, Settings
+from gateway.config.settings import Settings
 from gateway.core.context import RequestContext
 from gateway.core.errors import ConfigError, GatewayError, InvalidRequestError
 from gateway.core.options import GatewayOptions

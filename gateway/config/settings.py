@@ -23,38 +23,8 @@ from pydantic import (
 from gateway.config.auth import Host, KeySettings, Origin
 from gateway.config.backends import Alias, BackendSettings, LocalSettings
 from gateway.config.fields import MIB, Folder, Name, require_extra
-from gateway.config.media import (
-    CacheSettings,
-    DocumentSettings,
-    FetchSettings,
-    MediaSettings,
-    SpeechSettings,
-    VideoDecoder,
-    VideoSettings,
-)
+from gateway.config.media import MediaSettings
 from gateway.core.validation import StrictModel
-
-__all__ = [
-    "LOCAL_NAME",
-    "Alias",
-    "BackendSettings",
-    "BreakerSettings",
-    "CacheSettings",
-    "DocumentSettings",
-    "FetchSettings",
-    "LocalSettings",
-    "MediaSettings",
-    "RedisSettings",
-    "RoutingSettings",
-    "ServerSettings",
-    "Settings",
-    "SpeechSettings",
-    "StoreSettings",
-    "TelemetrySettings",
-    "Timeouts",
-    "VideoDecoder",
-    "VideoSettings",
-]
 
 LOCAL_NAME = "local"
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from gateway.backends.canary import send_canary
 from gateway.backends.vllm.backend import VllmBackend
 from gateway.backends.vllm.discovery import has_audio_extra, template_prints_lists
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.settings import BackendSettings
 from gateway.core.errors import BackendError, DegenerateOutputError, GatewayError
 from gateway.core.options import PartOptions
 from gateway.doctor import clips, findings

@@ -5,7 +5,8 @@ from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass, replace
 
 from gateway.backends.hosted.backend import load_litellm_for
-from gateway.config.settings import BackendSettings, Settings
+from gateway.config.backends import BackendSettings
+from gateway.config.settings import Settings
 from gateway.core.context import RequestContext
 from gateway.core.events import Usage, events_in, text_of
 from gateway.core.request import Media, Text, ThinkingOptions

@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from gateway.backends.payload import Rendered, build_payload
-from gateway.config.settings import Alias, Settings
+from gateway.config.backends import Alias
+from gateway.config.settings import Settings
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import BackendError
 from gateway.core.events import Chunk, ChunkStream, events_in

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 
-from gateway.config.settings import SpeechSettings
+from gateway.config.media import SpeechSettings
 from gateway.core.context import RequestContext
 from gateway.core.events import ChunkStream, Segment
 from gateway.core.request import Request, TranscriptionOptions

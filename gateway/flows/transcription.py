@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
-from gateway.config.settings import SpeechSettings
+from gateway.config.media import SpeechSettings
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import (
     GatewayError,

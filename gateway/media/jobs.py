@@ -6,7 +6,7 @@ smaller without NumPy, FFmpeg and PDFium, and a worker loads only what its files
 
 from pathlib import Path
 
-from gateway.config.settings import DocumentSettings, VideoDecoder
+from gateway.config.media import DocumentSettings, VideoDecoder
 from gateway.core.media import MediaKind, StoredFile
 from gateway.core.options import Clip, PageRanges
 from gateway.core.request import SequenceClock

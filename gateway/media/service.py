@@ -9,7 +9,7 @@ from pathlib import Path
 from types import NoneType
 from typing import TypeVar, TypeVarTuple
 
-from gateway.config.settings import MediaSettings
+from gateway.config.media import MediaSettings
 from gateway.core.errors import EmptyClipError, MediaError, UnavailableError, error_param
 from gateway.core.media import StoredFile
 from gateway.core.options import Clip

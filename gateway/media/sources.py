@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 
 from gateway import __version__
-from gateway.config.settings import FetchSettings
+from gateway.config.media import FetchSettings
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import StoredFile, is_data_url
 from gateway.media.data_urls import store_data_url

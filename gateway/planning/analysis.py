@@ -7,7 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
-from gateway.config.settings import VideoSettings
+from gateway.config.media import VideoSettings
 from gateway.core.errors import InvalidRequestError
 from gateway.core.options import Clip, GatewayOptions, PartOptions
 from gateway.core.request import Json, Request

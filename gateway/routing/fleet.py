@@ -7,7 +7,8 @@ from contextlib import suppress
 
 from gateway.backends.hosted.backend import HostedBackend
 from gateway.backends.vllm.backend import VllmBackend
-from gateway.config.settings import BackendSettings, Settings
+from gateway.config.backends import BackendSettings
+from gateway.config.settings import Settings
 from gateway.core.errors import InvalidRequestError, UnavailableError, UnknownModelError
 from gateway.routing.dispatcher import Dispatcher
 from gateway.routing.peers import Peers

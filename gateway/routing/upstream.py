@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 
 from gateway.backends.base import Backend, Model
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.settings import BackendSettings, BreakerSettings
+from gateway.config.settings import BreakerSettings
 from gateway.core.errors import (
     BackendDownError,
     BackendError,

@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 from gateway.backends.base import Backend
-from gateway.config.settings import LOCAL_NAME, BackendSettings, Settings
+from gateway.config.backends import BackendSettings
+from gateway.config.settings import LOCAL_NAME, Settings
 from gateway.engine.engine import Engine
 from gateway.flows.long_speech import LongSpeech
 from gateway.flows.transcription import Transcriber

@@ -13,7 +13,8 @@ import uvloop
 
 from gateway.backends.base import Backend
 from gateway.cluster.exchange import LocalExchangeClient
-from gateway.config.settings import LocalSettings, Settings
+from gateway.config.backends import LocalSettings
+from gateway.config.settings import Settings
 from gateway.core.errors import ConfigError
 from gateway.runtime.control import ControlCommand
 from gateway.runtime.runtime import Runtime

@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from gateway.backends.vllm.backend import VllmBackend
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.settings import Timeouts
 from gateway.routing import health
 from tests.support import media, replies
 from tests.support.discoverable import DiscoverableStandIn

@@ -6,8 +6,9 @@ import logging
 import pytest
 
 from gateway.backends.vllm.backend import VllmBackend
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.settings import Timeouts
 from tests.contract.servers import LAUNCHES, version
 from tests.support import media, replies
 from tests.support.commands import COMMAND, run

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from gateway.config.settings import CacheSettings
+from gateway.config.media import CacheSettings
 from gateway.media.cache.cache import Cache
 from gateway.media.cache.keys import JOB_VERSIONS, key_for, library_versions
 from tests.media.code_digests import RECORD, ROOT, current_digests, digest

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.config.settings import CacheSettings
+from gateway.config.media import CacheSettings
 from gateway.core.errors import MediaError
 from gateway.media.cache.cache import Cache, MemoryCache, MemoryEntry
 from gateway.media.cache.disk import DiskCache

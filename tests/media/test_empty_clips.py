@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.config.settings import DocumentSettings
+from gateway.config.media import DocumentSettings
 from gateway.core.errors import EmptyClipError
 from gateway.core.options import Clip
 from gateway.core.request import SequenceClock

@@ -11,8 +11,9 @@ from benchmarks.routing.__main__ import p95
 from benchmarks.routing.simulation import POLICIES, Scenario, Simulation, capacity
 from gateway.backends.vllm.metrics import read_prefix_caching, read_status
 from gateway.backends.vllm.refusals import lower_limit
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities, Speed
-from gateway.config.settings import BackendSettings, BreakerSettings, RoutingSettings
+from gateway.config.settings import BreakerSettings, RoutingSettings
 from gateway.core.errors import BackendRefusedError
 from gateway.engine.attempts import Attempts
 from gateway.engine.interface import PreparedRequest

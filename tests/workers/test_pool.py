@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 import psutil
 import pytest
 
-from gateway.config.settings import MediaSettings
+from gateway.config.media import MediaSettings
 from gateway.core.errors import MediaError, UnavailableError
 from gateway.media.service import worker_queue
 from gateway.workers.pool import ProcessPool

@@ -16,8 +16,9 @@ from gateway.backends.hosted.wire import (
     strip_litellm_fields,
 )
 from gateway.backends.vllm import refusals
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import Limits, PartialCapabilities
-from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.settings import Timeouts
 from gateway.core.errors import BackendError, BackendRefusedError
 from gateway.core.events import Note
 from gateway.core.request import Json, Task

@@ -13,8 +13,8 @@ from gateway.backends.base import Discovery, Model, RawReply, Status, TraceHeade
 from gateway.backends.local.models import SpeechModel, VisionModel, show_only_downloads
 from gateway.backends.local.options import GenerationOptions, read_options, unused_fields
 from gateway.backends.local.prompt import Prompt, build_prompt
+from gateway.config.backends import LocalSettings
 from gateway.config.capabilities import Limits, PartialCapabilities
-from gateway.config.settings import LocalSettings
 from gateway.core.errors import BackendError, BackendRefusedError, UnavailableError
 from gateway.core.events import Note
 from gateway.core.request import Json, Task

@@ -9,8 +9,9 @@ from gateway.backends.vllm.discovery import PROBE_S, Prober
 from gateway.backends.vllm.http import Connection
 from gateway.backends.vllm.metrics import read_status
 from gateway.backends.vllm.raw_text import RawTextRewriter, Vocabulary, may_rebuild
+from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.settings import Timeouts
 from gateway.core.errors import BackendError
 from gateway.core.request import Json, Task
 from gateway.planning.capabilities import Capabilities

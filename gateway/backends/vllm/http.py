@@ -17,7 +17,8 @@ import msgspec
 from gateway.backends.base import Attachment, TraceHeaders
 from gateway.backends.vllm.refusals import error_from
 from gateway.backends.vllm.sse import EventSplitter
-from gateway.config.settings import BackendSettings, Timeouts
+from gateway.config.backends import BackendSettings
+from gateway.config.settings import Timeouts
 from gateway.core.errors import BackendDownError, BackendError, BackendTimeoutError
 from gateway.core.request import Json
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from gateway.config.settings import CacheSettings
+from gateway.config.media import CacheSettings
 from gateway.core.errors import InvalidRequestError
 from gateway.media.cache import keys
 from gateway.media.cache.disk import DiskCache

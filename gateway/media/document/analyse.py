@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gateway.config.settings import DocumentSettings
+from gateway.config.media import DocumentSettings
 from gateway.core.errors import EmptyClipError, MediaLimitError
 from gateway.core.media import Size, StoredFile
 from gateway.core.options import OPEN_END, PageRanges, pages_in

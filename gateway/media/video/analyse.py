@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from gateway.config.settings import VideoDecoder
+from gateway.config.media import VideoDecoder
 from gateway.core.errors import EmptyClipError, MediaError
 from gateway.core.media import Size, StoredFile
 from gateway.core.request import SequenceClock

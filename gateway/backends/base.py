@@ -33,7 +33,6 @@ class Discovery:
 
     capabilities: PartialCapabilities
     version: str | None = None
-    prints_lists: bool = False  # its template shows the model some text as a Python list
     complete: bool = True  # false if a probe got no answer
 
 

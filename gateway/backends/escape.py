@@ -16,6 +16,7 @@ from msgspec import structs
 
 from gateway.core.request import Json, Message, Text
 from gateway.families.base import Family
+from gateway.parsing.unescape import Escapes
 
 ZERO_WIDTH_SPACE = "\u200b"
 # In a tool's result or a file, these could close the result or pose as the model's own words.
@@ -75,6 +76,10 @@ class SpecialTokenEscaper:
         if key == "arguments" and "\\" in value:  # an escape can hide a word from the pattern
             return self._escape_arguments(value)
         return _with_spaces(value, self._find(self._anywhere, value))
+
+    @property
+    def escapes(self) -> Escapes:
+        return frozenset(self._escaped)
 
     @property
     def notes(self) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -27,6 +28,7 @@ from gateway.core.request import (
 from gateway.families.base import Family
 from gateway.families.template import REASONING_KEYS, template_message, template_tools, texts_of
 from gateway.media.types import RenderSpec, VideoSpec
+from gateway.parsing.unescape import Escapes
 from gateway.planning.parts import PlannedPart
 from gateway.planning.plan import Plan
 
@@ -34,12 +36,16 @@ Rendered = Mapping[RenderSpec, Path | str]  # each spec's text, or the file of i
 _MAX_TOKENS_KEYS = ("max_tokens", "max_completion_tokens")
 
 
-def build_payload(
-    request: Request, plan: Plan, rendered: Rendered, model: str
-) -> tuple[Json, list[str]]:
-    """Return the body, and notes on what had to change in the conversation."""
+class Payload(NamedTuple):
+    body: Json
+    notes: list[str]  # on what had to change in the conversation
+    escapes: Escapes | None = None
+
+
+def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) -> Payload:
+    """Return the body for the plan's backend."""
     if request.task == "completion":
-        return _completion_payload(request, model), []
+        return Payload(_completion_payload(request, model), [])
     generation, family = plan.generation, plan.backend.family
     payload = {**request.extra, **generation.sampling, "model": model}
     kwargs = (payload.pop("chat_template_kwargs", None) or {}) | generation.template_kwargs
@@ -68,7 +74,7 @@ def build_payload(
         payload |= request.media_kwargs
         if clock := _video_kwargs(plan):
             payload["media_io_kwargs"] = payload.get("media_io_kwargs", {}) | {"video": clock}
-    return payload, notes + escaper.notes
+    return Payload(payload, notes + escaper.notes, escaper.escapes)
 
 
 def _completion_payload(request: Request, model: str) -> Json:

@@ -110,6 +110,13 @@ class PartialCapabilities(StrictModel):
     Default: discovered.
     """
 
+    template_prints_lists: bool | None = None
+    """The server's chat template prints system and assistant text as a Python list, so the gateway
+    [writes those turns itself](requests.md#history).
+
+    Default: discovered.
+    """
+
     video_pruning_rate: Annotated[float, Field(ge=0, lt=1)] | None = None
     """The server's `--video-pruning-rate`.
 

@@ -126,6 +126,8 @@ class Tools:
 class ThinkingOptions:
     switch: bool | None = None
     budget: int | None = None
+    grace: int | None = None  # tokens past the budget in which to end the reasoning
+    effort: str | None = None  # such as "low", which only providers read
     hidden: bool = False
     as_answer: bool = False  # copy the reasoning to the content if no answer follows
 

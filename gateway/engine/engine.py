@@ -5,14 +5,14 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from gateway.backends.payload import Rendered, build_payload
+from gateway.backends.payload import Payload, Rendered, build_payload
 from gateway.config.backends import Alias
 from gateway.config.settings import Settings
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import BackendError
 from gateway.core.events import Chunk, ChunkStream, events_in
 from gateway.core.media import MediaKind
-from gateway.core.request import Json, Request
+from gateway.core.request import Request
 from gateway.engine.attempts import Attempts, screen
 from gateway.engine.call import ModelCall
 from gateway.engine.interface import PreparedRequest
@@ -70,9 +70,9 @@ class Engine:
                     continue
 
                 # Send.
-                payload, notes = _payload(request, plan, rendered, upstream)
+                payload, notes, escapes = _payload(request, plan, rendered, upstream)
                 context.begin_call(ResponseMetadata(upstream.name, plan.media_tokens, notes))
-                parser = make_parser(request, plan)
+                parser = make_parser(request, plan, escapes)
                 call = ModelCall(lease, payload, parser, prepared, context, self._settings.timeouts)
 
                 # Parse.
@@ -124,7 +124,7 @@ class Engine:
         texts = {each.spec: each.part.param for each in plan.parts if each.kind == "text"}
         rendered = await self._media.render(texts, context.workspace)
         rendered |= {each.spec: Path() for each in plan.media}
-        _, notes = _payload(prepared.request, plan, rendered, best.upstream)
+        notes = _payload(prepared.request, plan, rendered, best.upstream).notes
         refusals = {u.name: why for u in prepared.pool if (why := attempts.why_refused(u))}
         return Preview(plan, notes, prepared.items, candidates, refusals)
 
@@ -185,15 +185,17 @@ class _HeldOutput:
         return released
 
 
-def _payload(
-    request: Request, plan: Plan, rendered: Rendered, upstream: Upstream
-) -> tuple[Json, list[str]]:
+def _payload(request: Request, plan: Plan, rendered: Rendered, upstream: Upstream) -> Payload:
     """Return the body for this backend, and every note that is known before it is sent."""
-    payload, changes = build_payload(request, plan, rendered, upstream.model_id(request.model))
+    body, changes, escapes = build_payload(
+        request, plan, rendered, upstream.model_id(request.model)
+    )
+    if upstream.hosted and request.thinking.effort:
+        body["reasoning_effort"] = request.thinking.effort  # vLLM's versions disagree on it
     notes = list(plan.notes)
     if upstream.fallback and request.model != upstream.models[0].id:
         notes.append("No other backend could take the request, so the fallback did.")
-    return payload, notes + changes + upstream.backend.notes_on(payload, request.task)
+    return Payload(body, notes + changes + upstream.backend.notes_on(body, request.task), escapes)
 
 
 def _with_alias(request: Request, alias: Alias) -> Request:

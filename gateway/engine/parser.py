@@ -3,10 +3,11 @@
 from gateway.core.request import Request
 from gateway.parsing.choice import ParserConfig
 from gateway.parsing.parser import ChatParser, CompletionParser, Parser
+from gateway.parsing.unescape import Escapes
 from gateway.planning.plan import Plan
 
 
-def make_parser(request: Request, plan: Plan) -> Parser:
+def make_parser(request: Request, plan: Plan, escapes: Escapes | None) -> Parser:
     if request.task == "completion":
         return CompletionParser(request.n)
     return ChatParser(parser_config(request, plan))

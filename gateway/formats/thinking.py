@@ -58,6 +58,7 @@ def parse_thinking(fields: Json, notes: list[str]) -> ThinkingOptions:
     kwargs = optional(fields.get("chat_template_kwargs"), dict, "chat_template_kwargs") or {}
     top, template = _Section(fields), _Section(kwargs, "chat_template_kwargs.")
     anthropic, openai = top.section("thinking"), top.section("reasoning")
+    efforts = openai.keys.get("effort"), fields.get("reasoning_effort"), fields.get("think")
     switches = (
         template.switch("enable_thinking"),
         top.switch("enable_thinking"),
@@ -91,6 +92,7 @@ def parse_thinking(fields: Json, notes: list[str]) -> ThinkingOptions:
     return ThinkingOptions(
         switch=next((each for each in switches if each is not None), implied),
         budget=budget,
+        effort=next((each for each in efforts if isinstance(each, str) and each != "none"), None),
         hidden=any(hidden),
         as_answer=any(copied),
     )

@@ -25,6 +25,7 @@ class Capabilities:
     reasoning_parser: bool
     tool_parser: bool
     request_media_kwargs: bool
+    template_prints_lists: bool
     video_pruning_rate: float
     server_fps: float | None
     server_frames: int
@@ -68,6 +69,7 @@ def resolve(name: str, given: PartialCapabilities) -> Capabilities:
         # Unknown means yes for these two: a server says no with a 400, which we learn from.
         tool_parser=given.tool_parser is not False,
         request_media_kwargs=given.request_media_kwargs is not False,
+        template_prints_lists=bool(given.template_prints_lists),
         video_pruning_rate=given.video_pruning_rate or 0.0,
         server_fps=given.server_video.fps,
         server_frames=given.server_video.num_frames or VLLM_NUM_FRAMES,

@@ -147,7 +147,7 @@ def _log_discovery(upstream: Upstream, found: Discovery) -> None:
         capabilities.max_model_len or "unknown",
         f", vLLM {found.version}" if found.version else "",
     )
-    if found.prints_lists:
+    if capabilities.template_prints_lists:
         log.warning(
             "The chat template on backend %s shows the model system and assistant text as a "
             "Python list. Start vLLM with --chat-template-content-format string.",

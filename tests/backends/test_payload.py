@@ -22,7 +22,7 @@ def sent(*messages, family="nemotron-omni", parser=True, **fields):
     plan = make_plan(
         request, [], [], resolve("b", PartialCapabilities(family=family, reasoning_parser=parser))
     )
-    payload, notes = build_payload(request, plan, {}, "omni")
+    payload, notes, _ = build_payload(request, plan, {}, "omni")
     return payload | {"notes": " ".join(plan.notes + notes), "request": request}
 
 

@@ -44,6 +44,7 @@ class Prober:
         self._model = model
         self._timeout_s = timeout_s
         self.complete = True  # no probe has gone unanswered
+        self.used = False
 
     async def chat(self, **fields: object) -> Json | BackendError:
         return await self._post(
@@ -66,6 +67,7 @@ class Prober:
         return "" if isinstance(reply, BackendError) else str(reply.get("prompt"))
 
     async def _post(self, url: str, **fields: object) -> Json | BackendError:
+        self.used = True
         try:
             return await self._connection.call(
                 url, {"model": self._model, **fields}, self._timeout_s
@@ -92,7 +94,6 @@ async def discover(
     name = name or await _family_by_vocabulary(prober)
     family, version = FAMILIES[name or "generic"], await _version(connection)
     found: Json = {"family": name, "max_model_len": model.max_model_len, **_implied_by(version)}
-    prints_lists = False
 
     async def find(key: str, probe: Callable[[Prober], Awaitable[bool | None]]) -> None:
         if getattr(configured, key) is None:
@@ -109,14 +110,11 @@ async def discover(
             await find("raw_tokens", lambda _: vocabulary.works())
 
     async def find_template() -> None:
-        nonlocal prints_lists
         await find("thinking", _thinks_by_default)
         with suppress(BackendError):
             found["prefix_caching"] = read_prefix_caching(await connection.metrics(PROBE_S) or b"")
         if family.kinds:
             await find("request_media_kwargs", _takes_media_kwargs)
-        if version and not configured.family and name == Omni.name:
-            prints_lists = bool(await template_prints_lists(prober))
 
     async def find_media() -> None:
         media = await _discover_media(prober, family, configured)
@@ -125,11 +123,12 @@ async def discover(
     try:
         async with asyncio.timeout(DISCOVERY_S):
             await asyncio.gather(find_parsers(), find_template(), find_media())
+            # A config that sets every other key is the way to have no probe sent at all.
+            if version and name == Omni.name and prober.used:
+                await find("template_prints_lists", template_prints_lists)
     except TimeoutError:
         prober.complete = False
-    return Discovery(
-        PartialCapabilities.model_validate(found), version, prints_lists, prober.complete
-    )
+    return Discovery(PartialCapabilities.model_validate(found), version, prober.complete)
 
 
 async def _version(connection: Connection) -> str | None:

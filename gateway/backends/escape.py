@@ -30,13 +30,26 @@ class SpecialTokenEscaper:
 
     `media` is the kinds that the prompt holds: with none of its kind, a placeholder captures
     nothing. With `obey_switch`, a switch that the user wrote as a word of its own is left to act.
+    With `fold_answers`, assistant turns and tool results will be sent inside a user message, where
+    the template would act on their switches too.
     """
 
-    def __init__(self, family: Family, media: Collection[str], *, obey_switch: bool) -> None:
+    def __init__(
+        self,
+        family: Family,
+        media: Collection[str],
+        *,
+        obey_switch: bool,
+        fold_answers: bool = False,
+    ) -> None:
         words = [*family.control, *(word for kind in media for word in family.placeholders(kind))]
-        self._anywhere = _pattern(words)
-        self._in_results = _pattern([*words, _MARKUP] if family.control else words)
+        markup = [_MARKUP] if family.control else []
         switch = [_ANY_SWITCH] if family.switch_word else []
+        folded = switch if fold_answers else []
+        self._in_tools = _pattern(words)
+        self._in_answers = _pattern(words + folded)
+        self._in_results = _pattern(words + markup + folded)
+        self._in_files = _pattern(words + markup)
         self._in_prompts = _pattern(words + switch)
         self._switch = family.switch_word if obey_switch else None
         self._escaped: dict[str, None] = {}  # an ordered set of words
@@ -57,25 +70,31 @@ class SpecialTokenEscaper:
 
     def fields(self, message: Json) -> Json:
         """Escape all of a template's message but its content: its name, reasoning and calls."""
-        return {k: v if k == "content" else self._escape_value(v, k) for k, v in message.items()}
+        return {
+            key: value if key == "content" else self._escape_value(self._in_answers, value, key)
+            for key, value in message.items()
+        }
 
     def tools(self, tools: list[Json]) -> Any:
         """Escape every string in the tool definitions."""
         # One search of the JSON is far quicker than a walk, and nearly always finds nothing.
-        risky = self._anywhere.search(msgspec.json.encode(tools).decode())
-        return self._escape_value(tools) if risky else tools
+        risky = self._in_tools.search(msgspec.json.encode(tools).decode())
+        return self._escape_value(self._in_tools, tools) if risky else tools
 
-    def _escape_value(self, value: Any, key: str = "") -> Any:
+    def _escape_value(self, pattern: re.Pattern[str], value: Any, key: str = "") -> Any:
         """Escape every string in a value: templates print tools, arguments and names verbatim."""
         if isinstance(value, dict):
-            return {self._escape_value(k): self._escape_value(v, k) for k, v in value.items()}
+            return {
+                self._escape_value(pattern, k): self._escape_value(pattern, v, k)
+                for k, v in value.items()
+            }
         if isinstance(value, list):
-            return [self._escape_value(each) for each in value]
+            return [self._escape_value(pattern, each) for each in value]
         if not isinstance(value, str):
             return value
         if key == "arguments" and "\\" in value:  # an escape can hide a word from the pattern
-            return self._escape_arguments(value)
-        return _with_spaces(value, self._find(self._anywhere, value))
+            return self._escape_arguments(pattern, value)
+        return _with_spaces(value, self._find(pattern, value))
 
     @property
     def escapes(self) -> Escapes:
@@ -86,19 +105,19 @@ class SpecialTokenEscaper:
         words = ", ".join(self._escaped)[:200]
         return [f"A zero-width space was put into {words}, to keep it as text."] * bool(words)
 
-    def _escape_arguments(self, text: str) -> str:
+    def _escape_arguments(self, pattern: re.Pattern[str], text: str) -> str:
         try:
             parsed = json.loads(text)
-            safe = self._escape_value(parsed)
+            safe = self._escape_value(pattern, parsed)
             return text if safe == parsed else json.dumps(safe)
         except (ValueError, RecursionError):
-            return _with_spaces(text, self._find(self._anywhere, text))
+            return _with_spaces(text, self._find(pattern, text))
 
     def _escape_texts(self, texts: list[str], quoted: list[bool], role: str) -> list[str]:
         """Escape a message's parts as one text, since the template joins them with no gap."""
         if any(quoted):
             texts = [
-                _with_spaces(text, self._find(self._in_results, text)) if is_file else text
+                _with_spaces(text, self._find(self._in_files, text)) if is_file else text
                 for text, is_file in zip(texts, quoted, strict=True)
             ]
         joined, starts = "".join(texts), list(accumulate(map(len, texts), initial=0))
@@ -116,7 +135,7 @@ class SpecialTokenEscaper:
             ]
             offsets.sort()
         else:
-            offsets = self._find(self._in_results if role == "tool" else self._anywhere, joined)
+            offsets = self._find(self._in_results if role == "tool" else self._in_answers, joined)
         cuts = [bisect_left(offsets, start + 1) for start in starts]
         return [
             _with_spaces(text, [offset - starts[n] for offset in offsets[cuts[n] : cuts[n + 1]]])

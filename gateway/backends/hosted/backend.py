@@ -9,12 +9,8 @@ from functools import cache
 from typing import Any
 
 from gateway.backends.base import Discovery, Model, RawReply, Status, TraceHeaders, no_completions
-from gateway.backends.hosted.wire import (
-    ProviderInfo,
-    litellm_arguments,
-    litellm_messages,
-    strip_litellm_fields,
-)
+from gateway.backends.hosted.provider import ProviderInfo, describe_provider
+from gateway.backends.hosted.wire import litellm_arguments, litellm_messages, strip_litellm_fields
 from gateway.backends.vllm import refusals
 from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import Limits, PartialCapabilities
@@ -77,6 +73,11 @@ class HostedBackend:
         self._model_info: Json = {}  # from the table of models that ships in litellm
         self._provider: ProviderInfo | None = None
 
+    @property
+    def formats_with_tools(self) -> bool:
+        """Whether the model can call a tool in spite of a `response_format`."""
+        return bool(self._provider and self._provider.formats_with_tools)
+
     async def models(self) -> list[Model]:
         self._provider = self._provider or await asyncio.to_thread(self._look_up)
         return [Model(self._model)]
@@ -84,7 +85,7 @@ class HostedBackend:
     def _look_up(self) -> ProviderInfo:
         litellm = _litellm()
         try:
-            name = litellm.get_llm_provider(self._model)[1]
+            litellm.get_llm_provider(self._model)
         except litellm.BadRequestError:
             raise BackendError(
                 "litellm knows no provider for litellm_model. Write it as PROVIDER/MODEL."
@@ -93,12 +94,8 @@ class HostedBackend:
             self._model_info = dict(litellm.get_model_info(self._model))
         except Exception:  # the model is not listed, or the look-up failed
             self._model_info = {}
-        return ProviderInfo(
-            fields=frozenset(litellm.get_supported_openai_params(self._model) or ()),
-            like_vllm=name == "hosted_vllm" or self._family not in (None, "generic"),
-            supports_reasoning=bool(self._model_info.get("supports_reasoning")),
-            max_output_tokens=self._model_info.get("max_output_tokens"),
-        )
+        open_model = self._family not in (None, "generic")
+        return describe_provider(litellm, self._model, self._model_info, open_model=open_model)
 
     async def status(self) -> Status:
         return Status()
@@ -118,7 +115,7 @@ class HostedBackend:
             limits=limits,
             reasoning_parser=True,
             request_media_kwargs=False,
-            thinking_budget=False,
+            thinking_budget=bool(self._provider.least_budget),
             max_decoded_bytes=None if self._provider.like_vllm else 0,
             video_as_images=as_images,
             max_frames=FRAMES_AS_IMAGES if as_images else None,

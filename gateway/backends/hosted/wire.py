@@ -1,10 +1,10 @@
 """Translate vLLM payloads into litellm's arguments, and litellm's replies into chunks."""
 
-from dataclasses import dataclass
-
 from gateway.backends.base import FRAME_TIMES
+from gateway.backends.hosted.provider import ProviderInfo
+from gateway.backends.hosted.settings import Thinking, fit_thinking, refused_fields
 from gateway.core.media import is_sequence
-from gateway.core.request import Json
+from gateway.core.request import NO_THINKING_LIMIT, Json
 from gateway.families.others import Generic
 
 # litellm reads keys, addresses and callbacks from the same arguments, so only these are passed.
@@ -20,16 +20,6 @@ _VLLM_FIELDS = {
     *("thinking_token_budget", "media_io_kwargs", "mm_processor_kwargs", "vllm_xargs"),
 }
 _OUR_KWARGS = {"enable_thinking", *dict(Generic.keep_reasoning)}
-
-
-@dataclass(frozen=True)
-class ProviderInfo:
-    """What litellm knows about a provider and its model."""
-
-    fields: frozenset[str]  # OpenAI's fields that litellm can express for it
-    like_vllm: bool  # it serves an open model, and reads vLLM's own fields
-    supports_reasoning: bool
-    max_output_tokens: int | None
 
 
 def litellm_messages(payload: Json, provider: ProviderInfo) -> list[Json]:
@@ -49,31 +39,47 @@ def litellm_arguments(payload: Json, provider: ProviderInfo) -> tuple[Json, list
     arguments |= {key: given.pop(key) for key in given.keys() & _OPENAI_FIELDS & provider.fields}
     if tools := arguments.get("tools"):  # litellm would run a tool of some other types itself
         arguments["tools"] = [{"type": "function", "function": tool["function"]} for tool in tools]
-    if provider.like_vllm:
-        arguments["extra_body"] = {key: given.pop(key) for key in given.keys() & _VLLM_FIELDS}
-    else:
-        arguments |= _reasoning_effort(given, provider, notes)
     limit = provider.max_output_tokens
     for key in ("max_tokens", "max_completion_tokens"):
         if limit and arguments.get(key, 0) > limit:
             notes.append(f"{key} was lowered from {arguments[key]} to the provider's {limit}.")
             arguments[key] = limit
+    if provider.like_vllm:
+        given.pop("reasoning_effort", None)  # as for vLLM, it has set the template's switch
+        arguments["extra_body"] = {key: given.pop(key) for key in given.keys() & _VLLM_FIELDS}
+    else:
+        thinking, changes = fit_thinking(*_take_thinking(given, provider), arguments, provider)
+        refused = refused_fields(arguments, thinking.effort, provider)
+        for key in refused | _idle_tool_fields(arguments, provider):
+            given[key] = arguments.pop(key)
+        arguments |= thinking.arguments
+        notes += changes
     if given:
         notes.append(f"{', '.join(sorted(given))[:300]}: not applied by this provider.")
     return arguments, notes
 
 
-def _reasoning_effort(given: Json, provider: ProviderInfo, notes: list[str]) -> Json:
-    """Translate `enable_thinking` into `reasoning_effort`. Mutates `given` and `notes`."""
-    kwargs = given.get("chat_template_kwargs") or {}
+def _take_thinking(given: Json, provider: ProviderInfo) -> tuple[bool | None, Thinking]:
+    """Remove the thinking fields from `given`, and return the switch and the thinking asked for."""
+    kwargs, budget = dict(given.get("chat_template_kwargs") or {}), None
+    if provider.least_budget:
+        # The template's hint is the budget itself, and vLLM's limit may add a grace period.
+        budgets = kwargs.pop("reasoning_budget", None), given.pop("thinking_token_budget", None)
+        budget = next((int(b) for b in budgets if b not in (None, NO_THINKING_LIMIT)), None)
     if kwargs.keys() <= _OUR_KWARGS:
         given.pop("chat_template_kwargs", None)
-    thinking = kwargs.get("enable_thinking")
-    if thinking is not None and provider.supports_reasoning:
-        return {"reasoning_effort": "medium" if thinking else "none"}
-    if thinking:
-        notes.append("Thinking was not switched on: litellm knows no switch for this model.")
-    return {}
+    return kwargs.get("enable_thinking"), Thinking(given.pop("reasoning_effort", None), budget)
+
+
+def _idle_tool_fields(arguments: Json, provider: ProviderInfo) -> set[str]:
+    """Return the fields of tools that may not be called, if they could cost the answer its format.
+
+    Some providers refuse the pair. For others litellm makes the format a tool, and must force it.
+    """
+    formatted = "response_format" in arguments and arguments["response_format"] != {"type": "text"}
+    if formatted and arguments.get("tool_choice") == "none" and not provider.formats_with_tools:
+        return arguments.keys() & {"tools", "tool_choice", "parallel_tool_calls"}
+    return set()
 
 
 def _message(message: Json, provider: ProviderInfo) -> Json:

@@ -8,6 +8,7 @@ from typing import Protocol
 from gateway.core.context import RequestContext
 from gateway.core.events import Chunk, ChunkStream
 from gateway.core.request import Content, Message, Request
+from gateway.engine.preview import Preview
 from gateway.families.tokens import estimate_message_tokens
 from gateway.media.types import AnalysedMedia, ProbedMedia
 from gateway.routing.upstream import Upstream
@@ -33,6 +34,13 @@ class Generator(Protocol):
 
     def generate(self, request: Request | PreparedRequest, context: RequestContext) -> ChunkStream:
         """Yield the reply. Closing the stream stops every model call."""
+
+
+class ChatGenerator(Generator, Protocol):
+    """A generator of chat replies, which can also say what it would do."""
+
+    async def plan(self, request: Request | PreparedRequest, context: RequestContext) -> Preview:
+        """Return what `generate` would do now. No model runs."""
 
 
 def user_request(*parts: Content, model: str | None = None) -> Request:

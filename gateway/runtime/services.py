@@ -9,12 +9,13 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from gateway.backends.base import Backend
 from gateway.config.backends import BackendSettings
 from gateway.config.settings import LOCAL_NAME, Settings
 from gateway.engine.engine import Engine
+from gateway.flows.formatted_answer import FormattedAnswer
 from gateway.flows.long_speech import LongSpeech
 from gateway.flows.transcription import Transcriber
 from gateway.media.service import MediaService
@@ -142,12 +143,14 @@ class ServiceReloader:
         fleet = Fleet(upstreams, settings, self._dispatcher, self._peers)
         engine = Engine(fleet, media, settings)
         transcriber = Transcriber(engine, media, settings.media.speech)
+        # Inside LongSpeech, so that speech is transcribed once for both of its calls.
+        answering = cast(Engine, FormattedAnswer(engine))
         self.active.append(
             Services(
                 settings=settings,
                 fleet=fleet,
                 media=media,
-                chat=LongSpeech(engine, transcriber, settings.media.speech),
+                chat=LongSpeech(answering, transcriber, settings.media.speech),
                 transcriber=transcriber,
                 store=store,
                 prefetcher=UploadPrefetcher(settings, engine, store),

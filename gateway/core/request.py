@@ -112,6 +112,7 @@ class Tools:
     choice: Literal["auto", "none", "required", "named"] = "auto"
     parallel: bool = True
     name: str = ""  # of the tool that a named choice demands
+    restricted: bool = False  # the client forbade its other tools, so only these may be called
 
     @cached_property
     def schemas(self) -> dict[str, Json]:

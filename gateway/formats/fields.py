@@ -11,6 +11,8 @@ from gateway.core.errors import BodyTooLargeError, InvalidRequestError
 from gateway.core.media import is_data_url
 from gateway.core.request import Json, Media
 from gateway.core.validation import path_of, problems
+from gateway.formats.repairs import Repair
+from gateway.formats.surrogates import replace_escaped_surrogates, replace_raw_surrogates
 
 T = TypeVar("T")
 M = TypeVar("M", bound=BaseModel)
@@ -76,12 +78,12 @@ def check_text_size(text: object, media: Sequence[Media], max_text_bytes: int) -
     return size
 
 
-def parse_object(body: bytes | memoryview, param: str | None = None) -> Json:
+def parse_object(body: bytes | memoryview, repairs: list[Repair], param: str | None = None) -> Json:
     """Parse a JSON object. `param` names the form field that holds it, if it is not the body."""
     what = param or "The body"
     try:
         # Windows tools start their files with a byte order mark.
-        document = msgspec.json.decode(body[3:] if body[:3] == b"\xef\xbb\xbf" else body)
+        document = _parse(body[3:] if body[:3] == b"\xef\xbb\xbf" else body, repairs)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InvalidRequestError(f"{what} is not valid JSON: {error}.", param) from None
     except RecursionError:
@@ -90,6 +92,18 @@ def parse_object(body: bytes | memoryview, param: str | None = None) -> Json:
         raise InvalidRequestError(f"{what} must be a JSON object.", param)
     _check_depth(document)
     return document
+
+
+def _parse(text: bytes | memoryview, repairs: list[Repair]) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        # The parser refuses surrogates, so a body that has none is never searched for them.
+        given = bytes(text)
+        fixed = replace_escaped_surrogates(replace_raw_surrogates(given, repairs), repairs)
+        if fixed == given:
+            raise
+    return msgspec.json.decode(fixed)
 
 
 def _check_depth(document: Json) -> None:

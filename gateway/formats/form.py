@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from gateway.core.errors import InvalidRequestError
 from gateway.core.media import Upload
+from gateway.formats.repairs import Repair
 
 _BOOLEANS = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 
@@ -14,6 +15,7 @@ class Form:
     """A form's text fields and files, in the order that they were sent."""
 
     entries: list[tuple[str, str | Upload]] = field(default_factory=list)
+    repairs: list[Repair] = field(default_factory=list)  # made to the text as it was read
 
     def texts(self, name: str) -> list[str]:
         """Return every text value of a field."""

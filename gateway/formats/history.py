@@ -6,54 +6,53 @@ from msgspec import structs
 
 from gateway.core.request import Message, Part, Reasoning, Text, ToolCall
 from gateway.families.template import THINK_CLOSE, THINK_OPEN, texts_of
-
-RAW_ARGUMENTS = "raw_arguments"
-_NOTES = {  # by the kind of repair, which is a label in metrics
-    "developer_role": "The developer role was sent as system, which the template knows.",
-    "past_thought": "Think tags in a past answer were moved to its reasoning.",
-    "past_arguments": f"Past tool arguments that were no JSON object went in '{RAW_ARGUMENTS}'.",
-}
+from gateway.formats.repairs import RAW_ARGUMENTS, Repair
+from gateway.formats.surrogates import replace_escaped_surrogates
+from gateway.formats.tool_results import order_results
 
 
 def repair_history(
-    messages: list[Message], *, prefilled: bool
-) -> tuple[list[Message], dict[str, str]]:
-    """Return the repaired messages, and a note for each kind of repair."""
-    repaired, kinds = [], list[str]()
+    messages: list[Message], repairs: list[Repair], *, prefilled: bool
+) -> list[Message]:
+    """Return the repaired messages, and add each kind of repair to `repairs`."""
+    repaired = []
     for at, message in enumerate(messages):
         if message.role == "developer":
             message = structs.replace(message, role="system")
-            kinds.append("developer_role")
+            repairs.append("developer_role")
         elif message.role == "assistant":
-            message, done = _repair_answer(
-                message, is_prefill=prefilled and at == len(messages) - 1
-            )
-            kinds += done
+            is_prefill = prefilled and at == len(messages) - 1
+            message = _repair_answer(message, repairs, is_prefill=is_prefill)
         repaired.append(message)
-    return repaired, {kind: _NOTES[kind] for kind in kinds}
+    return order_results(repaired, repairs)
 
 
-def _repair_answer(message: Message, *, is_prefill: bool) -> tuple[Message, list[str]]:
+def _repair_answer(message: Message, repairs: list[Repair], *, is_prefill: bool) -> Message:
     """Return an assistant message as one reasoning, one text and its calls."""
     text = "\n".join(filter(None, texts_of(message)))
     reasoning = "\n".join(part.text for part in message.parts if isinstance(part, Reasoning))
-    kinds = []
     if not is_prefill and (split := _split_reasoning(text, reasoning)):
         reasoning, text = split
-        kinds.append("past_thought")
+        repairs.append("past_thought")
     parts: list[Part] = [Reasoning(reasoning), Text(text)] if reasoning else [Text(text)]
-    for call in message.parts:
-        if not isinstance(call, ToolCall):
-            continue
+    parts += [_repair_call(part, repairs) for part in message.parts if isinstance(part, ToolCall)]
+    return Message("assistant", tuple(parts), extra=message.extra)
+
+
+def _repair_call(call: ToolCall, repairs: list[Repair]) -> ToolCall:
+    """Return the call with arguments that vLLM can parse as an object, and then tokenize."""
+    given = call.arguments
+    if given.strip() in ("", "null"):
+        arguments = "{}"
+    elif not _is_object(given):
         # vLLM 0.20 answers every later turn with a 400 for arguments that are not an object.
-        if call.arguments.strip() in ("", "null"):
-            call = structs.replace(call, arguments="{}")
-        elif not _is_object(call.arguments):
-            wrapped = json.dumps({RAW_ARGUMENTS: call.arguments}, ensure_ascii=False)
-            call = structs.replace(call, arguments=wrapped)
-            kinds.append("past_arguments")
-        parts.append(call)
-    return Message("assistant", tuple(parts), extra=message.extra), kinds
+        arguments = json.dumps({RAW_ARGUMENTS: given}, ensure_ascii=False)
+        repairs.append("past_arguments")
+    elif "\\u" in given:
+        arguments = replace_escaped_surrogates(given.encode(), repairs).decode()
+    else:
+        return call
+    return structs.replace(call, arguments=arguments)
 
 
 def _split_reasoning(text: str, reasoning: str) -> tuple[str, str] | None:

@@ -4,6 +4,7 @@ A format with names of its own for those settings translates them first. Each se
 gateway acts on is taken out and typed, and the rest pass through.
 """
 
+from collections.abc import Sequence
 from typing import Literal
 
 from gateway.core.errors import InvalidRequestError
@@ -12,6 +13,7 @@ from gateway.core.request import Json, Media, Message, Request, Tool, Tools
 from gateway.formats.fields import optional, positive, required
 from gateway.formats.history import repair_history
 from gateway.formats.media_options import parse_options
+from gateway.formats.repairs import NOTES, Repair
 from gateway.formats.thinking import parse_thinking
 
 MAX_CHOICES = 1024
@@ -19,18 +21,26 @@ MAX_STOPS, MAX_STOP_CHARS = 64, 256
 
 
 def build_request(
-    settings: Json, messages: list[Message], media: list[Media], text_tokens: int, notes: list[str]
+    settings: Json,
+    messages: list[Message],
+    media: list[Media],
+    text_tokens: int,
+    notes: Sequence[str],
+    repairs: Sequence[Repair],
 ) -> Request:
     """Return the request. Mutates `settings`. `media` is the media parts among the messages."""
     prefilled = bool(settings.get("continue_final_message"))
-    messages, repairs = repair_history(messages, prefilled=prefilled)
-    notes = [*notes, *repairs.values()]
+    repairs = list(repairs)
+    messages = repair_history(messages, repairs, prefilled=prefilled)
+    repairs = list(dict.fromkeys(repairs))
+    notes = [*notes, *(NOTES[repair] for repair in repairs)]
     has_sequence = any(is_sequence(part.source) for part in media)
     options, clock, media_kwargs = parse_options(settings, notes, has_sequence=has_sequence)
     thinking = parse_thinking(settings, notes)
     n = positive(settings.get("n"), "n") or 1
     if n > MAX_CHOICES:
         raise InvalidRequestError(f"n is {n}, and the limit is {MAX_CHOICES}.", "n")
+    replace_zero_top_p(settings, n, notes)
     if n > 1:
         del settings["n"]
     # These two stay, as `stop` does, so that the backend gets the client's own spelling.
@@ -64,6 +74,24 @@ def take_stream(settings: Json) -> bool:
     return bool(optional(settings.get("stream"), bool, "stream") and settings.pop("stream"))
 
 
+def replace_zero_top_p(settings: Json, n: int, notes: list[str]) -> None:
+    """Replace `top_p: 0`, which OpenAI takes and vLLM refuses, by greedy decoding."""
+    if settings.get("top_p") != 0 or settings["top_p"] is False:
+        return
+    del settings["top_p"]
+    # Every backend knows a temperature of 0, but vLLM refuses one with several choices.
+    key, value = ("temperature", 0) if n == 1 else ("top_k", 1)
+    settings[key] = value
+    notes.append(f"top_p: 0 was sent as {key}: {value}, which also takes the likeliest token.")
+
+
+def allowed_choice(mode: object, param: str) -> Json:
+    """Return the `tool_choice` of settings whose `tools` have been cut to the allowed ones."""
+    if mode not in (None, "", "auto", "none", "required"):
+        raise InvalidRequestError(f"{param} must be 'auto' or 'required'.", param)
+    return {"type": "allowed_tools", "mode": mode or "auto"}
+
+
 def _is_structured(settings: Json) -> bool:
     asked = optional(settings.get("response_format"), dict, "response_format") or {}
     wanted = asked.get("type") in ("json_object", "json_schema")
@@ -85,6 +113,8 @@ def _take_tools(settings: Json) -> Tools | None:
     listed = optional(settings.pop("tools", None), list, "tools") or ()
     offered = tuple(_tool(tool, f"tools[{index}]") for index, tool in enumerate(listed))
     given = settings.pop("tool_choice", None)
+    if restricted := isinstance(given, dict) and given.get("type") == "allowed_tools":
+        given = given["mode"]
     choice, name = _tool_choice(given)
     if choice == "required" and not offered:
         raise InvalidRequestError("tool_choice is 'required', but tools is empty.", "tool_choice")
@@ -98,7 +128,7 @@ def _take_tools(settings: Json) -> Tools | None:
     if given == "auto":  # but never null, on whose meaning vLLM's versions disagree
         settings["tool_choice"] = given
     parallel = optional(settings.get("parallel_tool_calls"), bool, "parallel_tool_calls")
-    return Tools(offered, choice, parallel is not False, name)
+    return Tools(offered, choice, parallel is not False, name, restricted)
 
 
 def _tool(given: object, param: str) -> Tool:
@@ -106,6 +136,8 @@ def _tool(given: object, param: str) -> Tool:
     function = dict(required(tool.pop("function", None), dict, path))
     name = required(function.pop("name", None), str, f"{path}.name")
     parameters = optional(function.pop("parameters", None), dict, f"{path}.parameters")
+    if function.get("description") is None:
+        function["description"] = ""  # vLLM fills in None, which the template prints
     return Tool(name, parameters, tool, function)
 
 

@@ -94,7 +94,7 @@ class SamplingSchema(Schema):
     model: str = optional(ABOUT_MODEL)
     stream: bool = optional()
     temperature: float = optional()
-    top_p: float = optional()
+    top_p: float = optional("0 is greedy decoding")
     top_k: int = optional()
     seed: int = optional()
     stop: str | Annotated[list[str], Field(max_length=MAX_STOPS)] = optional()
@@ -106,13 +106,21 @@ class StreamOptions(Schema):
 
 class Function(Schema):
     name: str
-    description: str = optional()
+    description: str | None = None
     parameters: Json | None = optional("A JSON Schema")
+
+
+class CustomTool(Schema):
+    """A tool whose input is free text."""
+
+    name: str
+    description: str | None = None
+    format: Json = optional("A grammar is shown to the model, but not enforced")
 
 
 class Choice(Schema):
     index: Count
-    finish_reason: Literal["stop", "length", "tool_calls", "content_filter"] | None
+    finish_reason: Literal["stop", "length", "tool_calls", "content_filter", "function_call"] | None
     logprobs: Json | None = None
 
 

@@ -11,6 +11,7 @@ from gateway.core.errors import BodyTooLargeError, InvalidRequestError
 from gateway.core.media import StoredFile, Upload
 from gateway.formats.form import Form
 from gateway.formats.parts import MAX_NAME, MAX_PARTS
+from gateway.formats.surrogates import replace_raw_surrogates
 from gateway.workers.workspace import Workspace
 
 MAX_FIELDS = MAX_PARTS + 64
@@ -81,8 +82,9 @@ class FormReader:
         self._name = options[b"name"].decode(errors="replace")[:MAX_NAME]
         self._path = None
         if b"filename" in options and self._name not in self._texts:
+            filename = replace_raw_surrogates(options[b"filename"], self._form.repairs)
             # Browsers and curl write a quote this way.
-            self._filename = options[b"filename"].decode(errors="replace").replace("%22", '"')
+            self._filename = filename.decode(errors="replace").replace("%22", '"')
             self._path, self._digest = self._folder / f"upload-{count}", hashlib.sha256()
             self._path.touch()
 
@@ -116,7 +118,7 @@ class FormReader:
 
     def _decoded(self) -> str:
         try:
-            return self._text.decode("utf-8-sig")
+            return replace_raw_surrogates(bytes(self._text), self._form.repairs).decode("utf-8-sig")
         except UnicodeDecodeError:
             raise InvalidRequestError(
                 f"{self._name} is not UTF-8 text. A file needs its name, as in -F file=@clip.mov.",

@@ -8,7 +8,7 @@ import pytest
 
 from gateway.core.errors import InvalidRequestError
 from gateway.core.events import Segment
-from gateway.formats.chat.decode import decode_form
+from gateway.formats.chat.decode import decode_chat, decode_form
 from gateway.formats.completions.decode import decode_completion
 from gateway.formats.form import Form
 from gateway.formats.responses.decode import decode_responses, request_for, text_chars
@@ -24,6 +24,40 @@ PARTS = [
     {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}},
     {"type": "video_url", "video_url": {"url": "data:,a"}},
 ]
+GRAMMAR = {"syntax": "regex", "definition": "a+"}
+CHAT = {
+    "messages": [
+        {
+            "role": "assistant",
+            "content": [{"type": "reasoning", "summary": [{"text": "a"}], "thought": True}],
+            "reasoning": "a",
+            "reasoning_details": [{"text": "a"}],
+            "tool_calls": [
+                {"id": "c", "function": {"name": "f", "arguments": "{}"}},
+                {"id": "d", "type": "custom", "custom": {"name": "g", "input": "a"}},
+            ],
+            "function_call": {"name": "h", "arguments": "{}"},
+        },
+        {"role": "function", "name": "h", "content": "a"},
+        {"role": "tool", "tool_call_id": "d", "name": "g", "content": "a"},
+        {"role": "assistant", "content": "a"},
+        {"role": "tool", "tool_call_id": "c", "content": "a"},
+    ],
+    "tools": [
+        {"type": "function", "function": {"name": "f", "description": "a"}},
+        {
+            "type": "custom",
+            "custom": {"name": "g", "format": {"type": "grammar", "grammar": GRAMMAR}},
+        },
+    ],
+    "functions": [{"name": "h", "parameters": {}}],
+    "function_call": {"name": "h"},
+    "tool_choice": {
+        "type": "allowed_tools",
+        "allowed_tools": {"mode": "auto", "tools": [{"type": "custom", "custom": {"name": "g"}}]},
+    },
+    **dict.fromkeys(("top_p", "modalities", "store")),
+}
 RESPONSE = {
     "model": "m",
     "instructions": "a",
@@ -33,12 +67,30 @@ RESPONSE = {
         {"role": "assistant", "content": [{"type": "refusal", "refusal": "a"}]},
         {"type": "function_call", "call_id": "c", "name": "f", "arguments": "{}"},
         {"type": "function_call_output", "call_id": "c", "output": PARTS[:2]},
+        {"role": "assistant", "content": [{"type": "thinking", "thinking": "a"}]},
+        {"type": "custom_tool_call", "call_id": "d", "name": "g", "namespace": "n", "input": "a"},
+        {"type": "custom_tool_call_output", "call_id": "d", "output": "a"},
+        {"type": "function_call_output", "name": "f", "namespace": "n", "output": "a"},
     ],
-    "tools": [{"type": "function", "name": "f", "parameters": {}, "strict": True}],
+    "tools": [
+        {"type": "function", "name": "f", "parameters": {}, "strict": True},
+        {
+            "type": "namespace",
+            "name": "n",
+            "description": "a",
+            "tools": [
+                {"type": "function", "name": "f", "description": "a"},
+                {"type": "custom", "name": "g", "format": {"type": "grammar", **GRAMMAR}},
+            ],
+        },
+    ],
     "tool_choice": {
         "type": "allowed_tools",
         "mode": "auto",
-        "tools": [{"type": "function", "name": "f"}],
+        "tools": [
+            {"type": "function", "name": "f", "namespace": "n"},
+            {"type": "namespace", "name": "n"},
+        ],
     },
     "text": {"format": {"type": "json_schema", "schema": {}}, "verbosity": "low"},
     "reasoning": {"effort": "low", "summary": "auto"},
@@ -48,7 +100,7 @@ RESPONSE = {
 }
 COMPLETION = {
     "prompt": [[1], [2]],
-    **dict.fromkeys(("n", "max_tokens", "stream", "stream_options")),
+    **dict.fromkeys(("n", "max_tokens", "stream", "stream_options", "top_p")),
 }
 FORM_REQUEST = {"messages": [{"role": "user", "content": [PARTS[0]]}], "model": "m"}
 
@@ -66,7 +118,7 @@ def variations(value):
 def response(body):
     turn = decode_responses(body, LIMIT)
     text_chars(turn.items)
-    ResponseEncoder("resp_1", None, turn.echo, stream=True).heartbeat()
+    ResponseEncoder("resp_1", None, turn.echo, turn.tool_names, stream=True).heartbeat()
     return request_for(turn, turn.items, LIMIT)
 
 
@@ -77,11 +129,12 @@ def form(body):
 @pytest.mark.parametrize(
     ("decode", "body"),
     [
+        (lambda body: decode_chat(body, LIMIT), CHAT),
         (response, RESPONSE),
         (lambda body: decode_completion(body, LIMIT), COMPLETION),
         (form, FORM_REQUEST),
     ],
-    ids=["response", "completion", "form"],
+    ids=["chat", "response", "completion", "form"],
 )
 def test_any_value_anywhere_is_taken_or_refused(decode, body):
     assert decode(json.dumps(body).encode()).messages

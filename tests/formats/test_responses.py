@@ -110,9 +110,8 @@ def test_settings_reach_the_backend_as_chat_spells_them(gateway, backend):
     assert sent["temperature"] == 0.3
     assert sent["top_k"] == 5
     assert sent["chat_template_kwargs"] == {"enable_thinking": False}
-    assert sent["tools"] == [
-        {"type": "function", "function": {"name": "weather", "parameters": CITY}}
-    ]
+    function = {"name": "weather", "description": "", "parameters": CITY}
+    assert sent["tools"] == [{"type": "function", "function": function}]
     assert response["metadata"] == {"a": "b"}
     assert response["tool_choice"] == allowed
 
@@ -252,7 +251,7 @@ def test_what_is_unstored_deleted_or_anothers_cannot_be_reached(gateway, sdk):
     [
         *(
             ({"tools": [{"type": kind}]}, "tools[0].type")
-            for kind in ("web_search", "mcp", "custom")
+            for kind in ("web_search", "mcp", "shell")
         ),
         ({"tool_choice": {"type": "file_search"}}, "tool_choice.type"),
         ({"tools": [{"type": "function"}]}, "tools[0].name"),

@@ -35,7 +35,7 @@ def check_response_events(events):
         if kind == "output_item.added":
             assert item is None
             item, text = event["item"], ""
-            assert not any(map(item.get, ("content", "summary", "arguments")))
+            assert not any(map(item.get, ("content", "summary", "arguments", "input")))
         elif kind == "output_item.done":
             assert event["item"]["id"] == item["id"]
             assert _text_of(event["item"]) == text
@@ -54,4 +54,4 @@ def check_response_events(events):
 
 def _text_of(holder):
     parts = holder.get("content") or holder.get("summary") or [holder.get("part", holder)]
-    return "".join(part.get("text", part.get("arguments")) for part in parts)
+    return "".join(part.get("text", part.get("arguments", part.get("input"))) for part in parts)

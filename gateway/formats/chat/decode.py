@@ -1,31 +1,22 @@
 """Decode a chat-completions body, or the form that `curl -F` sends in its place."""
 
-import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
 
 from gateway.core.errors import InvalidRequestError
 from gateway.core.media import MediaKind, Upload
-from gateway.core.request import (
-    Content,
-    Json,
-    Media,
-    Message,
-    Part,
-    Reasoning,
-    Request,
-    Text,
-    ToolCall,
-    ToolResult,
-)
-from gateway.families.template import REASONING_KEYS
+from gateway.core.request import Json, Request
 from gateway.families.tokens import estimate_prompt_tokens
-from gateway.formats.fields import check_text_size, optional, parse_object, required, take_string
+from gateway.formats.chat.messages import MediaByIndex, read_messages
+from gateway.formats.chat.tools import FUNCTION_CALLS, CallFormat, translate_tools
+from gateway.formats.fields import check_text_size, optional, parse_object, required
 from gateway.formats.form import Form
 from gateway.formats.parts import check_count, read_media
+from gateway.formats.past_reasoning import is_reasoning
+from gateway.formats.repairs import Repair
 from gateway.formats.request import build_request
 
 FORM_TEXTS = ("prompt", "model", "stream", "request")
@@ -41,14 +32,37 @@ _MEDIA_TYPES: dict[str, tuple[MediaKind | None, str, str]] = {
 }
 _URL = re.compile(r"(?:https?|file)://|data:", re.IGNORECASE)
 _FILE_ID = re.compile(r"file-[0-9a-f]+")
-_MediaByIndex = dict[tuple[int, int], Media]  # by its message and its index in that
+# OpenAI's fields that vLLM takes and ignores, each with the values that ask for nothing.
+_IGNORED: dict[str, tuple[object, ...]] = {
+    "audio": (),
+    "metadata": ({},),
+    "modalities": ([], ["text"]),
+    "moderation": (),
+    "prediction": (),
+    "prompt_cache_key": (),
+    "prompt_cache_options": (),
+    "prompt_cache_retention": (),
+    "safety_identifier": (),
+    "service_tier": ("auto", "default"),
+    "store": (False,),
+    "verbosity": ("medium",),
+    "web_search_options": (),
+}
 
 
-def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> Request:
-    return _request(parse_object(body), max_text_bytes)
+@dataclass(frozen=True)
+class ChatCompletionRequest(Request):
+    """A chat request, with the format to encode its reply's calls in."""
+
+    call_format: CallFormat = FUNCTION_CALLS
 
 
-def _request(fields: Json, max_text_bytes: int) -> Request:
+def decode_chat(body: bytes | memoryview, max_text_bytes: int) -> ChatCompletionRequest:
+    repairs: list[Repair] = []
+    return _request(parse_object(body, repairs), max_text_bytes, repairs)
+
+
+def _request(fields: Json, max_text_bytes: int, repairs: list[Repair]) -> ChatCompletionRequest:
     given = required(fields.pop("messages", None), list, "messages")
     if not given:
         raise InvalidRequestError("messages is empty; send at least one.", "messages")
@@ -56,14 +70,23 @@ def _request(fields: Json, max_text_bytes: int) -> Request:
     found, notes = _take_media(given)
     media = list(found.values())
     check_text_size([given, fields], media, max_text_bytes)
+    call_format = translate_tools(fields, notes)
+    notes += _ignored_notes(fields)
     text_tokens = estimate_prompt_tokens(msgspec.json.encode([given, fields.get("tools")]))
-    messages = [_message(message, at, found) for at, message in enumerate(given)]
-    return build_request(fields, messages, media, text_tokens, notes)
+    messages = read_messages(given, found, notes)
+    request = build_request(fields, messages, media, text_tokens, notes, repairs)
+    return ChatCompletionRequest(**vars(request), call_format=call_format)
 
 
-def _take_media(messages: list[Any]) -> tuple[_MediaByIndex, list[str]]:
+def _ignored_notes(fields: Json) -> list[str]:
+    """Return a note on the fields that will have no effect. They still pass through."""
+    names = [key for key in fields if key in _IGNORED and fields[key] not in (None, *_IGNORED[key])]
+    return [f"{', '.join(names)}: not applied; this gateway has no such setting."] if names else []
+
+
+def _take_media(messages: list[Any]) -> tuple[MediaByIndex, list[str]]:
     """Empty each media part of `messages`, and return what they held, with notes."""
-    found: _MediaByIndex = {}
+    found: MediaByIndex = {}
     notes = []
     for at, message in enumerate(messages):
         where = f"messages[{at}]"
@@ -73,9 +96,11 @@ def _take_media(messages: list[Any]) -> tuple[_MediaByIndex, list[str]]:
             continue
         for index, part in enumerate(required(content, list, f"{where}.content")):
             param = f"{where}.content[{index}]"
-            if isinstance(part, str) or (spelling := _media_type(part, param)) is None:
+            if isinstance(part, str) or (role == "assistant" and is_reasoning(part)):
                 continue
-            if role not in ("user", "tool"):
+            if (spelling := _media_type(part, param)) is None:
+                continue
+            if role not in ("user", "tool", "function"):
                 raise InvalidRequestError(
                     f"{param}: media may be in user messages and tool results, and this "
                     f"one's role is {role[:20]!r}. Move the part to a user message.",
@@ -114,59 +139,7 @@ def _media_type(part: object, param: str) -> str | None:
     )
 
 
-def _message(keys: Json, at: int, media: _MediaByIndex) -> Message:
-    """Type one message. What is left of `keys` passes through."""
-    role, given = keys.pop("role"), keys.pop("content", None)
-    content: list[Content] = []
-    thinking = []
-    if not (listed := isinstance(given, list)):
-        content.append(Text(given or ""))
-    for index, part in enumerate(given if listed else ()):
-        if isinstance(part, str):
-            content.append(Text(part))
-        elif (at, index) in media:
-            content.append(media[at, index])
-        else:
-            spelling = part.pop("type")
-            key = spelling if spelling in ("refusal", "thinking") else "text"
-            text = required(part.pop(key, None), str, f"messages[{at}].content[{index}].{key}")
-            part.pop("text", None)
-            if key == "thinking" and role == "assistant":
-                thinking.append(text)
-            else:
-                content.append(Text(text, extra=part))
-    parts: list[Part] = [*content]
-    if role == "tool":
-        parts = [ToolResult(take_string(keys, "tool_call_id"), tuple(content))]
-    elif role == "assistant":
-        parts += [*_reasoning(keys, "\n".join(thinking)), *_tool_calls(keys, f"messages[{at}]")]
-    return Message(role, tuple(parts), listed, keys)
-
-
-def _reasoning(keys: Json, in_parts: str) -> list[Reasoning]:
-    named, other = (take_string(keys, key) if keys.get(key) else None for key in REASONING_KEYS)
-    text = named or in_parts or other
-    return [Reasoning(text)] if text else []
-
-
-def _tool_calls(keys: Json, param: str) -> list[ToolCall]:
-    calls = []
-    listed = optional(keys.pop("tool_calls", None), list, f"{param}.tool_calls")
-    for index, given in enumerate(listed or ()):
-        path = f"{param}.tool_calls[{index}]"
-        call = required(given, dict, path)
-        function = required(call.pop("function", None), dict, f"{path}.function")
-        if not call.get("type"):
-            call.pop("type", None)
-        arguments = function.pop("arguments", None)
-        if not isinstance(arguments, str):
-            arguments = json.dumps(arguments, ensure_ascii=False)
-        call_id, name = take_string(call, "id"), take_string(function, "name")
-        calls.append(ToolCall(call_id, name, arguments, call, function))
-    return calls
-
-
-def decode_form(form: Form, max_text_bytes: int) -> Request:
+def decode_form(form: Form, max_text_bytes: int) -> ChatCompletionRequest:
     """Decode a form. Its files and prompt are a user's turn, after any messages in `request`."""
     if unknown := form.others((*FORM_TEXTS, "file")):
         raise InvalidRequestError(
@@ -174,7 +147,8 @@ def decode_form(form: Form, max_text_bytes: int) -> Request:
             """other chat field goes in the last, as in -F 'request={"max_tokens": 100}'.""",
             unknown[0],
         )
-    fields = parse_object((form.text("request") or "{}").encode(), "request")
+    repairs = list(form.repairs)
+    fields = parse_object((form.text("request") or "{}").encode(), repairs, "request")
     shortcuts = {"model": form.text("model") or None, "stream": form.switch("stream")}
     for name, value in shortcuts.items():
         if value is not None:
@@ -184,9 +158,10 @@ def decode_form(form: Form, max_text_bytes: int) -> Request:
     files = [value for key, value in form.entries if key not in FORM_TEXTS]
     messages = fields["messages"] = optional(fields.get("messages"), list, "messages") or []
     _add_turn(messages, list(map(_file_part, files)), form.text("prompt"))
-    request = _request(fields, max_text_bytes)
-    # They lead the last message, so they are the first of its media.
-    attached = (part for part in request.media if part.message == len(messages) - 1)
+    request = _request(fields, max_text_bytes, repairs)
+    # They lead the client's last message, so they are the first of its media.
+    last = f"messages[{len(messages) - 1}]."
+    attached = (part for part in request.media if part.param.startswith(last))
     return request.with_media(
         replace(part, source=file.file, name=file.name, mime=file.mime)
         for part, file in zip(attached, files, strict=False)

@@ -20,6 +20,8 @@ from gateway.core.events import (
 )
 from gateway.core.request import Json, Request
 from gateway.formats.base import DONE, Encoder, sse
+from gateway.formats.chat.tools import CallFormat
+from gateway.formats.custom_tools import custom_input
 
 
 class ChoicesEncoder(Encoder):
@@ -106,10 +108,18 @@ class ChatEncoder(ChoicesEncoder):
 
     id_prefix, body_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, request: Request, request_id: str, reasoning_keys: Iterable[str]) -> None:
+    def __init__(
+        self,
+        request: Request,
+        request_id: str,
+        reasoning_keys: Iterable[str],
+        call_format: CallFormat,
+    ) -> None:
         super().__init__(request, request_id)
         self._reasoning_keys = tuple(reasoning_keys)
+        self._call_format = call_format
         self._begun: set[int] = set()
+        self._with_function_call: set[int] = set()
 
     def _streamed_choices(self, delta: ChoiceDelta) -> list[Json]:
         index, choices = delta.index, []
@@ -123,10 +133,9 @@ class ChatEncoder(ChoicesEncoder):
             elif isinstance(event, ReasoningDelta):
                 choices.append(_choice(index, dict.fromkeys(self._reasoning_keys, event.text)))
             elif isinstance(event, ToolCallDelta):
-                call = {"index": event.index, **_tool_call(event)}
-                choices.append(_choice(index, {"tool_calls": [call]}))
+                choices.append(_choice(index, self._call_keys(index, [event])))
             elif isinstance(event, Finish):
-                choices.append(_choice(index, {}, event.reason))
+                choices.append(_choice(index, {}, self._reason(index, event.reason)))
         if not choices:
             if all(
                 value is None for value in (*delta.extra.values(), *delta.message_extra.values())
@@ -134,7 +143,8 @@ class ChatEncoder(ChoicesEncoder):
                 return []
             choices.append(_choice(index, {}))  # the logprobs of text that is held back
         choices[-1] |= delta.extra
-        choices[-1]["delta"] |= delta.message_extra
+        if delta.message_extra:  # whose null function_call must not replace ours
+            merge_into(choices[-1]["delta"], delta.message_extra)
         return choices
 
     def _complete_choice(self, index: int, deltas: list[ChoiceDelta]) -> Json:
@@ -142,13 +152,33 @@ class ChatEncoder(ChoicesEncoder):
         reasoning = "".join(event.text for event in events if isinstance(event, ReasoningDelta))
         message: Json = {"role": "assistant", "content": text_of(events) or None}
         message |= dict.fromkeys(self._reasoning_keys, reasoning or None)
-        if calls := [_tool_call(event) for event in events if isinstance(event, ToolCallDelta)]:
-            message["tool_calls"] = calls
-        choice: Json = {"index": index, "message": message, "finish_reason": finish_reason(events)}
+        if calls := [event for event in events if isinstance(event, ToolCallDelta)]:
+            message |= self._call_keys(index, calls)
+        reason = self._reason(index, finish_reason(events))
+        choice: Json = {"index": index, "message": message, "finish_reason": reason}
         for delta in deltas:
             merge_into(choice, delta.extra)
             merge_into(message, delta.message_extra)
         return choice
+
+    def _call_keys(self, index: int, calls: list[ToolCallDelta]) -> Json:
+        """Return the keys that hold a choice's calls, in a message or in a delta."""
+        if self._call_format.legacy:
+            (call,) = calls  # the request turned parallel calls off
+            self._with_function_call.add(index)
+            return {"function_call": _function(call)}
+        return {"tool_calls": list(map(self._tool_call, calls))}
+
+    def _tool_call(self, call: ToolCallDelta) -> Json:
+        head: Json = {"index": call.index, "id": call.id} if self._stream else {"id": call.id}
+        if call.name in self._call_format.custom:
+            custom = {"name": call.name, "input": custom_input(call.arguments)}
+            return head | {"type": "custom", "custom": custom}
+        return head | {"type": "function", "function": _function(call)}
+
+    def _reason(self, index: int, reason: str | None) -> str | None:
+        called = index in self._with_function_call and reason in ("tool_calls", "stop")
+        return "function_call" if called else reason
 
 
 def merge_into(joined: Json, part: Json) -> None:
@@ -176,6 +206,5 @@ def _choice(index: int, delta: Json, reason: str | None = None) -> Json:
     return {"index": index, "delta": delta, "finish_reason": reason}
 
 
-def _tool_call(call: ToolCallDelta) -> Json:
-    function = {"name": call.name, "arguments": call.arguments}
-    return {"id": call.id, "type": "function", "function": function}
+def _function(call: ToolCallDelta) -> Json:
+    return {"name": call.name, "arguments": call.arguments}

@@ -10,7 +10,7 @@ from gateway.formats import schema as common
 from gateway.formats.request import MAX_CHOICES
 from gateway.formats.schema import FORM, JSON, SSE, MediaSource, Schema, blank, optional
 
-Role = Literal["system", "developer", "user", "assistant", "tool"]
+Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
 
 
 class UrlSource(MediaSource):
@@ -28,9 +28,9 @@ class FileSource(MediaSource):
 
 
 class Part(Schema):
-    """Text or media. The media's content decides what kind it is."""
+    """Text, media or past reasoning. The media's content decides what kind it is."""
 
-    type: Literal["text", "image_url", "video_url", "audio_url", "input_audio", "file"]
+    type: Literal["text", "image_url", "video_url", "audio_url", "input_audio", "file", "reasoning"]
     text: str = optional()
     image_url: UrlSource = optional()
     video_url: UrlSource = optional()
@@ -44,10 +44,18 @@ class FunctionCall(Schema):
     arguments: str = Field(description="A complete JSON object")
 
 
+class CustomCall(Schema):
+    name: str
+    input: str
+
+
 class ToolCallSchema(Schema):
+    """A call, under the key that `type` names."""
+
     id: str
-    type: Literal["function"]
-    function: FunctionCall
+    type: Literal["function", "custom"]
+    function: FunctionCall = optional()
+    custom: CustomCall = optional()
 
 
 class MessageSchema(Schema):
@@ -57,6 +65,7 @@ class MessageSchema(Schema):
     reasoning_content: str | None = None
     tool_calls: list[ToolCallSchema] = optional()
     tool_call_id: str = optional()
+    function_call: FunctionCall | None = optional("For a request with `functions`")
 
 
 class RequestMessage(MessageSchema):
@@ -64,8 +73,11 @@ class RequestMessage(MessageSchema):
 
 
 class ChatTool(Schema):
-    type: Literal["function"] = optional()
-    function: common.Function
+    """A tool, under the key that `type` names."""
+
+    type: Literal["function", "custom"] = optional()
+    function: common.Function = optional()
+    custom: common.CustomTool = optional()
 
 
 class ResponseFormat(Schema):
@@ -88,6 +100,8 @@ class ChatRequest(common.SamplingSchema):
     tools: list[ChatTool] = optional()
     tool_choice: common.ToolChoice = optional()
     parallel_tool_calls: bool = optional()
+    functions: list[common.Function] = optional("The older form of `tools`")
+    function_call: Literal["auto", "none"] | Json = optional("The older form of `tool_choice`")
     response_format: ResponseFormat = optional()
     logprobs: bool = optional()
     top_logprobs: common.Count = optional()

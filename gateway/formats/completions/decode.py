@@ -6,7 +6,8 @@ from gateway.core.errors import InvalidRequestError
 from gateway.core.request import Message, Request, Text, ThinkingOptions
 from gateway.families.tokens import estimate_prompt_tokens
 from gateway.formats.fields import check_text_size, integer, parse_object, positive
-from gateway.formats.request import MAX_CHOICES, take_model, take_stream
+from gateway.formats.repairs import NOTES, Repair
+from gateway.formats.request import MAX_CHOICES, replace_zero_top_p, take_model, take_stream
 
 _REFUSED = {
     "messages": "Send messages to /v1/chat/completions.",
@@ -16,17 +17,21 @@ _REFUSED = {
 
 
 def decode_completion(body: bytes, max_text_bytes: int) -> Request:
-    fields = parse_object(body)
+    repairs: list[Repair] = []
+    fields = parse_object(body, repairs)
     check_text_size(fields, [], max_text_bytes)
     for name, advice in _REFUSED.items():
         if fields.get(name):
             raise InvalidRequestError(f"{name} is not accepted here. {advice}", name)
     prompts = _prompts(fields.get("prompt"))
-    sequences = len(prompts) * (positive(fields.get("n"), "n") or 1)
+    n = positive(fields.get("n"), "n") or 1
+    sequences = len(prompts) * n
     if sequences > MAX_CHOICES:
         raise InvalidRequestError(
             f"The prompts times n make {sequences} choices, and the limit is {MAX_CHOICES}.", "n"
         )
+    notes = [NOTES[repair] for repair in repairs]
+    replace_zero_top_p(fields, n, notes)
     lengths = [
         estimate_prompt_tokens(p.encode()) if isinstance(p, str) else len(p) for p in prompts
     ]
@@ -42,6 +47,8 @@ def decode_completion(body: bytes, max_text_bytes: int) -> Request:
         max_tokens=max(integer(fields.get("max_tokens"), "max_tokens") or 0, 0) or None,
         thinking=ThinkingOptions(switch=False),
         extra=fields,
+        notes=tuple(notes),
+        repairs=tuple(repairs),
     )
 
 

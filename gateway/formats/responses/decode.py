@@ -21,11 +21,22 @@ from gateway.core.request import (
 )
 from gateway.families.template import template_message
 from gateway.families.tokens import estimate_message_tokens
+from gateway.formats.custom_tools import custom_arguments
 from gateway.formats.fields import check_text_size, optional, parse_object
 from gateway.formats.parts import check_count
+from gateway.formats.past_reasoning import NO_TEXT_NOTE
+from gateway.formats.repairs import Repair
 from gateway.formats.request import build_request
-from gateway.formats.responses.items import map_media, media_in, parts_of, read_items
+from gateway.formats.responses.items import (
+    CALLS,
+    OUTPUTS,
+    map_media,
+    media_in,
+    parts_of,
+    read_items,
+)
 from gateway.formats.responses.settings import translate
+from gateway.formats.responses.tools import ToolNames, translate_tools
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,9 @@ class ResponsesRequest:
     items: list[Json]
     settings: Json  # as chat spells them
     echo: Json  # the settings that the response object repeats
+    tool_names: ToolNames
     notes: list[str]
+    repairs: list[Repair]
     text_bytes: int
 
     @property
@@ -46,38 +59,42 @@ class ResponsesRequest:
 
 
 def decode_responses(body: bytes, max_text_bytes: int) -> ResponsesRequest:
-    fields = parse_object(body)
+    repairs: list[Repair] = []
+    fields = parse_object(body, repairs)
     texts = ("instructions", "previous_response_id")
     echo: Json = {name: optional(fields.pop(name, None), str, name) or None for name in texts}
     echo["store"] = optional(fields.pop("store", None), bool, "store") is not False
     given = fields.pop("input", None)
     notes: list[str] = []
     echo |= translate(fields, notes)
+    tools, tool_names = translate_tools(fields, notes)
+    echo |= tools
     items = read_items([] if given is None and any(map(echo.get, texts)) else given)
     labels = {key: value for key, value in echo.items() if key not in ("tools", "text")}
     text = [map_media(items, lambda _: {}), fields, labels]
     size = check_text_size(text, _counted_media(items), max_text_bytes)
-    return ResponsesRequest(items, fields, echo, notes, size)
+    return ResponsesRequest(items, fields, echo, tool_names, notes, repairs, size)
 
 
 def request_for(decoded: ResponsesRequest, items: list[Json], max_text_bytes: int) -> Request:
     """Return the request that continues `items`: the whole conversation, with no references."""
-    media, messages = _counted_media(items), _messages(decoded.echo["instructions"], items)
+    media = _counted_media(items)
+    messages = _messages(decoded.echo["instructions"], items, decoded.tool_names)
     if not messages:
         raise InvalidRequestError("input is empty; send at least one item.", "input")
     notes, settings = list(decoded.notes), decoded.settings
     if any(item["type"] == "reasoning" and not _reasoning_of(item) for item in items):
-        notes.append("A reasoning item with no text was left out.")
+        notes.append(NO_TEXT_NOTE)
     check_text_size([list(map(template_message, messages)), settings], media, max_text_bytes)
     text_tokens = estimate_message_tokens(messages, settings.get("tools"))
-    return build_request(settings, messages, media, text_tokens, notes)
+    return build_request(settings, messages, media, text_tokens, notes, decoded.repairs)
 
 
 def text_chars(items: list[Json]) -> int:
     texts = [
         part.get("text") for item in items for part in parts_of(item) or item.get("summary", ())
     ]
-    texts += [item.get("arguments") or item.get("output") for item in items]
+    texts += [item.get("arguments") or item.get("input") or item.get("output") for item in items]
     return sum(len(text) for text in texts if isinstance(text, str))
 
 
@@ -88,7 +105,7 @@ def _counted_media(items: list[Json]) -> list[Media]:
     return media
 
 
-def _messages(instructions: str | None, items: list[Json]) -> list[Message]:
+def _messages(instructions: str | None, items: list[Json], names: ToolNames) -> list[Message]:
     """Return the items as messages. Reasoning, text and calls in a row are one answer."""
     messages = [Message("system", (Text(instructions),))] if instructions else []
     answer: list[Part] = []
@@ -99,8 +116,9 @@ def _messages(instructions: str | None, items: list[Json]) -> list[Message]:
             answer.clear()
 
     for item in items:
-        if item["type"] == "function_call":
-            answer.append(ToolCall(item["call_id"], item["name"], item["arguments"]))
+        if item["type"] in CALLS:
+            arguments = custom_arguments(item["input"]) if "input" in item else item["arguments"]
+            answer.append(ToolCall(item["call_id"], _model_name(item, names), arguments))
         elif item["type"] == "reasoning":
             answer += [Reasoning(text)] if (text := _reasoning_of(item)) else []
         elif item.get("role") == "assistant":
@@ -109,12 +127,18 @@ def _messages(instructions: str | None, items: list[Json]) -> list[Message]:
             end_answer()
             content = _content(item)
             listed = not (len(content) == 1 and isinstance(content[0], Text))
-            if item["type"] == "function_call_output":
-                messages.append(Message("tool", (ToolResult(item["call_id"], content),), listed))
+            if item["type"] in OUTPUTS:
+                result = ToolResult(item["call_id"], content)
+                extra = {"name": _model_name(item, names)} if "name" in item else {}
+                messages.append(Message("tool", (result,), listed, extra))
             else:
                 messages.append(Message(item["role"], content, listed))
     end_answer()
     return messages
+
+
+def _model_name(item: Json, names: ToolNames) -> str:
+    return names.for_model(item["name"], item.get("namespace"))
 
 
 def _content(item: Json) -> tuple[Content, ...]:

@@ -23,7 +23,10 @@ from gateway.core.events import (
 from gateway.core.request import Json
 from gateway.families.template import THINK_CLOSE
 from gateway.formats.base import Encoder, error_body, sse
+from gateway.formats.custom_tools import custom_input
+from gateway.formats.responses.items import CALLS
 from gateway.formats.responses.store import item_id
+from gateway.formats.responses.tools import ToolNames
 
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
@@ -68,7 +71,15 @@ class _OpenItem:
 class ResponseEncoder(Encoder):
     """Builds `response` from chunks and, for a stream, emits the events that describe it."""
 
-    def __init__(self, response_id: str, model: str | None, echo: Json, *, stream: bool) -> None:
+    def __init__(
+        self,
+        response_id: str,
+        model: str | None,
+        echo: Json,
+        tool_names: ToolNames,
+        *,
+        stream: bool,
+    ) -> None:
         self.response: Json = {
             "id": response_id,
             "object": "response",
@@ -81,6 +92,7 @@ class ResponseEncoder(Encoder):
         }
         # A client that asks for a summary reads no other field, and the model writes none.
         self._reasoning = _SUMMARY if echo["reasoning"]["summary"] else _REASONING
+        self._tool_names = tool_names
         self._stream = stream
         self._events: list[bytes] = []
         self._sequence_number = 0
@@ -174,13 +186,15 @@ class ResponseEncoder(Encoder):
         self._emit(f"{channel.text_events}.delta", **self._open.address, delta=text, **extra)
 
     def _add_call(self, call: ToolCallDelta) -> None:
-        keys = {"call_id": call.id, "name": call.name, "arguments": ""}
-        item, address = self._add_item("function_call", keys)
-        self._emit("function_call_arguments.delta", **address, delta=call.arguments)
-        self._emit(
-            "function_call_arguments.done", **address, name=call.name, arguments=call.arguments
-        )
-        item |= {"arguments": call.arguments, "status": "completed"}
+        tool = self._tool_names.for_client(call.name)
+        kind = "custom_tool_call" if tool.custom else "function_call"
+        key, text = CALLS[kind], custom_input(call.arguments) if tool.custom else call.arguments
+        namespace = {"namespace": tool.namespace} if tool.namespace else {}
+        keys = {"call_id": call.id, "name": tool.name, **namespace, key: ""}
+        item, address = self._add_item(kind, keys)
+        self._emit(f"{kind}_{key}.delta", **address, delta=text)
+        self._emit(f"{kind}_{key}.done", **address, name=tool.name, **{key: text})
+        item |= {key: text, "status": "completed"}
         self._emit("output_item.done", output_index=address["output_index"], item=item)
 
     def _add_item(self, kind: str, keys: Json) -> tuple[Json, Json]:

@@ -33,14 +33,20 @@ class ResponsesFormat(WireFormat[ResponsesRequest]):
             options = copy.deepcopy(conversation.options)
             decoded = replace(decoded, settings=decoded.settings | {"gateway": options})
         request = await _request(decoded, conversation.items, services)
-        return request, _SavingEncoder(request, decoded.echo, conversation, store)
+        return request, _SavingEncoder(request, decoded, conversation, store)
 
 
 class _SavingEncoder(ResponseEncoder):
     def __init__(
-        self, request: Request, echo: Json, conversation: Conversation, store: ResponseStore
+        self,
+        request: Request,
+        decoded: ResponsesRequest,
+        conversation: Conversation,
+        store: ResponseStore,
     ) -> None:
-        super().__init__(new_id("resp_"), request.model, echo, stream=request.stream)
+        super().__init__(
+            new_id("resp_"), request.model, decoded.echo, decoded.tool_names, stream=request.stream
+        )
         self._conversation = conversation
         self._store = store
 

@@ -1,7 +1,7 @@
 """Validate a Responses request's input items, and normalise each to one spelling.
 
-Afterwards an item is a message, a function call, a function's output, reasoning or a reference. A
-media part is an `input_image` or an `input_file` whose `media` is a `Media`.
+Afterwards an item is a message, a tool call, a tool's output, reasoning or a reference. A media
+part is an `input_image` or an `input_file` whose `media` is a `Media`.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,8 +13,11 @@ from gateway.core.media import MediaKind, is_sequence
 from gateway.core.request import Json, Media
 from gateway.formats.fields import optional, required
 from gateway.formats.parts import read_media
+from gateway.formats.past_reasoning import is_reasoning, read_reasoning
 
 MAX_ITEMS = 16_384
+CALLS = {"function_call": "arguments", "custom_tool_call": "input"}  # each with its text's key
+OUTPUTS = ("function_call_output", "custom_tool_call_output")
 _ROLES = ("user", "assistant", "system", "developer")
 _TEXT_KEYS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 # Part type -> the kind it declares, and the keys that may hold its source. Chat's spellings are
@@ -37,7 +40,7 @@ def read_items(given: object) -> list[Json]:
     if not isinstance(listed, list):
         raise InvalidRequestError("input must be a string or an array of items.", "input")
     check_items(len(listed))
-    return [_item(item, f"input[{at}]") for at, item in enumerate(listed)]
+    return [item for at, each in enumerate(listed) for item in _items(each, f"input[{at}]")]
 
 
 def check_items(count: int) -> None:
@@ -49,7 +52,7 @@ def check_items(count: int) -> None:
 
 
 def parts_of(item: Json) -> list[Json]:
-    """Return an item's content parts, or a function output's, if it has a list of them."""
+    """Return an item's content parts, or a tool output's, if it has a list of them."""
     parts = item.get(_parts_key(item))
     return parts if isinstance(parts, list) else []
 
@@ -73,58 +76,74 @@ def map_media(items: list[Json], change: Callable[[Any], Json]) -> list[Json]:
 
 
 def _parts_key(item: Json) -> str:
-    return "output" if item["type"] == "function_call_output" else "content"
+    return "output" if item["type"] in OUTPUTS else "content"
 
 
-def _item(given: object, param: str) -> Json:
+def _items(given: object, param: str) -> list[Json]:
+    """Return one item, after an item for each reasoning part that it holds."""
     item = required(given, dict, param)
 
     def text(key: str) -> str:
         return required(item.get(key), str, f"{param}.{key}")
 
-    match item.get("type") or (
+    kind = item.get("type") or (
         "message" if "role" in item or "id" not in item else "item_reference"
-    ):
+    )
+    match kind:
         case "message":
-            role = text("role")
-            if role not in _ROLES:
-                raise InvalidRequestError(
-                    f"{param}.role must be one of: {', '.join(_ROLES)}.", f"{param}.role"
-                )
-            content = _parts(item.get("content"), role, f"{param}.content")
-            return {"type": "message", "role": role, "content": content}
-        case "function_call":
-            return {"type": "function_call"} | {
-                k: text(k) for k in ("call_id", "name", "arguments")
-            }
-        case "function_call_output":
+            return _message(text("role"), item.get("content"), param)
+        case "function_call" | "custom_tool_call":
+            keys = {key: text(key) for key in ("call_id", "name", CALLS[kind])}
+            return [{"type": kind, **keys, **_namespace(item, param)}]
+        case "function_call_output" | "custom_tool_call_output":
             output = item.get("output")
             if not isinstance(output, str):
-                output = _parts(output, "tool", f"{param}.output")
-            return {"type": "function_call_output", "call_id": text("call_id"), "output": output}
-        case "reasoning":
-            reasoning = _reasoning(item, "content", param) or _reasoning(item, "summary", param)
-            content = [{"type": "reasoning_text", "text": reasoning}] if reasoning else []
-            return {"type": "reasoning", "summary": [], "content": content}
+                output = [_part(p, "tool", path) for p, path in _listed(output, f"{param}.output")]
+            if item.get("call_id") is None and item.get("name") and kind == OUTPUTS[0]:
+                call = {"call_id": None, "name": text("name"), **_namespace(item, param)}
+            else:
+                call = {"call_id": text("call_id")}
+            return [{"type": kind, **call, "output": output}]
         case "item_reference":
-            return {"type": "item_reference", "id": text("id")}
-        case other:
-            raise InvalidRequestError(
-                f"{param}: {str(other)[:40]!r} items are not supported. Use message, "
-                "function_call, function_call_output, reasoning or item_reference.",
-                f"{param}.type",
-            )
+            return [{"type": kind, "id": text("id"), "param": param}]
+        case _ if is_reasoning(item):
+            return [_reasoning(item, param)]
+    raise InvalidRequestError(
+        f"{param}: {str(kind)[:40]!r} items are not supported. Use message, reasoning, "
+        f"item_reference, {', '.join((*CALLS, *OUTPUTS))}.",
+        f"{param}.type",
+    )
 
 
-def _reasoning(item: Json, key: str, param: str) -> str:
-    path = f"{param}.{key}"
-    parts = (required(part, dict, path) for part in optional(item.get(key), list, path) or ())
-    return "\n".join(required(part.get("text"), str, f"{path}.text") for part in parts)
+def _message(role: str, content: object, param: str) -> list[Json]:
+    if role not in _ROLES:
+        raise InvalidRequestError(
+            f"{param}.role must be one of: {', '.join(_ROLES)}.", f"{param}.role"
+        )
+    reasoning, parts = [], []
+    for part, path in _listed(content, f"{param}.content"):
+        if role == "assistant" and is_reasoning(part):
+            reasoning.append(_reasoning(part, path))
+        else:
+            parts.append(_part(part, role, path))
+    return [*reasoning, {"type": "message", "role": role, "content": parts}]
 
 
-def _parts(given: object, role: str, param: str) -> list[Json]:
+def _namespace(item: Json, param: str) -> Json:
+    name = optional(item.get("namespace"), str, f"{param}.namespace")
+    return {"namespace": name} if name else {}
+
+
+def _reasoning(given: Json, param: str) -> Json:
+    text = read_reasoning(given, param)
+    content = [{"type": "reasoning_text", "text": text}] if text else []
+    return {"type": "reasoning", "summary": [], "content": content}
+
+
+def _listed(given: object, param: str) -> list[tuple[Any, str]]:
+    """Return each part of some content with its path. A string is one text part."""
     listed = [{"type": "text", "text": given}] if isinstance(given, str) else given
-    return [_part(p, role, f"{param}[{n}]") for n, p in enumerate(required(listed, list, param))]
+    return [(part, f"{param}[{at}]") for at, part in enumerate(required(listed, list, param))]
 
 
 def _part(given: object, role: str, param: str) -> Json:

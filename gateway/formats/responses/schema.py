@@ -14,7 +14,13 @@ _MediaType = Literal[
 ]
 _TextType = Literal["input_text", "output_text", "refusal", "reasoning_text", "summary_text"]
 _ItemType = Literal[
-    "message", "reasoning", "function_call", "function_call_output", "item_reference"
+    "message",
+    "reasoning",
+    "function_call",
+    "function_call_output",
+    "custom_tool_call",
+    "custom_tool_call_output",
+    "item_reference",
 ]
 
 
@@ -39,9 +45,11 @@ class Item(Schema):
     role: Literal["system", "developer", "user", "assistant"] = optional()
     content: str | list[ItemPart] = optional()
     summary: str | list[ItemPart] = optional()
-    call_id: str = optional()
+    call_id: str | None = None
     name: str = optional()
+    namespace: str = optional()
     arguments: str = optional()
+    input: str = optional("Of a custom tool call")
     output: str | list[ItemPart] = optional()
 
 
@@ -60,8 +68,15 @@ class TextSettings(Schema):
     format: TextFormat = optional()
 
 
-class ResponseTool(common.Function):
-    type: Literal["function"] = optional()
+class NamespaceMember(common.Function, common.CustomTool):
+    type: Literal["function", "custom"]
+
+
+class ResponseTool(common.Function, common.CustomTool):
+    """A function, a custom tool, or a namespace of those."""
+
+    type: Literal["function", "custom", "namespace"] = optional()
+    tools: list[NamespaceMember] = optional("Of a namespace")
 
 
 class ResponseSettings(Schema):
@@ -131,6 +146,8 @@ class ResponseEvent(Schema):
         "response.reasoning_summary_text.done",
         "response.function_call_arguments.delta",
         "response.function_call_arguments.done",
+        "response.custom_tool_call_input.delta",
+        "response.custom_tool_call_input.done",
         "response.completed",
         "response.incomplete",
         "response.failed",

@@ -23,12 +23,11 @@ _NOT_APPLIED = (
     "storage_routing",
 )
 _LABELS = ("user", "safety_identifier", "prompt_cache_key")
-_FUNCTION_KEYS = ("name", "description", "parameters", "strict")
 _LOGPROBS = "message.output_text.logprobs"
 
 
 def translate(fields: Json, notes: list[str]) -> Json:
-    """Rewrite `fields` for chat, and return what the response echoes. Unknown fields stay."""
+    """Rewrite `fields` for chat, and return what the response echoes. Tools and unknowns stay."""
     for name, advice in _REFUSED.items():
         if fields.pop(name, None):
             raise InvalidRequestError(f"{name} is not supported. {advice}", name)
@@ -48,47 +47,10 @@ def translate(fields: Json, notes: list[str]) -> Json:
     if limit:
         fields["max_tokens"] = limit
     echo |= {"max_output_tokens": limit, "truncation": "disabled", "background": False}
-    echo |= _tools(fields) | _text(fields, unused) | _reasoning(fields) | _logprobs(fields)
+    echo |= _text(fields, unused) | _reasoning(fields) | _logprobs(fields)
     if unused:
         notes.append(f"{', '.join(unused)}: not applied; this gateway has no such setting.")
     return echo
-
-
-def _tools(fields: Json) -> Json:
-    listed = optional(fields.pop("tools", None), list, "tools") or []
-    functions = [_function(tool, f"tools[{at}]") for at, tool in enumerate(listed)]
-    choice = fields.pop("tool_choice", None) or "auto"
-    echo = {
-        "tools": [{"type": "function", "parameters": None, "strict": None} | f for f in functions],
-        "tool_choice": choice,
-        "parallel_tool_calls": fields.get("parallel_tool_calls") is not False,
-    }
-    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = required(choice.get("tools"), list, "tool_choice.tools")
-        names = [_function(tool, "tool_choice.tools")["name"] for tool in allowed]
-        functions = [function for function in functions if function["name"] in names]
-        choice = choice.get("mode") or "auto"
-    elif isinstance(choice, dict):
-        choice = {
-            "type": "function",
-            "function": {"name": _function(choice, "tool_choice")["name"]},
-        }
-    fields["tools"] = [{"type": "function", "function": function} for function in functions]
-    fields["tool_choice"] = choice
-    return echo
-
-
-def _function(given: object, param: str) -> Json:
-    tool = required(given, dict, param)
-    if tool.get("type") != "function":
-        raise InvalidRequestError(
-            f"{param}: the gateway cannot run {str(tool.get('type'))[:40]!r} tools. "
-            "Offer a 'function' tool, and run it in your own program.",
-            f"{param}.type",
-        )
-    required(tool.get("name"), str, f"{param}.name")
-    optional(tool.get("parameters"), dict, f"{param}.parameters")
-    return {key: tool[key] for key in _FUNCTION_KEYS if tool.get(key) is not None}
 
 
 def _text(fields: Json, unused: list[str]) -> Json:

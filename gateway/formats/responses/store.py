@@ -19,12 +19,19 @@ _NOT_FOUND_HINT = (
     "for this API key. It may have expired or been deleted, belong to another key, or have been "
     "made with store: false."
 )
-_PREFIXES = {"message": "msg", "reasoning": "rs", "function_call": "fc"}
+_PREFIXES = {
+    "message": "msg",
+    "reasoning": "rs",
+    "function_call": "fc",
+    "function_call_output": "fco",
+    "custom_tool_call": "ctc",
+    "custom_tool_call_output": "ctco",
+}
 
 
 def item_id(response_id: str, kind: str, tag: int | str) -> str:
     """Return an id that names its response, so that an item_reference can be followed."""
-    return f"{_PREFIXES.get(kind, 'fco')}_{response_id.removeprefix('resp_')}_{tag}"
+    return f"{_PREFIXES[kind]}_{response_id.removeprefix('resp_')}_{tag}"
 
 
 @dataclass(frozen=True)
@@ -104,9 +111,9 @@ class ResponseStore:
         """Return the items with each item_reference replaced by the output item that it names."""
         outputs: dict[str, dict[str, Json]] = {}
         resolved = []
-        for at, item in enumerate(items):
+        for item in items:
             if item["type"] == "item_reference":
-                name = item["id"]
+                name, param = item["id"], item["param"]
                 source = f"resp_{name.partition('_')[2].rpartition('_')[0]}"
                 if source not in outputs:
                     record = await self._store.get(self._key(source))
@@ -114,8 +121,8 @@ class ResponseStore:
                     outputs[source] = {each["id"]: each for each in output}
                 if name not in outputs[source]:
                     raise InvalidRequestError(
-                        f"input[{at}]: there is no output item {name[:100]!r} {_NOT_FOUND_HINT}",
-                        f"input[{at}].id",
+                        f"{param}: there is no output item {name[:100]!r} {_NOT_FOUND_HINT}",
+                        f"{param}.id",
                     )
                 item = outputs[source][name]
             resolved.append(item)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from gateway.core.errors import InvalidRequestError
 from gateway.core.request import Media, Message, Request, TranscriptionOptions
 from gateway.formats.form import Form
+from gateway.formats.repairs import NOTES
 
 FORMATS = ("json", "text", "verbose_json", "srt", "vtt")
 MAX_HINT_CHARS = 4096
@@ -45,7 +46,7 @@ def decode_transcription(form: Form) -> TranscriptionRequest:
         task="transcription",
         stream=stream,
         transcription=TranscriptionOptions(_language(form), _hints(form), _temperature(form)),
-        notes=tuple(notes),
+        notes=(*notes, *(NOTES[repair] for repair in form.repairs)),
         response_format=response_format,
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.errors import BackendError, BackendRefusedError
@@ -48,8 +48,9 @@ class Status:
 class Attachment:
     """A payload's placeholder for a data URL on disk, too large to hold on the event loop."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, digest: str = "") -> None:
         self.path = path
+        self.digest = digest  # of its content, where a backend may need to recognize it
 
 
 class Backend(Protocol):
@@ -85,6 +86,14 @@ class Backend(Protocol):
         """Return True if the error says that the prompt exceeds the context."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class TokenCounter(Protocol):
+    """A backend that can count a prompt's tokens with the model's own template and tokenizer."""
+
+    async def count_text(self, payload: Json) -> int | None:
+        """Return the tokens of the payload's prompt without its media, or None if that fails."""
 
 
 def no_completions() -> BackendRefusedError:

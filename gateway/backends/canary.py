@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from gateway.backends.base import Backend
-from gateway.core.errors import BackendTimeoutError
+from gateway.core.errors import BackendBusyError, BackendTimeoutError
 from gateway.core.events import Note
 from gateway.parsing.choice import ParserConfig
 from gateway.parsing.parser import ChatParser
@@ -31,6 +31,8 @@ async def send_canary(backend: Backend, model: str, capabilities: Capabilities) 
                 async for chunks in batches:
                     for chunk in () if isinstance(chunks, Note) else chunks:
                         parser.feed(chunk)
+    except BackendBusyError:
+        return  # it is serving others
     except TimeoutError:
         raise BackendTimeoutError(f"A short reply took over {CANARY_TIMEOUT_S} s.") from None
     parser.close()

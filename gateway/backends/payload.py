@@ -14,6 +14,7 @@ from msgspec import structs
 
 from gateway.backends.base import FRAME_TIMES, Attachment
 from gateway.backends.escape import SpecialTokenEscaper
+from gateway.backends.omni_prompt import fold_answers, place_media
 from gateway.core.media import MEDIA_KINDS, StoredFile
 from gateway.core.request import (
     Content,
@@ -26,7 +27,14 @@ from gateway.core.request import (
     ToolResult,
 )
 from gateway.families.base import Family
-from gateway.families.template import REASONING_KEYS, template_message, template_tools, texts_of
+from gateway.families.template import (
+    REASONING_KEYS,
+    has_omni_template,
+    template_message,
+    template_tools,
+    texts_of,
+)
+from gateway.media.cache.keys import key_for
 from gateway.media.types import RenderSpec, VideoSpec
 from gateway.parsing.unescape import Escapes
 from gateway.planning.parts import PlannedPart
@@ -57,9 +65,20 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     if moved:
         messages, kwargs = _move_tool_media(messages, moved, kwargs, family)
     kinds = sorted({planned.kind for planned in plan.media})
-    escaper = SpecialTokenEscaper(family, kinds, obey_switch=generation.obey_switch)
+    is_omni = has_omni_template(family) and "chat_template" not in payload
+    prints_lists = plan.backend.template_prints_lists
+    fold = is_omni and bool(prints_lists)
+    escaper = SpecialTokenEscaper(
+        family, kinds, obey_switch=generation.obey_switch, fold_answers=fold
+    )
     messages, notes = _arrange([escaper.content(message) for message in messages], family)
-    payload["messages"] = [escaper.fields(template_message(m, _attachment)) for m in messages]
+    turns = [escaper.fields(template_message(m, _attachment)) for m in messages]
+    if fold:
+        turns, kwargs, folding_notes = fold_answers(turns, kwargs, prefilled=request.prefilled)
+        notes += folding_notes
+    if is_omni and (kinds or fold):
+        turns = [place_media(turn, prints_lists=prints_lists) for turn in turns]
+    payload["messages"] = turns
     if request.tools:
         payload["tools"] = escaper.tools(template_tools(request.tools))
         payload |= _tool_fields(request, plan)
@@ -69,6 +88,8 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     if request.stops and generation.thinking:
         # They would fire inside the reasoning, so the parser applies them.
         payload.pop("stop", None)
+    if request.max_tokens and not plan.max_tokens:
+        payload = {key: value for key, value in payload.items() if key not in _MAX_TOKENS_KEYS}
     payload |= _generation_fields(request, plan)
     if plan.backend.request_media_kwargs:
         payload |= request.media_kwargs
@@ -175,12 +196,16 @@ def _rendered_part(planned: PlannedPart, data_url: Path, *, as_images: bool) -> 
     if as_images and isinstance(planned.spec, VideoSpec):
         extra = {FRAME_TIMES: planned.spec.frames.times_ms}
     (kind,) = (kind for kind in MEDIA_KINDS if kind == planned.kind)
-    return replace(part, source=StoredFile(data_url, ""), declared=kind, extra=extra)
+    source = StoredFile(data_url, key_for("render_media", planned.spec))
+    return replace(part, source=source, declared=kind, extra=extra)
 
 
 def _attachment(part: Media) -> Json:
     key = f"{part.declared}_url"
-    return {"type": key, key: {**part.extra, "url": Attachment(part.stored.path)}}
+    return {
+        "type": key,
+        key: {**part.extra, "url": Attachment(part.stored.path, part.stored.digest)},
+    }
 
 
 def _move_tool_media(

@@ -23,6 +23,8 @@ GatewayError                    becomes an OpenAI error body
     BackendError                502, another backend may do better
         BackendDownError        503, no connection; the backend is marked down
         BackendTimeoutError     504
+        BackendBusyError        503, its own queue is full; not a fault
+        BackendInternalError    it answered 500
         BackendKeyError         it refused our api_key
         DegenerateOutputError   the model's output is one token over and over
         ToolChoiceError         the model made no call, though tool_choice demands one
@@ -169,6 +171,15 @@ class BackendTimeoutError(BackendError):
     code = "backend_timeout"
 
 
+class BackendBusyError(BackendError):
+    status = 503
+    code = "unavailable"
+
+
+class BackendInternalError(BackendError):
+    pass
+
+
 class BackendKeyError(BackendError):
     unsafe = ""  # the server's message, which may quote the key, so only its owner may see it
 
@@ -184,6 +195,7 @@ class ToolChoiceError(BackendError):
 class BackendRefusedError(BackendError):
     code = "backend_refused"
     anywhere = True  # any other backend would refuse the request too
+    blames_prompt = False  # the prompt is too long by itself, whatever max_tokens is
 
     def __init__(self, message: str, param: str | None = None, status: int = 400) -> None:
         super().__init__(message, param)

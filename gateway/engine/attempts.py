@@ -7,15 +7,17 @@ from collections.abc import Sequence
 from copy import copy
 
 from gateway.core.errors import (
+    BackendBusyError,
     BackendError,
     BackendRefusedError,
+    ContextError,
     GatewayError,
     InvalidRequestError,
     drop_traceback,
 )
 from gateway.core.request import Request
 from gateway.engine.interface import PreparedRequest
-from gateway.media.types import ProbedMedia
+from gateway.media.types import ProbedMedia, RenderSpec
 from gateway.planning.capabilities import Capabilities
 from gateway.planning.plan import Plan, make_plan
 from gateway.planning.slots import within_item_limits
@@ -60,7 +62,10 @@ def _roomiest_first(pool: Sequence[Upstream], probed: Sequence[ProbedMedia]) -> 
 class Attempts:
     """One model call's plans and failures, across the backends of its pool."""
 
-    def __init__(self, prepared: PreparedRequest, priority: int = 0) -> None:
+    def __init__(self, prepared: PreparedRequest, priority: int = 0, queue_s: float = 0) -> None:
+        """`queue_s` is how long to keep trying backends that say that they are busy."""
+        self._queue_s = queue_s
+        self._busy_since: float | None = None
         self._prepared = prepared
         self._priority = priority
         self._arrived = time.monotonic()
@@ -68,6 +73,7 @@ class Attempts:
         self._plans: dict[tuple[str, bool], Plan | InvalidRequestError] = {}
         self._tries: Counter[Upstream] = Counter()
         self._too_long: set[Upstream] = set()
+        self._refused_max_tokens: dict[Upstream, int] = {}
         self._failure: GatewayError | None = None
         self._rounds = 0
 
@@ -91,6 +97,15 @@ class Attempts:
             preferred=preferred,
         )
 
+    def change(self, prepared: PreparedRequest) -> None:
+        """Plan for this request from now on, which is the same but for some media."""
+        self._prepared = prepared
+        self._plans.clear()
+
+    def refused_max_tokens(self, upstream: Upstream) -> int | None:
+        """Return the `max_tokens` with which this backend last called the prompt too long."""
+        return self._refused_max_tokens.get(upstream)
+
     def why_refused(self, upstream: Upstream) -> str | None:
         """Return why this backend could not take the request, if it could not."""
         plan = self._plan_for(upstream)
@@ -102,19 +117,37 @@ class Attempts:
     def failed(self, upstream: Upstream, plan: Plan, error: BackendError) -> None:
         """Record a failure. Raises `error` if no other attempt could end differently."""
         drop_traceback(error)
+        backend = upstream.backend
+        failure: GatewayError = error
+        if isinstance(error, BackendBusyError):
+            now = time.monotonic()
+            self._busy_since = self._busy_since or now
+            if now - self._busy_since < self._queue_s:
+                return
         self._tries[upstream] += 1
         if upstream.capabilities != plan.backend and self._tries[upstream] < MAX_TRIES_A_BACKEND:
             return
-        backend = upstream.backend
         if backend.says_too_long(error):
-            if upstream not in self._too_long:
-                self._too_long.add(upstream)
-                if self._caution_helps(upstream, plan):
-                    return
+            if self._can_send_less(upstream, plan, error):
+                return
+            failure = ContextError(error.message, error.param)
         elif _is_final(error) and not backend.capabilities_from_error(error, plan.backend):
             raise error
         self._upstreams.remove(upstream)
-        self._failure = error
+        self._failure = failure
+
+    def _can_send_less(self, upstream: Upstream, refused: Plan, error: BackendError) -> bool:
+        """Prepare a smaller attempt, if there is one: a lower `max_tokens`, and then less media."""
+        blames_prompt = isinstance(error, BackendRefusedError) and error.blames_prompt
+        if refused.max_tokens and not blames_prompt and self._prepared.request.task != "completion":
+            self._refused_max_tokens[upstream] = refused.max_tokens
+            return True
+        if upstream in self._too_long:
+            return False
+        self._too_long.add(upstream)
+        self._refused_max_tokens.pop(upstream, None)
+        plan = self._plan_for(upstream)  # with a larger estimate for the text
+        return isinstance(plan, Plan) and _specs(plan) != _specs(refused)
 
     def _plan_for(self, upstream: Upstream) -> Plan | InvalidRequestError:
         """Return the plan, which backends of one shape share, or the reason that there is none."""
@@ -136,13 +169,9 @@ class Attempts:
         assert isinstance(refusal, GatewayError), "no backend has a plan"
         return refusal
 
-    def _caution_helps(self, upstream: Upstream, refused: Plan) -> bool:
-        """Whether a plan with a larger estimate for the text sends anything less."""
-        plan = self._plan_for(upstream)
-        if not isinstance(plan, Plan):
-            return False
-        before, after = ([planned.spec for planned in each.parts] for each in (refused, plan))
-        return (after, plan.max_tokens) != (before, refused.max_tokens)
+
+def _specs(plan: Plan) -> list[RenderSpec]:
+    return [planned.spec for planned in plan.parts]
 
 
 def _is_final(error: BackendError) -> bool:

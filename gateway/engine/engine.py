@@ -9,15 +9,17 @@ from gateway.backends.payload import Payload, Rendered, build_payload
 from gateway.config.backends import Alias
 from gateway.config.settings import Settings
 from gateway.core.context import RequestContext, ResponseMetadata
-from gateway.core.errors import BackendError
+from gateway.core.errors import BackendBusyError, BackendError
 from gateway.core.events import Chunk, ChunkStream, events_in
 from gateway.core.media import MediaKind
 from gateway.core.request import Request
 from gateway.engine.attempts import Attempts, screen
 from gateway.engine.call import ModelCall
+from gateway.engine.counting import fit_max_tokens, with_counted_text
 from gateway.engine.interface import PreparedRequest
 from gateway.engine.parser import make_parser
 from gateway.engine.preview import Preview, explain_choice
+from gateway.engine.unreadable import UnreadableMedia
 from gateway.media.service import MediaService
 from gateway.parsing.merge import merge_deltas
 from gateway.planning.analysis import analysis_jobs
@@ -44,7 +46,7 @@ class Engine:
         """Run one model call. Until it first yields, a failure moves it to another backend."""
         # Prepare: resolve the model, and decode the media once for all its backends.
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
-        request, attempts = prepared.request, Attempts(prepared, context.priority)
+        attempts = Attempts(prepared, context.priority, self._settings.routing.queue_s)
         rendered: Rendered = {}
         given_back: Lease | None = None
         while True:
@@ -56,20 +58,25 @@ class Engine:
             # Render: for the likely backend, before any slot is held.
             if prepared.items:
                 likely = given_back or self._router.predict(routing, time.monotonic())
-                rendered = await self._render(likely.plan, rendered, prepared, context)
+                rendered, readable = await self._render(likely.plan, rendered, prepared, context)
+                if readable is not prepared:  # an earlier turn's image has proved to be damaged
+                    attempts.change(prepared := readable)
+                    continue
 
             # Acquire: take a slot, or wait for one.
             with context.telemetry.stage("queue"):
                 lease, given_back = await self._fleet.acquire(routing, context.mark_queued), None
             if lease is None:
                 continue  # a backend has changed, and the plans with it
-            upstream, plan, output = lease.upstream, lease.plan, _HeldOutput(request.stream)
+            upstream, plan, output = lease.upstream, lease.plan, _HeldOutput(lease.request.stream)
             try:
                 if any(planned.spec not in rendered for planned in plan.parts):
                     given_back = lease  # another backend came free, which needs other bytes
                     continue
 
                 # Send.
+                request, refused = prepared.request, attempts.refused_max_tokens(upstream)
+                plan = await fit_max_tokens(request, plan, rendered, upstream, refused)
                 payload, notes, escapes = _payload(request, plan, rendered, upstream)
                 context.begin_call(ResponseMetadata(upstream.name, plan.media_tokens, notes))
                 parser = make_parser(request, plan, escapes)
@@ -87,6 +94,8 @@ class Engine:
             except BackendError as error:
                 log.warning("Request %s on %s: %s", context.id, upstream.name, error.code)
                 upstream.learn_from(error, plan.backend, time.monotonic())
+                if isinstance(error, BackendBusyError):
+                    self._fleet.dispatcher.throttle(upstream)
                 if output.started:
                     raise
                 attempts.failed(upstream, plan, error)
@@ -102,15 +111,17 @@ class Engine:
         request, pool = await self.resolve(request, context)
         if not request.media:
             return PreparedRequest(request, pool, pool)
+        unreadable = UnreadableMedia(request)
         with context.telemetry.stage("probe"):
-            probed = await self._media.probe(request.media, context.workspace)
+            probed = await self._media.probe(request.media, context.workspace, unreadable.record)
         request = request.with_media(entry.part for entry in probed)
         eligible, needed = screen(request, probed, pool)
         backends = distinct_capabilities(eligible)
         jobs = analysis_jobs(request, needed, self._settings.media.video, backends)
         with context.telemetry.stage("analyse"):
-            items = await self._media.analyse(jobs, context.workspace)
-        return PreparedRequest(request, pool, eligible, probed, items)
+            items = await self._media.analyse(jobs, context.workspace, unreadable.record)
+        request = await with_counted_text(request, eligible)
+        return unreadable.leave_out(PreparedRequest(request, pool, eligible, probed, items))
 
     async def plan(self, request: Request | PreparedRequest, context: RequestContext) -> Preview:
         """Return what `generate` would do now. No model runs, and no slot is taken."""
@@ -124,6 +135,7 @@ class Engine:
         texts = {each.spec: each.part.param for each in plan.parts if each.kind == "text"}
         rendered = await self._media.render(texts, context.workspace)
         rendered |= {each.spec: Path() for each in plan.media}
+        plan = await fit_max_tokens(prepared.request, plan, rendered, best.upstream)
         notes = _payload(prepared.request, plan, rendered, best.upstream).notes
         refusals = {u.name: why for u in prepared.pool if (why := attempts.why_refused(u))}
         return Preview(plan, notes, prepared.items, candidates, refusals)
@@ -160,12 +172,15 @@ class Engine:
 
     async def _render(
         self, plan: Plan, rendered: Rendered, prepared: PreparedRequest, context: RequestContext
-    ) -> Rendered:
-        """Return `rendered` with whatever it lacks of this plan."""
+    ) -> tuple[Rendered, PreparedRequest]:
+        """Return `rendered` with the rest of this plan, and the request less unreadable parts."""
+        unreadable = UnreadableMedia(prepared.request)
         missing = {each.spec: each.part.param for each in plan.parts if each.spec not in rendered}
         with context.telemetry.stage("render"):
-            new = await self._media.render(missing, context.workspace, cache=prepared.cache_renders)
-        return {**rendered, **new}
+            new = await self._media.render(
+                missing, context.workspace, unreadable.record, cache=prepared.cache_renders
+            )
+        return {**rendered, **new}, unreadable.leave_out(prepared)
 
 
 class _HeldOutput:
@@ -205,6 +220,7 @@ def _with_alias(request: Request, alias: Alias) -> Request:
         own,
         switch=alias.thinking if own.switch is None else own.switch,
         budget=alias.thinking_budget if own.budget is None else own.budget,
+        grace=0 if own.budget is None else own.grace,  # the operator's budget is a hard limit
     )
     defaults = alias.sampling.model_dump(exclude_none=True)
     if alias.max_tokens and not request.max_tokens:

@@ -13,9 +13,15 @@ from gateway.core.request import (
     Tools,
 )
 from gateway.families.base import Family
+from gateway.families.omni import Omni
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 REASONING_KEYS = ("reasoning", "reasoning_content")  # servers differ on which they read
+
+
+def has_omni_template(family: Family) -> bool:
+    """Return whether the family is Omni itself. The others only borrow its geometry."""
+    return family.name == Omni.name
 
 
 def template_message(message: Message, media: Callable[[Media], Json] = lambda _: {}) -> Json:

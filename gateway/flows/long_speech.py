@@ -8,8 +8,7 @@ from gateway.config.media import SpeechSettings
 from gateway.core.context import RequestContext
 from gateway.core.events import ChunkStream, Segment
 from gateway.core.request import Request, TranscriptionOptions
-from gateway.engine.engine import Engine
-from gateway.engine.interface import PreparedRequest
+from gateway.engine.interface import ChatGenerator, PreparedRequest
 from gateway.engine.preview import Preview
 from gateway.flows.transcription import Transcriber, audio_backends, readiest
 from gateway.media.types import AnalysedMedia
@@ -22,7 +21,9 @@ _GAP = "(This part could not be transcribed.)"
 class LongSpeech:
     """A generator that wraps the engine. A request with no such speech passes straight through."""
 
-    def __init__(self, engine: Engine, transcriber: Transcriber, settings: SpeechSettings) -> None:
+    def __init__(
+        self, engine: ChatGenerator, transcriber: Transcriber, settings: SpeechSettings
+    ) -> None:
         self._engine = engine
         self._transcriber = transcriber
         self._settings = settings

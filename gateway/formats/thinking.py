@@ -16,7 +16,8 @@ _BUDGETS = (
 # Every top-level field that is read below. Most requests have none, and skip the reading.
 _FIELDS = {
     *("chat_template_kwargs", "enable_thinking", "think", "thinking", "reasoning"),
-    *("reasoning_effort", "include_reasoning", "force_nonempty_content", *_BUDGETS),
+    *("reasoning_effort", "include_reasoning", "force_nonempty_content", "grace_period"),
+    *_BUDGETS,
 }
 _TYPES = {"enabled": True, "adaptive": True, "disabled": False}
 
@@ -71,6 +72,7 @@ def parse_thinking(fields: Json, notes: list[str]) -> ThinkingOptions:
         openai.effort("effort"),
         top.effort("reasoning_effort"),
     )
+    hard_limit = _Section(dict(fields)).budget("thinking_token_budget")
     budgets = (
         anthropic.budget("budget_tokens"),
         openai.budget("max_tokens"),
@@ -79,6 +81,10 @@ def parse_thinking(fields: Json, notes: list[str]) -> ThinkingOptions:
         _Section(dict(kwargs), template.path).budget("reasoning_budget"),
     )
     budget = next((each for each in budgets if each is not None), None)
+    graces = top.budget("grace_period"), template.budget("grace_period")
+    grace = next((max(0, each) for each in graces if each is not None), None)
+    if budget is not None and budget == hard_limit:
+        grace = 0  # vLLM's own field, into which the card's formula has already added it
     implied = None if budget is None else budget != 0
     hidden = openai.switch("exclude"), top.switch("include_reasoning") is False
     copied = template.switch("force_nonempty_content"), top.switch("force_nonempty_content")
@@ -92,6 +98,7 @@ def parse_thinking(fields: Json, notes: list[str]) -> ThinkingOptions:
     return ThinkingOptions(
         switch=next((each for each in switches if each is not None), implied),
         budget=budget,
+        grace=grace,
         effort=next((each for each in efforts if isinstance(each, str) and each != "none"), None),
         hidden=any(hidden),
         as_answer=any(copied),

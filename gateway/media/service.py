@@ -10,7 +10,14 @@ from types import NoneType
 from typing import TypeVar, TypeVarTuple
 
 from gateway.config.media import MediaSettings
-from gateway.core.errors import EmptyClipError, MediaError, UnavailableError, error_param
+from gateway.core.errors import (
+    EmptyClipError,
+    InvalidRequestError,
+    MediaError,
+    MediaLimitError,
+    UnavailableError,
+    error_param,
+)
 from gateway.core.media import StoredFile
 from gateway.core.options import Clip
 from gateway.core.request import Media
@@ -52,6 +59,8 @@ from gateway.workers.workspace import Workspace
 
 T = TypeVar("T")
 R = TypeVar("R")
+# Told of a part that cannot be read. If it returns True, the part has no result and no error.
+OnFault = Callable[[InvalidRequestError], bool]
 Args = TypeVarTuple("Args")
 INTAKE_S = 60
 
@@ -108,7 +117,9 @@ class MediaService:
         """Run a decoder whose input is too large for the event loop."""
         return await self._intake.run(job, *args)
 
-    async def probe(self, parts: Sequence[Media], workspace: Workspace) -> list[ProbedMedia]:
+    async def probe(
+        self, parts: Sequence[Media], workspace: Workspace, on_fault: OnFault | None = None
+    ) -> list[ProbedMedia]:
         """Store each part's bytes in the workspace, and read its headers."""
         budget = DownloadBudget(self._settings.fetch.max_bytes)
 
@@ -123,10 +134,10 @@ class MediaService:
                 result = await self._cached("probe", args, ProbeResult, workspace.new_path(), job)
                 return ProbedMedia(part, result)
 
-        return await self._each(one, parts)
+        return await self._each(one, parts, on_fault)
 
     async def analyse(
-        self, jobs: Sequence[AnalysisJob], workspace: Workspace
+        self, jobs: Sequence[AnalysisJob], workspace: Workspace, on_fault: OnFault | None = None
     ) -> list[AnalysedMedia]:
         """Decode each part once, for all the backends that might get it."""
 
@@ -138,19 +149,24 @@ class MediaService:
                     job = job.fallback
                 return await self._analyse(job, workspace)
 
-        return await self._each(one, jobs)
+        return await self._each(one, jobs, on_fault)
 
     async def render(
-        self, specs: Mapping[RenderSpec, str], workspace: Workspace, *, cache: bool = True
+        self,
+        specs: Mapping[RenderSpec, str],
+        workspace: Workspace,
+        on_fault: OnFault | None = None,
+        *,
+        cache: bool = True,
     ) -> dict[RenderSpec, Path | str]:
         """Return each spec's text, or the file that holds its data URL.
 
         `specs` gives the path of the part that each is for, which errors name.
         """
 
-        async def one(spec: RenderSpec) -> Path | str:
+        async def one(spec: RenderSpec) -> tuple[RenderSpec, Path | str]:
             if isinstance(spec, TextSpec):
-                return await asyncio.to_thread(render_text, spec)
+                return spec, await asyncio.to_thread(render_text, spec)
             out = workspace.new_path()
             args = spec, self._settings.max_pixels
             with error_param(specs[spec]):
@@ -158,9 +174,9 @@ class MediaService:
                     await self._once(NoneType, out, render_media, *args)
                 else:
                     await self._decoders.run(render_media, *args, out)
-            return out
+            return spec, out
 
-        return dict(zip(specs, await self._each(one, list(specs)), strict=True))
+        return dict(await self._each(one, list(specs), on_fault))
 
     async def sound(
         self, file: StoredFile, clip: Clip, origin_s: float | None, out: Path
@@ -246,19 +262,26 @@ class MediaService:
             self._on_lookup(name.partition("_")[0], hit)
         return result
 
-    async def _each(self, work: Callable[[T], Awaitable[R]], inputs: Sequence[T]) -> list[R]:
+    async def _each(
+        self, work: Callable[[T], Awaitable[R]], inputs: Sequence[T], on_fault: OnFault | None
+    ) -> list[R]:
         """Run `work` in parallel, but never on so many at once that it fills the queue."""
-        if len(inputs) < 2:
-            return [await work(entry) for entry in inputs]
         turns = asyncio.Semaphore(self._decoders.size)
 
-        async def in_turn(entry: T) -> R:
+        async def in_turn(entry: T) -> list[R]:
             async with turns:
-                return await work(entry)
+                try:
+                    return [await work(entry)]
+                except (MediaError, MediaLimitError) as fault:
+                    if not (on_fault and on_fault(fault)):
+                        raise
+                    return []
 
+        if len(inputs) < 2:
+            return await in_turn(inputs[0]) if inputs else []
         try:
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(in_turn(entry)) for entry in inputs]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        return [task.result() for task in tasks]
+        return [result for task in tasks for result in task.result()]

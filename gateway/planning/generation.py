@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from gateway.core.request import NO_THINKING_LIMIT, Json, Request
-from gateway.families.template import switch_in_text
+from gateway.core.request import NO_THINKING_LIMIT, Json, Request, ThinkingOptions
+from gateway.families.template import has_omni_template, switch_in_text
 from gateway.planning.capabilities import Capabilities
 
 SHORT_ANSWER_TOKENS = 256
 ANSWER_SHARE = 5  # Omni's card keeps 4,096 of 20,480 tokens for the answer
+GRACE_TOKENS = 1024  # the card's, between the budget that the model is told and the hard limit
 _RANDOMNESS = ("temperature", "top_p", "top_k", "min_p")
 _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 
@@ -47,33 +48,41 @@ def plan_generation(
             "structured output starts at the first token."
         )
     requested = request.thinking.budget
-    if (
-        thinking is not False
-        and requested not in (None, NO_THINKING_LIMIT)
-        and not backend.thinking_budget
-    ):
+    own_budget = thinking is not False and requested not in (None, NO_THINKING_LIMIT)
+    hinted = own_budget and bool(requested) and has_omni_template(backend.family)
+    if own_budget and not backend.thinking_budget:
+        how = " as a limit, only as a hint in the prompt" if hinted else ""
         notes.append(
-            f"The thinking budget of {requested} tokens was not applied: the backend needs "
-            "vLLM 0.20 or later with --reasoning-parser."
+            f"The thinking budget of {requested} tokens was not applied{how}: the backend enforces "
+            "none. vLLM does from 0.20, with --reasoning-parser."
         )
+    enforced = thinking and backend.thinking_budget
     return GenerationSettings(
         thinking=thinking,
         obey_switch=in_text in (None, thinking),
-        budget=_thinking_budget(requested, max_tokens)
-        if thinking and backend.thinking_budget
-        else None,
+        budget=_thinking_budget(request.thinking, max_tokens, hinted=hinted) if enforced else None,
         sampling=_sampling_defaults(request, backend.family.sampling(thinking=bool(thinking))),
-        template_kwargs=_template_kwargs(request, backend),
+        template_kwargs=_template_kwargs(request, backend, hint=requested if hinted else None),
         notes=notes + _unsupported_notes(request, backend),
     )
 
 
-def _thinking_budget(requested: int | None, max_tokens: int | None) -> int | None:
-    """Return the requested budget, or else one that leaves part of `max_tokens` for the answer."""
-    if requested is not None or max_tokens is None:
-        return None if requested == NO_THINKING_LIMIT else requested
-    answer = max(min(max_tokens // 2, SHORT_ANSWER_TOKENS), max_tokens // ANSWER_SHARE)
-    return max_tokens - answer if answer else None
+def _thinking_budget(asked: ThinkingOptions, max_tokens: int | None, *, hinted: bool) -> int | None:
+    """Return the hard limit on reasoning. With no budget, it leaves part of `max_tokens` over.
+
+    A model that is told its budget gets some grace in which to finish, as far as that leaves room
+    for a short answer.
+    """
+    if asked.budget == NO_THINKING_LIMIT:
+        return None
+    short_answer = min((max_tokens or 0) // 2, SHORT_ANSWER_TOKENS)
+    if asked.budget is None:
+        answer = max(short_answer, (max_tokens or 0) // ANSWER_SHARE)
+        return max_tokens - answer if max_tokens and answer else None
+    if asked.grace is not None or not hinted:
+        return asked.budget + (asked.grace or 0)
+    spare = max_tokens - short_answer - asked.budget if max_tokens else GRACE_TOKENS
+    return asked.budget + max(0, min(spare, GRACE_TOKENS))
 
 
 def _sampling_defaults(request: Request, recommended: dict[str, float]) -> Json:
@@ -91,11 +100,13 @@ def _sampling_defaults(request: Request, recommended: dict[str, float]) -> Json:
     return defaults
 
 
-def _template_kwargs(request: Request, backend: Capabilities) -> Json:
+def _template_kwargs(request: Request, backend: Capabilities, *, hint: int | None) -> Json:
     in_tool_loop = request.tools or any(message.role == "tool" for message in request.messages)
     given = request.extra.get("chat_template_kwargs") or {}
-    defaults = backend.family.tool_loop_kwargs if in_tool_loop else ()
-    return {name: value for name, value in defaults if given.get(name) is None}
+    defaults: Json = dict(backend.family.tool_loop_kwargs if in_tool_loop else ())
+    if hint:
+        defaults["reasoning_budget"] = hint
+    return {name: value for name, value in defaults.items() if given.get(name) is None}
 
 
 def _unsupported_notes(request: Request, backend: Capabilities) -> list[str]:

@@ -18,6 +18,7 @@ from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor, cost_of
 from gateway.planning.slots import image_slots, within_item_limits, within_slots
 
 TEMPLATE_TOKENS = 32
+TOOL_INSTRUCTION_TOKENS = 200  # on how to write a call, which templates print after the tools
 # Coarse steps, so that a growing conversation mostly resends the bytes that vLLM has cached.
 SCALE_STEPS = tuple(step / 2**halvings for halvings in range(9) for step in (1, 0.75))
 
@@ -35,6 +36,7 @@ class Plan:
     loss: float  # 0 when the backend takes the request unchanged
     prompt_tokens: int  # over all of its prompts; the text is estimated
     text_fits: bool  # by our estimate; only the backend knows for sure
+    max_tokens_fits: bool  # likewise; if not, `limit_reply` has the last word
 
     @property
     def media(self) -> list[PlannedPart]:
@@ -61,7 +63,8 @@ def make_plan(
     admitted = {
         entry.part.param for entry in within_item_limits(probed, backend, drop_old=drop_old)
     }
-    text_tokens = (TEMPLATE_TOKENS + request.text_tokens) * (1 + cautious)
+    template_tokens = TEMPLATE_TOKENS + TOOL_INSTRUCTION_TOKENS * bool(request.tools)
+    text_tokens = (template_tokens + request.text_tokens) * (1 + cautious)
     budget = token_budget(text_tokens, request.max_tokens, backend)
     kept = [item.for_family(backend.family) for item in items if item.part.param in admitted]
     if cautious:
@@ -96,10 +99,6 @@ def make_plan(
     needed = max_tokens if max_tokens and request.ignore_eos else budget.answer_reserve
     if 0 < left < needed:
         loss += 1 - left / needed
-    # Completions are mostly load tests, which a cut made on an estimate would falsify.
-    if max_tokens and 0 < left < max_tokens and request.task != "completion":
-        notes.append(f"max_tokens was lowered from {max_tokens} to {left} to fit the context.")
-        max_tokens = int(left)
     prompt_tokens = text_tokens + cost
     generation = plan_generation(request, backend, prompt_tokens, max_tokens)
     return Plan(
@@ -112,6 +111,7 @@ def make_plan(
         loss=loss + len(generation.notes),
         prompt_tokens=prompt_tokens + request.other_prompt_tokens,
         text_fits=left > 0,
+        max_tokens_fits=not max_tokens or max_tokens <= left,
     )
 
 

@@ -12,6 +12,7 @@ from gateway.routing.router import Lease, Router
 from gateway.routing.upstream import Upstream
 
 MAX_RETRY_AFTER_S = 60
+THROTTLE_S, MAX_THROTTLE_S = 0.25, 4  # between tries at one more request on a busy server
 
 
 @dataclass(eq=False)
@@ -40,6 +41,7 @@ class Dispatcher:
         self._settings = settings
         self.router = Router(settings)
         self._queue: dict[_Waiter, None] = {}  # in order of rank
+        self._throttled: dict[Upstream, bool] = {}  # whether it has refused since its last check
 
     def configure(self, settings: RoutingSettings) -> None:
         self._settings = settings
@@ -103,6 +105,28 @@ class Dispatcher:
                 served.append(waiter)
         for waiter in served:
             del self._queue[waiter]
+
+    def throttle(self, upstream: Upstream) -> None:
+        """Count a backend as full, since it has refused a request that still holds a slot there.
+
+        Requests then wait here. Slots are added back while the server takes what it is sent.
+        """
+        upstream.slots = min(upstream.slots, upstream.in_flight - 1)
+        if upstream not in self._throttled:
+            asyncio.get_running_loop().call_later(THROTTLE_S, self._add_slots, upstream, THROTTLE_S)
+        self._throttled[upstream] = True
+
+    def _add_slots(self, upstream: Upstream, waited_s: float) -> None:
+        refused = self._throttled.pop(upstream)
+        if not refused and (upstream.has_free_slot or upstream.slots >= upstream.max_in_flight):
+            upstream.slots = upstream.max_in_flight
+        else:
+            more = 1 if refused else max(1, upstream.slots // 4)
+            upstream.slots = min(upstream.slots + more, upstream.max_in_flight)
+            self._throttled[upstream] = False
+            wait_s = min(2 * waited_s, MAX_THROTTLE_S) if refused else THROTTLE_S
+            asyncio.get_running_loop().call_later(wait_s, self._add_slots, upstream, wait_s)
+        self.offer(upstream)
 
     def reconsider(self) -> None:
         """Try every waiting request again, since a backend has come, gone or changed."""

@@ -10,6 +10,7 @@ from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
 from gateway.config.settings import BreakerSettings
 from gateway.core.errors import (
+    BackendBusyError,
     BackendDownError,
     BackendError,
     BackendRefusedError,
@@ -79,6 +80,7 @@ class Upstream:
             name, entry or PartialCapabilities(), entry.preset if entry else PartialCapabilities()
         )
         self.max_in_flight = self.resolver.merged.max_in_flight or MAX_IN_FLIGHT
+        self.slots = self.max_in_flight  # fewer while the server says that its queue is full
         self.load = Load(LatencyModel(self.resolver.merged.speed))
         self.breaker = Breaker(breaker)
         self.models: list[Model] = []  # empty until it has been reached once
@@ -103,7 +105,7 @@ class Upstream:
     def has_free_slot(self) -> bool:
         """Whether a slot is free, after those that peers hold or have waited longer for."""
         load = self.load
-        return load.requests + load.peer_requests + load.reserved_for_peers < self.max_in_flight
+        return load.requests + load.peer_requests + load.reserved_for_peers < self.slots
 
     @property
     def state(self) -> str:
@@ -137,7 +139,7 @@ class Upstream:
                 shown = learned.model_dump(exclude_defaults=True)
                 log.warning("Backend %s refused a request, which shows: %s", self.name, shown)
                 self.discover_at = min(self.discover_at, now + REDISCOVER_S)
-        elif not isinstance(error, BackendRefusedError | ToolChoiceError):
+        elif not isinstance(error, BackendRefusedError | BackendBusyError | ToolChoiceError):
             self.breaker.failed(now, backend_at_fault=isinstance(error, BackendTimeoutError))
         if self.state != before or self.breaker.needs_canary(now):
             self.check_soon.set()

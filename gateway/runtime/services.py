@@ -9,7 +9,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from gateway.backends.base import Backend
 from gateway.config.backends import BackendSettings
@@ -144,7 +144,7 @@ class ServiceReloader:
         engine = Engine(fleet, media, settings)
         transcriber = Transcriber(engine, media, settings.media.speech)
         # Inside LongSpeech, so that speech is transcribed once for both of its calls.
-        answering = cast(Engine, FormattedAnswer(engine))
+        answering = FormattedAnswer(engine)
         self.active.append(
             Services(
                 settings=settings,

@@ -75,10 +75,44 @@ BUDGETS = [
 
 @pytest.mark.parametrize("fields", BUDGETS, ids=str)
 def test_each_spelling_of_the_budget_is_sent_or_reported(fields):
-    assert sent(max_tokens=5000, **fields)["thinking_token_budget"] == 99
+    assert sent(family="qwen3.6", max_tokens=5000, **fields)["thinking_token_budget"] == 99
     bare = sent(parser=False, **fields)
     assert "thinking_token_budget" not in bare
     assert "99 tokens was not applied" in bare["notes"]
+
+
+@pytest.mark.parametrize("parser", [False, True])
+@pytest.mark.parametrize("fields", BUDGETS, ids=str)
+def test_omni_is_told_its_budget(fields, parser):
+    assert sent(parser=parser, **fields)["chat_template_kwargs"]["reasoning_budget"] == 99
+
+
+CARD_HINT = {"chat_template_kwargs": {"reasoning_budget": 16384}}
+
+
+@pytest.mark.parametrize(
+    ("fields", "hint", "limit"),
+    [
+        (CARD_HINT | {"max_tokens": 20480, "thinking_token_budget": 17408}, 16384, 17408),
+        (CARD_HINT | {"max_tokens": 20480}, 16384, 17408),
+        ({"reasoning_budget": 500}, 500, 1524),
+        ({"reasoning_budget": 500, "grace_period": 50}, 500, 550),
+        ({"chat_template_kwargs": {"reasoning_budget": 500, "grace_period": 0}}, 500, 500),
+        ({"reasoning_budget": 500, "max_tokens": 1000}, 500, 744),
+        ({"reasoning_budget": 500, "max_tokens": 600}, 500, 500),
+        ({"thinking_token_budget": 500, "grace_period": 50}, 500, 500),
+        ({"thinking_token_budget": 0, "enable_thinking": True}, None, 0),
+        ({"max_tokens": 5000}, None, 4000),
+        ({"reasoning_budget": -1}, None, None),
+        ({"reasoning_budget": 500, "enable_thinking": False}, None, None),
+    ],
+    ids=str,
+)
+def test_the_hard_limit_is_the_budget_and_its_grace(fields, hint, limit):
+    payload = sent(**fields)
+    assert payload["chat_template_kwargs"].get("reasoning_budget") == hint
+    assert payload.get("thinking_token_budget") == limit
+    assert "grace_period" not in payload | payload["chat_template_kwargs"]
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,7 @@ LAUNCHES = {
         [
             "--max-model-len=131072",
             "--video-pruning-rate=0.5",
+            "--chat-template-content-format=string",
             f"--media-io-kwargs={json.dumps({'video': SERVER_VIDEO})}",
         ],
     ),

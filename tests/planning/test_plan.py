@@ -87,12 +87,6 @@ def test_the_newest_soundtrack_gets_the_last_audio_slot():
     assert "messages[0].content[0]: the soundtrack was not sent" in made.notes[0]
 
 
-def test_max_tokens_is_lowered_to_what_is_left():
-    made = plan([image()], {"max_model_len": 16384}, max_tokens=20480)
-    assert 15_900 < made.max_tokens < 16384 - 302
-    assert "max_tokens was lowered from 20480" in made.notes[0]
-
-
 @given(
     st.integers(1, 256),
     st.sampled_from([33, 100, 333, 500, 2345]),

@@ -15,6 +15,7 @@ from gateway.families.omni import Omni
 from tests.support.serving import WebServer
 from tests.support.wire import RefusalError, load_media
 
+TOOL_INSTRUCTION_TOKENS = 170
 _CALL = re.compile(r"<tool_call>\n<function=(.+?)>\n(.*?)</function>\n</tool_call>\n?", re.DOTALL)
 _VALUE = re.compile(r"<parameter=(.+?)>\n(.*?)\n</parameter>", re.DOTALL)
 
@@ -50,6 +51,8 @@ class StandIn(WebServer):
         self.headers = {}
         self.seen = []  # the media of the last request that was accepted
         self.running = 0
+        self.counts = True  # /tokenize gives a count
+        self._sent, self._received = set(), set()  # the two halves of vLLM's media cache
 
     async def _health(self, request):
         return web.Response(status=200 if self.healthy else 503)
@@ -67,7 +70,8 @@ class StandIn(WebServer):
             self._check_kwargs(body)
         except RefusalError as refusal:
             return error_response(refusal.status, refusal.message, refusal.param)
-        return web.json_response({"tokens": [27] if "prompt" in body else [10, 11]})
+        count = {"count": _text_tokens(body)} if self.counts and "messages" in body else {}
+        return web.json_response({"tokens": [27] if "prompt" in body else [10, 11], **count})
 
     async def _chat(self, request):
         body = await request.json()
@@ -113,8 +117,6 @@ class StandIn(WebServer):
         self._check_kwargs(body)
         if body.get("stream_options") and not body.get("stream"):
             raise RefusalError("Stream options can only be defined when `stream=True`.")
-        if body.get("temperature", 1) < 0:
-            raise RefusalError("temperature must be non-negative", param="temperature")
         if body.get("tools") and body.get("tool_choice") != "none" and not self.parsers:
             raise RefusalError('"auto" tool choice requires a --tool-call-parser to be set')
         if "thinking_token_budget" in body and not self.parsers:
@@ -128,15 +130,21 @@ class StandIn(WebServer):
         for kind, count in counts.items():
             if count > self.limits.get(kind, 999):
                 raise RefusalError(f"At most {self.limits[kind]} {kind}(s) may be provided.")
+        items = _media_keys(body)
+        lost = items & (self._sent - self._received)
+        self._sent |= items
         tokens = self._check_length(body, seen)
+        if body.get("temperature", 1) < 0:
+            raise RefusalError("temperature must be non-negative", param="temperature")
+        if lost:  # as on vLLM 0.20, which never recovers
+            raise RefusalError("Internal server error", 500)
+        self._received |= items
         self.seen = seen
         return tokens
 
     def _check_length(self, body, seen):
-        # A token for each digit, as in the real vocabulary, and for every four other characters.
-        text = re.sub(r'"data:[^"]*"', "", json.dumps(body["messages"]))
-        text_tokens = len(re.findall(r"\d|\D{1,4}", text))
-        limit, most = self.max_model_len, body.get("max_tokens") or 0
+        text_tokens, limit = _text_tokens(body), self.max_model_len
+        most = body.get("max_completion_tokens") or body.get("max_tokens") or 0
         if most > limit:
             raise RefusalError(f"max_tokens={most} cannot be greater than max_model_len={limit}")
         if text_tokens + most > limit:
@@ -173,6 +181,25 @@ class StandIn(WebServer):
         if (body.get("stream_options") or {}).get("include_usage"):
             chunks.append(head | {"choices": [], "usage": usage})
         return await stream_response(request, [*chunks, "[DONE]"])
+
+
+def _media_keys(body):
+    lists = (m["content"] for m in body["messages"] if isinstance(m.get("content"), list))
+    parts = (part for parts in lists for part in parts if part["type"] != "text")
+    return {part.get("uuid") or hash(part[part["type"]]["url"]) for part in parts}
+
+
+def _text_tokens(body):
+    """A token for each digit, as in the real vocabulary, and for every four other characters."""
+    texts = [
+        m | {"content": [p for p in m["content"] if p["type"] == "text"]}
+        if isinstance(m.get("content"), list)
+        else m
+        for m in body["messages"]
+    ]
+    tools = body.get("tools")
+    found = re.findall(r"\d|\D{1,4}", json.dumps([texts, tools] if tools else texts))
+    return len(found) + TOOL_INSTRUCTION_TOKENS * bool(tools)
 
 
 def _media_tokens(item):

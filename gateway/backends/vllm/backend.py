@@ -7,16 +7,22 @@ from gateway.backends.base import Discovery, Model, RawReply, Status, TraceHeade
 from gateway.backends.vllm import discovery, refusals
 from gateway.backends.vllm.discovery import PROBE_S, Prober
 from gateway.backends.vllm.http import Connection
+from gateway.backends.vllm.media_ids import MediaIds, is_listed, media_parts
 from gateway.backends.vllm.metrics import read_status
 from gateway.backends.vllm.raw_text import RawTextRewriter, Vocabulary, may_rebuild
 from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
 from gateway.config.settings import Timeouts
-from gateway.core.errors import BackendError
+from gateway.core.errors import BackendError, BackendInternalError
 from gateway.core.request import Json, Task
 from gateway.planning.capabilities import Capabilities
 
 HEALTH_TIMEOUT_S = 10  # vLLM's front end can stall for seconds on another client's video
+_MAX_HELD = 2048  # chunks; a stream opens with one for each choice
+_TOKENIZE_KEYS = (
+    *("model", "tools", "chat_template", "chat_template_kwargs", "add_special_tokens"),
+    *("add_generation_prompt", "continue_final_message"),
+)
 
 
 class VllmBackend:
@@ -26,6 +32,7 @@ class VllmBackend:
         self._connection = Connection(settings, timeouts)
         self._has_metrics = True
         self._vocabularies: dict[str, Vocabulary] = {}
+        self._media_ids = MediaIds()
 
     async def models(self) -> list[Model]:
         connection = self._connection
@@ -68,9 +75,59 @@ class VllmBackend:
     ) -> RawReply:
         if task == "completion":
             return self._connection.chat(payload, None, headers, "completions")
+        if any(media_parts(payload)):
+            return self._media_chat(payload, headers, raw)
+        return self._chat(payload, headers, raw)
+
+    async def count_text(self, payload: Json) -> int | None:
+        if payload.get("truncate_prompt_tokens") is not None:
+            return None  # the prompt that runs is another
+        # Media would be preprocessed for nothing: the plan has its tokens.
+        messages = [
+            m | {"content": [p for p in m["content"] if "text" in p]} if is_listed(m) else m
+            for m in payload["messages"]
+        ]
+        body = {key: payload[key] for key in _TOKENIZE_KEYS if key in payload}
+        url = f"{self._connection.root}/tokenize"
+        with suppress(BackendError):
+            reply = await self._connection.call(url, body | {"messages": messages}, PROBE_S)
+            if isinstance(count := reply.get("count"), int):
+                return count
+        return None
+
+    def _chat(
+        self, payload: Json, headers: TraceHeaders, raw: bool
+    ) -> AsyncGenerator[list[Json], None]:
         if raw and may_rebuild(payload):
             return self._raw_chat(payload, headers)
         return self._connection.chat(payload, None, headers)
+
+    async def _media_chat(
+        self, payload: Json, headers: TraceHeaders, raw: bool
+    ) -> AsyncGenerator[list[Json], None]:
+        """Yield the reply. If the engine fails before any output, try again with new media ids.
+
+        The failure is a 500, or on 0.20 a stream that ends with no output and no error.
+        """
+        held: list[Json] = []  # or the client could get the opening chunks twice
+        began = False
+        try:
+            async with aclosing(self._chat(self._media_ids.apply(payload), headers, raw)) as reply:
+                async for chunks in reply:
+                    if began:
+                        yield chunks
+                        continue
+                    held += chunks
+                    if began := len(held) > _MAX_HELD or any(map(_has_output, chunks)):
+                        yield held
+        except BackendInternalError as error:
+            if began or refusals.stated_capabilities(error):
+                raise
+        if not began:
+            self._media_ids.renew(payload)
+            async with aclosing(self._chat(self._media_ids.apply(payload), headers, raw)) as reply:
+                async for chunks in reply:
+                    yield chunks
 
     async def _raw_chat(
         self, payload: Json, headers: TraceHeaders
@@ -98,6 +155,16 @@ class VllmBackend:
 
     async def close(self) -> None:
         await self._connection.close()
+
+
+def _has_output(chunk: Json) -> bool:
+    """Return False for the chunks around a stream's output, which have only the role or usage."""
+    match chunk.get("choices"):
+        case []:
+            return False
+        case [{"delta": {"role": _, **rest}, **choice}]:
+            return any((*rest.values(), choice.get("finish_reason"), choice.get("token_ids")))
+    return True
 
 
 def _model(entry: Json) -> Model:

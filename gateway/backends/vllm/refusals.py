@@ -5,7 +5,13 @@ import re
 from typing import Any
 
 from gateway.config.capabilities import Limits, PartialCapabilities
-from gateway.core.errors import BackendError, BackendKeyError, BackendRefusedError
+from gateway.core.errors import (
+    BackendBusyError,
+    BackendError,
+    BackendInternalError,
+    BackendKeyError,
+    BackendRefusedError,
+)
 from gateway.planning.capabilities import Capabilities
 
 MAX_MESSAGE_CHARS = 1000  # a schema error echoes its input, media included
@@ -14,6 +20,9 @@ _TOO_LONG = re.compile(
     r"maximum context length|Input length \(\d+\) exceeds|cannot be greater than max_model_len"
     r"|longer than the maximum model length"
 )
+_PROMPT_TOO_LONG = re.compile(r"Input length \(\d+\) exceeds|you requested 0 output tokens")
+# Of --max-num-queued-reqs and --max-num-queued-tokens.
+_BUSY = ("The engine is currently busy", "The engine has reached its prefill token backlog")
 _CONTEXT = re.compile(
     r"(?:This|Input length \(\d+\) exceeds) model's maximum context length (?:is |\()(\d{1,9})"
     r"|max_\w+=\d+ ?cannot be greater than max_model_len=(?:max_total_tokens=)?(\d{1,9})"
@@ -36,12 +45,17 @@ def error_from(status: int, body: Any) -> BackendError:
     message = message[:MAX_MESSAGE_CHARS]
     if status in _CLIENT_STATUSES or status == 429:
         param = detail.get("param")
-        return BackendRefusedError(message, param if isinstance(param, str) else None, status)
+        refused = BackendRefusedError(message, param if isinstance(param, str) else None, status)
+        refused.blames_prompt = bool(_PROMPT_TOO_LONG.search(message))
+        return refused
     if status in (401, 403):
         refusal = BackendKeyError(f"The backend refused the gateway's api_key (status {status}).")
         refusal.unsafe = message
         return refusal
-    failure = BackendError(f"The backend failed with status {status}: {message}")
+    if status == 503 and message.startswith(_BUSY):
+        return BackendBusyError("The backend's own queue is full. Try again later.")
+    kind = BackendInternalError if status == 500 else BackendError
+    failure = kind(f"The backend failed with status {status}: {message}")
     failure.said = message
     return failure
 

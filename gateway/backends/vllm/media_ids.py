@@ -1,0 +1,69 @@
+"""Give media new ids in vLLM's cache, when that cache has lost track of them. No I/O.
+
+vLLM's front end marks an item as sent to the engine once it has preprocessed it. If that request is
+then refused or cancelled, the engine never gets the item, and fails a later request for it:
+once on 0.35, and on 0.20 until it is evicted. Under a new `uuid` the item is sent afresh.
+"""
+
+import secrets
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+
+import msgspec
+
+from gateway.backends.base import Attachment
+from gateway.core.request import Json
+
+MAX_IDS = 16_384
+
+
+class MediaIds:
+    """The ids that one server's items were given. Others go with none, and vLLM hashes them.
+
+    An id is kept for later requests, which then hit vLLM's caches again.
+    """
+
+    def __init__(self) -> None:
+        self._ids: OrderedDict[Hashable, str] = OrderedDict()
+
+    def renew(self, payload: Json) -> None:
+        """Give every item of the payload a new id, since the error does not say which failed."""
+        for part in media_parts(payload):
+            key = _key(part, payload)
+            self._ids[key] = secrets.token_hex(16)
+            self._ids.move_to_end(key)
+        while len(self._ids) > MAX_IDS:
+            self._ids.popitem(last=False)
+
+    def apply(self, payload: Json) -> Json:
+        """Return the payload with a `uuid` on each item that has an id."""
+        if not self._ids:
+            return payload
+
+        def with_id(part: Json) -> Json:
+            if part["type"] == "text" or (key := _key(part, payload)) not in self._ids:
+                return part
+            self._ids.move_to_end(key)
+            return part | {"uuid": self._ids[key]}
+
+        messages = [
+            m | {"content": list(map(with_id, m["content"]))} if is_listed(m) else m
+            for m in payload["messages"]
+        ]
+        return payload | {"messages": messages}
+
+
+def is_listed(message: Json) -> bool:
+    return isinstance(message["content"], list)
+
+
+def media_parts(payload: Json) -> Iterator[Json]:
+    for message in filter(is_listed, payload["messages"]):
+        yield from (part for part in message["content"] if part["type"] != "text")
+
+
+def _key(part: Json, payload: Json) -> Hashable:
+    """Return all that decides what vLLM makes of an item. For a reused id it serves the old one."""
+    attachment: Attachment = part[part["type"]]["url"]
+    loading = payload.get("media_io_kwargs", {}).get(part["type"].removesuffix("_url"))
+    return attachment.digest, msgspec.json.encode([loading, payload.get("mm_processor_kwargs")])

@@ -1,0 +1,51 @@
+"""Fit `max_tokens` to what the prompt leaves of the context.
+
+vLLM 0.20 refuses a request whose text and `max_tokens` together exceed the context, and Omni's card
+sets 20,480, more than a 16k server has. Our estimate of the text can be out by half, so it only
+decides whether to ask the server for the true count.
+"""
+
+from dataclasses import replace
+
+from gateway.core.request import Request
+from gateway.planning.generation import plan_generation
+from gateway.planning.parts import PART_TOKENS
+from gateway.planning.plan import Plan
+
+
+def limit_reply(
+    plan: Plan, request: Request, text_tokens: int | None, refused: int | None = None
+) -> Plan:
+    """Return the plan with a `max_tokens` that the backend should accept, and a note if it changed.
+
+    `text_tokens` is the server's count of the prompt without its media, if it gave one. `refused`
+    is a limit with which it called this prompt too long. No limit is sent only where the room is
+    known to be under the client's own, so the reply never exceeds that.
+    """
+    asked, backend = request.max_tokens, plan.backend
+    assert asked, "only a limit that the client set is fitted"
+    if not (context := backend.max_model_len):
+        context, text_tokens = plan.prompt_tokens + 2 * asked, None  # only a refusal can tell
+    media_tags = PART_TOKENS * len(plan.media)
+    if text_tokens is None:
+        limit = asked if asked < context else 0
+        # Half of the estimate, since a thinking budget that is too high only fails to act.
+        room = context - (plan.prompt_tokens + plan.media_tokens) // 2
+    else:
+        room = context - text_tokens - media_tags - plan.media_tokens
+        # vLLM lowers the limit by itself for media, whose tokens we may have overestimated.
+        limit = min(asked, room if backend.family.exact_tokens else room + plan.media_tokens)
+    if refused and limit >= refused:
+        limit = 0
+    if limit <= 0:
+        note = f"max_tokens was lowered from {asked} to what the prompt leaves of the context."
+    elif limit < asked:
+        note = f"max_tokens was lowered from {asked} to {limit} to fit the context."
+    else:
+        return plan
+    return replace(
+        plan,
+        max_tokens=limit if limit > 0 else None,
+        generation=plan_generation(request, backend, plan.prompt_tokens, max(1, min(room, asked))),
+        notes=[*plan.notes, note],
+    )

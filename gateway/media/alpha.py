@@ -12,7 +12,7 @@ from PIL import Image
 WHITE = 255
 # Grey levels, in order of preference. Mid grey shows black and white lettering together.
 _BACKGROUNDS = (WHITE, 0, 128, 191, 64)
-_MIN_CONTRAST = 64  # in grey levels
+_CLEAR_CONTRAST = 82  # in grey levels; below it, a pixel is partly hidden
 _NEGLIGIBLE = 0.01  # of the outline
 
 
@@ -25,8 +25,8 @@ def choose_background(pictures: Iterable[Image.Image]) -> int:
     levels = np.arange(256)
 
     def hidden(background: int) -> float:
-        close = abs(levels - background) < _MIN_CONTRAST
-        return float(max(outline[close].sum(), _NEGLIGIBLE * outline.sum()))
+        closeness = (1 - abs(levels - background) / _CLEAR_CONTRAST).clip(0)
+        return float(max(outline @ closeness, _NEGLIGIBLE * outline.sum()))
 
     return min(_BACKGROUNDS, key=hidden)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from gateway.core.media import StoredFile
+from gateway.media.sniff import HEAD_BYTES
 from gateway.media.types import Span, TextSpec
 
 
@@ -12,6 +13,17 @@ def hash_file(path: Path, frame_bytes: tuple[int, ...] = ()) -> StoredFile:
     """Return the file with its SHA-256 digest, by which the cache knows it."""
     with path.open("rb") as file:
         return StoredFile(path, hashlib.file_digest(file, "sha256").hexdigest(), frame_bytes)
+
+
+def read_head(path: Path) -> bytes:
+    """Return the bytes to sniff: the first, or those after the NULs that start a rotated log."""
+    with path.open("rb") as file:
+        head = block = file.read(HEAD_BYTES)
+        while block and not block.strip(b"\0"):
+            block = file.read(HEAD_BYTES)
+        if block is head or not block:
+            return head
+        return (b"\0" + block.lstrip(b"\0") + file.read(HEAD_BYTES))[:HEAD_BYTES]
 
 
 def read_spans(path: Path, spans: Iterable[Span]) -> Iterator[bytes]:

@@ -17,15 +17,22 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-# Logs hold bells, backspaces and colour codes. No text holds these.
-_CONTROL = re.compile(r"[\x00-\x06\x0e-\x19]")
+# Logs hold bells, backspaces and colour codes, some of which end in a shift. These are rare.
+_CONTROLS = re.compile(r"(?:[\x00-\x06\x10-\x19]|(?<!m)[\x0e\x0f])+")
+_CONTROL_SHARE = 0.05
+_HEADER_CHARS = 64
 # Readers let a PDF start anywhere in its first kilobyte.
 _PDF = re.compile(rb"\s*%PDF-|(?s:.{0,1024}?)%PDF-\d\.\d *[\r\n]+(?:%[\x80-\xff]|\d+ \d+ obj)")
 _PLAYLIST = re.compile(
     r"#extm3u|ffconcat version|\[playlist\]|v=0\s+o=|(?:<\?xml[^>]*>\s*)?<(?:mpd|smil|asx)\b"
 )
 _HTML = re.compile(r"<!doctype html|<html")
-_TEXT_HEADED_MEDIA = (b"YUV4MPEG2 ", b"#!AMR")
+_TEXT_HEADED_MEDIA = re.compile(rb"YUV4MPEG2 |#!AMR|P[456]\s+(?:#.*\s+){0,32}\d+\s+\d+\s")
+# Formats whose content may be text, or samples that look like it, after a short header.
+_SIGNATURE = re.compile(
+    rb"RIFF|RF64|FORM|ID3|II[*+]\0|MM\0[*+]|GIF8|\.snd|\xff\xd8|\x89PNG"
+    rb"|PK\x03|!<arch>|(?s:.{257})ustar|SQLite format|\x93NUMPY|SIMPLE  ="
+)
 _MEDIA_TYPES = ("image/", "video/", "audio/", "application/pdf")
 _EXTRA_MEDIA_SUFFIXES = (".mkv", ".m4a", ".m4v", ".flac", ".ogg", ".oga", ".webp", ".wmv", ".flv")
 # Sent as text on purpose, whatever their type says: drawings, and TypeScript.
@@ -41,12 +48,30 @@ def sniff(head: bytes) -> Sniffed:
     if _PDF.match(head) and not head.startswith((b"PK\x03\x04", b"\xff\xd8", b"\x89PNG")):
         return "pdf"
     text = head.decode(_bom_encoding(head) or "latin-1", "ignore")
-    if _CONTROL.search(text) or head.startswith(_TEXT_HEADED_MEDIA):
+    if _TEXT_HEADED_MEDIA.match(head) or not _is_text(head, text):
         return "binary"
     start = text.lstrip()[:1024].lower()
     if _PLAYLIST.match(start):
         return "playlist"
     return "html" if _HTML.match(start) else "text"
+
+
+def _is_text(head: bytes, text: str) -> bool:
+    """Return True if control characters are absent, or as few as a log may hold.
+
+    A run counts once: a power loss or a rotation leaves whole blocks of NULs.
+    """
+    runs = _CONTROLS.findall(text)
+    if not runs:
+        return True
+    words = _CONTROLS.sub("\0", text).strip("\0")
+    if _SIGNATURE.match(head) or not re.search(r"[ \n]", words):
+        return False
+    if words.count("\0", 0, _HEADER_CHARS) > 3 or len(runs) > 1 + _CONTROL_SHARE * len(words):
+        return False
+    # Compressed data has hardly more control characters than that, but half of it is not ASCII.
+    only_nuls = not "".join(runs).strip("\0")
+    return only_nuls or head.decode(errors="replace").count("\ufffd") < len(words) / 10
 
 
 def _bom_encoding(head: bytes) -> str | None:

@@ -1,5 +1,6 @@
 """Convert a text file to UTF-8, and estimate its tokens."""
 
+import re
 from pathlib import Path
 
 import charset_normalizer
@@ -10,23 +11,32 @@ from gateway.families.tokens import estimate_text_tokens
 from gateway.media.files import hash_file
 from gateway.media.types import TextInfo
 
+_NULS = re.compile("\0+")
+# With no byte order mark, these would be the guess for a short log with a NUL in it.
+_UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+
 
 def analyse_text(source: StoredFile, max_bytes: int, out: Path) -> TextInfo:
     """Write the file's text to `out` as UTF-8, with a note if its encoding was guessed."""
     check_text_size(source.path.stat().st_size, max_bytes)
-    data = source.path.read_bytes()
+    text, notes = read_text(source.path.read_bytes())
+    length = out.write_bytes(text.encode())
+    return TextInfo(hash_file(out), (0, length), estimate_text_tokens(text), notes)
+
+
+def read_text(data: bytes) -> tuple[str, tuple[str, ...]]:
+    """Return a file's text, and notes on how it was read."""
     # Not preemptive: "charset=latin-1" in the text of a UTF-8 file must not decide its encoding.
     # In the default samples of 512 bytes, a table or dense code makes valid UTF-8 look wrong.
     match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=65_536, preemptive_behaviour=False
+        data, steps=1, chunk_size=65_536, preemptive_behaviour=False, cp_exclusion=_UNMARKED
     ).best()
     if match is None:
         raise MediaError("The file is not media, or text in a known encoding. Save text as UTF-8.")
-    text = str(match)
-    length = out.write_bytes(text.encode())
     guessed = not match.bom and match.encoding not in ("ascii", "utf_8")
     notes = (f"the encoding was guessed: it was read as {match.encoding}.",) if guessed else ()
-    return TextInfo(hash_file(out), (0, length), estimate_text_tokens(text), notes)
+    text, runs = _NULS.subn(" ", str(match))
+    return text, notes + (("each run of NUL characters was replaced by a space.",) if runs else ())
 
 
 def check_text_size(size: int, max_bytes: int) -> None:

@@ -8,6 +8,10 @@ RUN python -m venv /opt/gateway \
         '.[otel,redis]'
 
 FROM python:3.12-slim
+# For PDFs that name a Chinese, Japanese or Korean font without embedding it. This one has all three.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends fonts-wqy-zenhei \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/gateway /opt/gateway
 RUN useradd --uid 10001 --create-home gateway && install -d -o gateway /data
 ENV PATH=/opt/gateway/bin:$PATH XDG_DATA_HOME=/data

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFile
 
 Samples = NDArray[np.float32] | NDArray[np.uint16]
 
@@ -33,7 +33,7 @@ class Levels(NamedTuple):
         return self in ((0, 1), (0, 255), (0, _FULL))
 
 
-def deep_samples(image: Image.Image, reopen: Callable[[], Image.Image]) -> Samples | None:
+def deep_samples(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile]) -> Samples | None:
     """Return the samples of a decoded image, or None if Pillow's own 8 bits will do.
 
     Of 16-bit colour Pillow keeps the high bytes. `reopen` gives the image again, not yet decoded,

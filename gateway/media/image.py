@@ -8,7 +8,15 @@ from functools import cache
 from pathlib import Path
 
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, TiffImagePlugin, TiffTags, UnidentifiedImageError
+from PIL import (
+    ExifTags,
+    Image,
+    ImageCms,
+    ImageFile,
+    TiffImagePlugin,
+    TiffTags,
+    UnidentifiedImageError,
+)
 
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import Size
@@ -189,7 +197,7 @@ def _read(source: Source, limit: int = -1) -> bytes:
         return file.read(limit)
 
 
-def _open_without_metadata(source: Source) -> Image.Image | None:
+def _open_without_metadata(source: Source) -> ImageFile.ImageFile | None:
     """Open a copy that lacks the metadata that Pillow may have stopped at, if that helps."""
     if remove_metadata := repair.metadata_remover(_read(source, repair.SIGNATURE_BYTES)):
         data = _read(source)
@@ -211,7 +219,7 @@ def _decode(image: Image.Image) -> tuple[Image.Image, depth.Samples | None]:
     deep, source, frame = depth.is_deep(image), _source(image), image.tell()
     image = _load(image)
 
-    def reopen() -> Image.Image:
+    def reopen() -> ImageFile.ImageFile:
         assert source, "deep colour shows only in a file that is not yet decoded"
         again = _open_without_metadata(source) or Image.open(source, formats=_FORMATS)
         again.seek(frame)

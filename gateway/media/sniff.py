@@ -19,8 +19,9 @@ _BOMS = (
 )
 # Logs hold bells, backspaces and colour codes, some of which end in a shift. These are rare.
 _CONTROLS = re.compile(r"(?:[\x00-\x06\x10-\x19]|(?<!m)[\x0e\x0f])+")
+_STRAY_BYTES = re.compile(rb"[\x00-\x06\x0e-\x19]+")
 _CONTROL_SHARE = 0.05
-_HEADER_CHARS = 64
+_HEADER_CHARS, _HEADER_RUNS = 64, 3  # a binary header is dense with small numbers
 # Readers let a PDF start anywhere in its first kilobyte.
 _PDF = re.compile(rb"\s*%PDF-|(?s:.{0,1024}?)%PDF-\d\.\d *[\r\n]+(?:%[\x80-\xff]|\d+ \d+ obj)")
 _PLAYLIST = re.compile(
@@ -56,18 +57,28 @@ def sniff(head: bytes) -> Sniffed:
     return "html" if _HTML.match(start) else "text"
 
 
+def blank_controls(data: bytes) -> tuple[bytes, int]:
+    """Return text with a space for each run of stray control bytes, and how many there were.
+
+    They hold no words, and make valid UTF-8 look like another encoding. In UTF-16 and UTF-32 the
+    same bytes are parts of letters, and stay.
+    """
+    if _bom_encoding(data) in ("utf-16", "utf-32"):
+        return data, 0
+    return _STRAY_BYTES.subn(b" ", data)
+
+
 def _is_text(head: bytes, text: str) -> bool:
     """Return True if control characters are absent, or as few as a log may hold.
 
     A run counts once: a power loss or a rotation leaves whole blocks of NULs.
     """
-    runs = _CONTROLS.findall(text)
-    if not runs:
+    if not _CONTROLS.search(text):
         return True
-    words = _CONTROLS.sub("\0", text).strip("\0")
-    if _SIGNATURE.match(head) or not re.search(r"[ \n]", words):
+    if _SIGNATURE.match(head) or _CONTROLS.subn("", text[:_HEADER_CHARS])[1] > _HEADER_RUNS:
         return False
-    if words.count("\0", 0, _HEADER_CHARS) > 3 or len(runs) > 1 + _CONTROL_SHARE * len(words):
+    runs, words = _CONTROLS.findall(text), _CONTROLS.sub("", text)
+    if not re.search(r"[ \n]", words) or len(runs) > 1 + _CONTROL_SHARE * len(words):
         return False
     # Compressed data has hardly more control characters than that, but half of it is not ASCII.
     only_nuls = not "".join(runs).strip("\0")

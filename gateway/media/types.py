@@ -79,11 +79,16 @@ class VideoInfo:
 @dataclass(frozen=True)
 class Page:
     number: int
-    size: Size  # in pixels, at full detail
-    span: Span  # of its text layer
+    size: Size  # in pixels, at full detail; 0x0 for an attached text file
+    span: Span  # of its text layer, form fields and comments
     tokens: int  # of that text, estimated
     scanned: bool  # it shows something, and has no text layer
     pictures: float  # the share of it that pictures and drawings cover
+    unread: float = 0  # the share of it that its text misses, being a stamp or gibberish
+    unshown: Span = (0, 0)  # the end of `span`: what its image may not show, such as comments
+    unshown_tokens: int = 0
+    attachment: str = ""  # the name of the attached file that it is in
+    optional: bool = False  # it is attached, and the client did not ask for it by number
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,8 @@ LEGIBLE_PIXELS = 850_000  # a page is not shrunk below this, which is A4 at 96 d
 SOME_PICTURES = 0.05  # of a page; less is rules and logos
 HEADER_TOKENS = 64
 LABEL_TOKENS = 14
+ATTACHED_SHARE = 0.75  # of the context that a document's own text leaves
+LAST_RESORT = 1 / 128  # a `ScaleFactor.share` that a plan reaches only if nothing else fits
 
 
 def lay_out_text(part: Media, info: TextInfo) -> PlannedPart:
@@ -37,39 +39,81 @@ def lay_out_document(
     The caller ensures that `slots` is enough for the scanned pages.
     """
     family = backend.family
+    pages = _without_excess_attachments(info.pages, backend, scaling.share)
     # Scanned pages first, and then those whose text layer says least about them.
     ranked = sorted(
-        info.pages,
-        key=lambda page: (not page.scanned, page.pictures < 0.5, page.pictures < SOME_PICTURES),
+        drawable_pages(pages),
+        key=lambda p: (not p.scanned, -p.unread, p.pictures < 0.5, p.pictures < SOME_PICTURES),
     )
-    max_images = min(slots, max(_max_page_images(info.pages, backend), len(scanned_pages(info))))
+    max_images = min(slots, max(_max_page_images(ranked, backend), len(scanned_pages(info))))
     shown, scale = _choose_images(ranked, family, max_images, scaling.share)
-    for page in info.pages:
+    for page in pages:
         if page.number in shown:
             size, tokens = _page_image(page.size, scale, family)
             yield PlannedPart(part, ImageSpec(part.stored, size, page.number), tokens)
-    as_text = [page for page in info.pages if page.number not in shown]
-    with_text = [
-        page for page in info.pages if page.number not in shown or _is_illegible(page, family)
-    ]
-    numbers = tuple(page.number for page in with_text)
-    tokens = HEADER_TOKENS + LABEL_TOKENS * len(info.pages) + sum(p.tokens for p in with_text)
-    spec = TextSpec(info.file, tuple(_text_runs(part, info, shown, set(numbers))), numbers)
-    yield PlannedPart(part, spec, tokens)
+    whole = {p.number for p in pages if p.number not in shown or _is_illegible(p, family)}
+    tokens = HEADER_TOKENS + sum(
+        _label_tokens(page) + (page.tokens if page.number in whole else page.unshown_tokens)
+        for page in pages
+    )
+    runs = tuple(_text_runs(part, pages, info.total, shown, whole))
+    yield PlannedPart(part, TextSpec(info.file, runs, tuple(sorted(whole))), tokens)
 
-    if as_text:
+    if as_text := [page for page in ranked if page.number not in shown]:
         why = f"the backend has {slots} image slot{'s' * (slots != 1)} free"
         if len(shown) < slots:
             why = f"of {DECODED_LIMIT if len(shown) == max_images else scaling.limit}"
-        pages = write_pages(page.number for page in as_text)[:200]
         text = (
-            f"only the text of page{'s' * (len(as_text) > 1)} {pages} was "
+            f"only the text of {_name_pages(as_text)} was "
             f"sent, not its layout or pictures, because {why}."
         )
-        yield PartNote(part, text, len(as_text) / len(info.pages) / 2)
+        yield PartNote(part, text, len(as_text) / len(pages) / 2)
+    if unread := poorly_read_pages(as_text):
+        text = (
+            f"the text of {_name_pages(unread)} may miss most of the content: it is absent, "
+            "garbled, or only a stamp or heading. Send fewer pages with gateway.document.pages."
+        )
+        yield PartNote(part, text, sum(page.unread for page in unread) / len(pages) / 2)
     if shown and scale < 1:
         text = f"the page images were shrunk by up to {1 - scale:.0%} to fit {scaling.limit}."
         yield PartNote(part, text, (1 - scale) / 4)
+    if len(pages) < len(info.pages):
+        kept = {page.number for page in pages}
+        omitted = [page for page in info.pages if page.number not in kept]
+        names = ", ".join(map(_quoted, dict.fromkeys(page.attachment for page in omitted)))
+        text = (
+            f"the attached {_name_pages(omitted)} ({names[:500]}) did not fit the context. "
+            "Choose pages with gateway.document.pages."
+        )
+        yield PartNote(part, text, len(omitted) / len(info.pages))
+
+
+def _without_excess_attachments(
+    pages: Sequence[Page], backend: Capabilities, share: float
+) -> Sequence[Page]:
+    """Return the pages to send. An attached file must not crowd out the document that holds it."""
+    if not pages[-1].optional:
+        return pages
+    context = min(filter(None, (backend.max_model_len, backend.trusted_context)), default=math.inf)
+    own = sum(_label_tokens(page) + page.tokens for page in pages if not page.optional)
+    left = ATTACHED_SHARE * (context - own) if share > LAST_RESORT else 0
+    kept, cut = [], set()
+    for page in pages:
+        cost = _label_tokens(page) + page.tokens if page.optional else 0
+        if page.optional and (cost > left or page.attachment in cut):
+            cut.add(page.attachment)
+        else:
+            kept.append(page)
+            left -= cost
+    return kept
+
+
+def _name_pages(pages: Sequence[Page]) -> str:
+    return f"page{'s' * (len(pages) > 1)} {write_pages(page.number for page in pages)[:200]}"
+
+
+def _label_tokens(page: Page) -> int:
+    return LABEL_TOKENS + (LABEL_TOKENS + len(page.attachment) // 2 if page.attachment else 0)
 
 
 def _choose_images(
@@ -87,11 +131,18 @@ def _choose_images(
         if cost <= budget:
             return {page.number for page in best}, scale
     # A dense page costs less as an image than as text, so it is shown whatever the budget.
-    ranked = sorted(ranked, key=lambda p: (not p.scanned, _extra_tokens(p, scale, family) > 0))
-    shown, cost = set(), all_text
-    for page in ranked[:slots]:
+    ranked = sorted(
+        ranked, key=lambda p: (not p.scanned, -p.unread, _extra_tokens(p, scale, family) > 0)
+    )
+    shown: set[int] = set()
+    cost = all_text
+    for page in ranked:
+        if len(shown) == slots:
+            break
         extra = _extra_tokens(page, scale, family)
         if not page.scanned and extra > 0 and cost + extra > budget:
+            if page.unread:
+                continue
             break
         shown.add(page.number)
         cost += extra
@@ -100,17 +151,17 @@ def _choose_images(
 
 def _max_page_images(pages: Sequence[Page], backend: Capabilities) -> int:
     """Return how many pages the backend can decode at the smallest legible size."""
-    if not backend.max_decoded_bytes:
+    sizes = {page.size for page in drawable_pages(pages)}
+    if not backend.max_decoded_bytes or not sizes:
         return len(pages)
     family = backend.family
-    sizes = {page.size for page in pages}
     area = max(family.image_size(_page_image(size, SCALES[-1], family)[0]).area for size in sizes)
     return backend.max_decoded_bytes // (area * RESIZED_PIXEL_BYTES)
 
 
 def _extra_tokens(page: Page, scale: float, family: Family) -> int:
     """Return what the page's image costs beyond the text that it replaces."""
-    saved = 0 if _is_illegible(page, family) else page.tokens
+    saved = 0 if _is_illegible(page, family) else page.tokens - page.unshown_tokens
     return _page_image(page.size, scale, family)[1] + PART_TOKENS - saved
 
 
@@ -132,28 +183,45 @@ def _page_image(full: Size, scale: float, family: Family) -> tuple[Size, int]:
 
 
 def _text_runs(
-    part: Media, info: DocumentInfo, shown: set[int], with_text: set[int]
+    part: Media, pages: Sequence[Page], total: int, shown: set[int], whole: set[int]
 ) -> Iterator[str | Span]:
     """Yield the document's text: labels as strings, and each page's text as a span of its file."""
-    count = f"{info.total} page{'s' * (info.total != 1)}"
-    if len(info.pages) < info.total:
-        count = f"pages {write_pages(page.number for page in info.pages)} of {info.total}"
+    count = f"{total} page{'s' * (total != 1)}"
+    if len(pages) < total:
+        count = f"pages {write_pages(page.number for page in pages)} of {total}"
     yield f"[Document{quoted_name(part)}, {count}]\n"
-    for page in info.pages:
+    attachment = ""
+    for page in pages:
+        if page.attachment != attachment:
+            attachment = page.attachment
+            yield f"[Embedded file {_quoted(attachment)}]\n"
         if page.number in shown:
             yield f"[Page {page.number}: attached as an image]\n"
         else:
             lacks = ", without its pictures" if page.pictures >= SOME_PICTURES else ""
             yield f"[Page {page.number}{lacks}]\n"
-        if page.number in with_text:
-            yield page.span
+        if page.number in whole or page.unshown[1]:
+            yield page.span if page.number in whole else page.unshown
             yield "\n"
     yield "[End of document]\n"
 
 
 def quoted_name(part: Media) -> str:
     """Return the part's file name in quotes after a space, or nothing if it has none."""
-    return f" {json.dumps(part.name, ensure_ascii=False)}" if part.name else ""
+    return f" {_quoted(part.name)}" if part.name else ""
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
+
+
+def drawable_pages(pages: Sequence[Page]) -> list[Page]:
+    return [page for page in pages if page.size.area]
+
+
+def poorly_read_pages(pages: Sequence[Page]) -> list[Page]:
+    """Return the pages whose text cannot stand in for their image."""
+    return [page for page in pages if page.scanned or page.unread]
 
 
 def scanned_pages(info: DocumentInfo) -> list[int]:
@@ -177,7 +245,7 @@ def suggest_pages(pages: Sequence[Page], backend: Capabilities, slots: int, budg
     run: list[int] = []
     left, free = budget - HEADER_TOKENS - PART_TOKENS, min(slots, _max_page_images(pages, backend))
     for page in pages:
-        cost = LABEL_TOKENS + page.tokens
+        cost = _label_tokens(page) + page.tokens
         if page.scanned:
             cost += _extra_tokens(page, SCALES[-1], backend.family)
         if cost <= left and page.scanned <= free:

@@ -11,7 +11,12 @@ from gateway.core.media import MEDIA_KINDS, MediaKind
 from gateway.media.types import AnalysedMedia, AudioInfo, DocumentInfo, ImageInfo, ProbedMedia
 from gateway.planning.audio import audio_too_long_error, slots_needed
 from gateway.planning.capabilities import Capabilities
-from gateway.planning.document import scanned_pages, too_many_scans_error
+from gateway.planning.document import (
+    drawable_pages,
+    poorly_read_pages,
+    scanned_pages,
+    too_many_scans_error,
+)
 
 _NOUNS = {"image": "image", "video": "video", "audio": "audio item"}
 
@@ -87,14 +92,18 @@ def _allocation_order(item: AnalysedMedia, drop_old: bool) -> tuple[bool, float]
 
 
 def image_slots(items: Sequence[AnalysedMedia], backend: Capabilities) -> Slots:
-    """Return each item's image slots. Documents get those left over, the newest first."""
+    """Return each item's image slots. Documents get those left over, the newest first.
+
+    Pages whose text is only a stamp or gibberish are served before any other page.
+    """
     slots = {item.part.param: _images_needed(item) for item in items}
     free = backend.limits["image"] - sum(slots.values())
-    for item in reversed(items):
-        if isinstance(item.info, DocumentInfo):
-            extra = min(free, len(item.info.pages) - slots[item.part.param])
-            slots[item.part.param] += extra
-            free -= extra
+    for wanted in (poorly_read_pages, drawable_pages):
+        for item in reversed(items):
+            if isinstance(item.info, DocumentInfo):
+                extra = min(free, len(wanted(item.info.pages)) - slots[item.part.param])
+                slots[item.part.param] += extra
+                free -= extra
     return slots
 
 

@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import tarfile
 import zlib
 
@@ -25,13 +26,19 @@ LOGS = {
 }
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("word", ["done", "café", "готово"])
 @pytest.mark.parametrize("log", LOGS.values(), ids=LOGS)
-def test_a_log_with_control_characters_is_read(send, backend, log, encoding):
-    _, notes = send(media.file(log.encode(encoding), "job.log"))
+def test_a_log_with_control_characters_is_read(send, backend, log, word):
+    log = log.replace("café", word)
+    _, notes = send(media.file(log.encode(), "job.log"))
     sent = backend.requests[-1]["messages"][0]["content"][0]["text"]
-    assert sent.split()[2:-3] == log.replace("\0", " ").split()
-    assert ("NUL" in notes) == ("\0" in log)
+    assert sent.split()[2:-3] == re.sub("[\0\3\4\x0f\x12\x18]", " ", log).split()
+    assert "became a space" in notes
+
+
+def test_utf16_keeps_its_zero_bytes(send, backend):
+    send(media.file((LINES + "\0" * 8 + LINES).encode("utf-16"), "job.log"))
+    assert backend.requests[-1]["messages"][0]["content"][0]["text"].count(LINES) == 2
 
 
 @pytest.mark.parametrize("nuls", [3000, 100_000])

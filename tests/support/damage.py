@@ -4,6 +4,7 @@ import random
 from functools import cache
 
 from tests.support import awkward, documents, media
+from tests.support.pdf_parts import Pdf, annotation, lines
 
 SEEDS = {
     "mp4": lambda: media.video(2, sound="tones", rotation=90, size=(90, 160)),
@@ -16,6 +17,12 @@ SEEDS = {
     "ogg": lambda: media.audio(1, "ogg", "libopus", 48000),
     "wav": lambda: media.wav(media.tones(0.1, 16000)),
     "pdf": lambda: documents.pdf("One", documents.SCAN, field=("Name", "Value")),
+    "portfolio": lambda: bytes(
+        Pdf()
+        .page(lines("Cover"), [annotation("Text", Contents="Note")])
+        .attach({"a.pdf": documents.pdf("One"), "b.png": media.image(64, 36, "PNG"), "c": b"Text"})
+        .xfa(datasets="<datasets><data><name>Value</name></data></datasets>")
+    ),
     "pages": lambda: documents.tiff(2, (32, 48), dpi=(200, 200)),
     **{
         kind: lambda kind=kind: media.image(64, 36, kind) for kind in ("JPEG", "PNG", "BMP", "AVIF")

@@ -41,13 +41,17 @@ def pdf(*pages, field=None, rotate=0, locked=False, pictures=True):
     objects[0] = b"<</Type/Catalog/Pages 2 0 R%s>>" % (form * bool(field))
     objects[1] = b"<</Type/Pages/Count %d/Kids[%s]>>" % (len(kids), b" ".join(kids))
     lock = b"/Encrypt<</Filter/Standard/V 1/R 2/P -4/O(%s)/U(%s)>>" % (b"o" * 32, b"u" * 32)
+    return write(objects, lock * locked)
 
+
+def write(objects, trailer_keys=b""):
+    """A PDF of these objects, the first of which is its catalogue."""
     data, table = b"%PDF-1.4\n", b"0000000000 65535 f \n"
     for number, body in enumerate(objects, 1):
         table += b"%010d 00000 n \n" % len(data)
         data += b"%d 0 obj\n%s\nendobj\n" % (number, body)
     size = len(objects) + 1
-    trailer = b"trailer<</Root 1 0 R/Size %d%s>>" % (size, lock * locked)
+    trailer = b"trailer<</Root 1 0 R/Size %d%s>>" % (size, trailer_keys)
     return data + b"xref\n0 %d\n%s%s\nstartxref\n%d\n%%%%EOF" % (size, table, trailer, len(data))
 
 

@@ -1,19 +1,38 @@
 """Inspect a document's pages once, and draw those that a plan sends as images."""
 
+import json
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from gateway.config.media import DocumentSettings
-from gateway.core.errors import EmptyClipError, MediaLimitError
+from gateway.core.errors import EmptyClipError, MediaError, MediaLimitError
 from gateway.core.media import Size, StoredFile
 from gateway.core.options import OPEN_END, PageRanges, pages_in
 from gateway.families.tokens import estimate_text_tokens
-from gateway.media.document.pages import PagedDocument, TiffDocument, open_pdf
+from gateway.media.document.attachments import (
+    MAX_SEARCHED_PAGES,
+    Attachment,
+    AttachmentReader,
+    file_name,
+)
+from gateway.media.document.pages import ImageDocument, PageContent, PagedDocument
+from gateway.media.document.pdf import PdfDocument, open_pdf
 from gateway.media.document.text import check_text_size
+from gateway.media.document.xfa import form_text
 from gateway.media.files import hash_file
-from gateway.media.image import decoding, identify, to_jpeg
+from gateway.media.image import identify, to_jpeg
 from gateway.media.types import DocumentInfo, Page
+
+_ALL_PAGES = ((1, OPEN_END),)
+_NAMES_IN_A_NOTE = 20
+_NOT_SELECTED = "'pages' does not include it: attached files follow the document's own pages."
+_NOT_SEARCHED = (
+    f"Files on the pages of a PDF are opened only if it has {MAX_SEARCHED_PAGES} or fewer."
+)
 
 
 def analyse_document(
@@ -23,44 +42,167 @@ def analyse_document(
     max_pixels: int,
     out: Path,
 ) -> DocumentInfo:
-    """Describe the selected pages, and write their text layers to `out`, end to end."""
-    pages = []
-    with _open(source.path, max_pixels) as document, out.open("wb") as texts:
+    """Describe the selected pages, and write their text to `out`, end to end.
+
+    The pages of attached files follow the document's own. One that cannot be read gets a note.
+    """
+    with ExitStack() as stack:
+        document = _open(source.path, max_pixels, stack)
+        writer = _PageWriter(stack.enter_context(out.open("wb")), ranges, settings)
+        _check_page_count(len(writer.selected(document, 0)), settings.max_pages)
+        writer.add_pages(document, 0)
         total = document.total
-        for number in _select_pages(ranges, total, settings.max_pages):
-            size, text, scanned, pictures = document.inspect(number, settings.dpi)
-            span = texts.tell(), texts.write(text.encode(errors="replace"))
-            check_text_size(sum(span), settings.max_text_bytes)
-            pages.append(Page(number, size, span, estimate_text_tokens(text), scanned, pictures))
-    past_the_end = any(first > total or total < last < OPEN_END for first, last in ranges or ())
-    notes = (f"'pages' goes past the last page, {total}.",) if past_the_end else ()
-    return DocumentInfo(hash_file(out), tuple(pages), total, notes)
+        if isinstance(document, PdfDocument):
+            if any(last > total for _, last in ranges or _ALL_PAGES):
+                for attachment in AttachmentReader(stack, max_pixels).read(document):
+                    total += writer.add_attachment(attachment, total)
+            else:
+                files = chain(document.listed_files(), document.page_files(inspected_only=True))
+                writer.skipped[_NOT_SELECTED] += map(file_name, files)
+    if not writer.pages:
+        raise EmptyClipError(f"The document has {total} pages, and 'pages' names none of them.")
+    notes = writer.notes + [
+        _skipped_note(names, problem) for problem, names in writer.skipped.items() if names
+    ]
+    if any(first > total or total < last < OPEN_END for first, last in ranges or ()):
+        notes.append(f"'pages' goes past the last page, {total}.")
+    return DocumentInfo(hash_file(out), tuple(writer.pages), total, tuple(notes))
 
 
 def draw_page(path: Path, number: int, size: Size, max_pixels: int) -> bytes:
     """Return one page as a JPEG of `size`."""
-    with _open(path, max_pixels) as document:
-        return to_jpeg(document.draw(number, size))
+    with ExitStack() as stack:
+        for document in _with_attachments(_open(path, max_pixels, stack), max_pixels, stack):
+            if number <= document.total:
+                return to_jpeg(document.draw(number, size))
+            number -= document.total
+    raise AssertionError("analysis found this page")
 
 
-@contextmanager
-def _open(path: Path, max_pixels: int) -> Iterator[PagedDocument]:
+def _open(path: Path, max_pixels: int, stack: ExitStack) -> PagedDocument:
     if image := identify(path):
-        with image, decoding():
-            yield TiffDocument(image, max_pixels)
-    else:
-        with open_pdf(path) as pdf:
-            yield pdf
+        return ImageDocument(stack.enter_context(image), max_pixels)
+    return stack.enter_context(open_pdf(path))
 
 
-def _select_pages(ranges: PageRanges | None, total: int, max_pages: int) -> list[int]:
-    numbers = pages_in(ranges or ((1, OPEN_END),), total)
-    if not numbers:
-        raise EmptyClipError(f"The document has {total} pages, and 'pages' names none of them.")
-    if len(numbers) > max_pages:
+def _with_attachments(
+    document: PagedDocument, max_pixels: int, stack: ExitStack
+) -> Iterator[PagedDocument]:
+    yield document
+    if isinstance(document, PdfDocument):
+        attachments = AttachmentReader(stack, max_pixels).read(document)
+        yield from (each.document for each in attachments if each.document)
+
+
+class _PageWriter:
+    """Collects the selected pages of a document and its attachments, and writes their text."""
+
+    def __init__(
+        self, texts: BinaryIO, ranges: PageRanges | None, limits: DocumentSettings
+    ) -> None:
+        self._texts = texts
+        self._ranges = ranges
+        self._limits = limits
+        self.pages: list[Page] = []
+        self.notes: list[str] = []
+        self.skipped: defaultdict[str, list[str]] = defaultdict(list)  # files' names, by the reason
+
+    def selected(self, document: PagedDocument, before: int) -> list[int]:
+        """Return the document's selected pages by its own numbers, when `before` precede it."""
+        ranges = tuple((max(1, a - before), b - before) for a, b in self._ranges or _ALL_PAGES)
+        return pages_in(ranges, document.total)
+
+    def add_pages(self, document: PagedDocument, before: int, name: str = "") -> None:
+        """Inspect and add the document's selected pages."""
+        numbers, contents, length = self.selected(document, before), [], self._texts.tell()
+        for number in numbers:
+            contents.append(document.inspect(number, self._limits.dpi))
+            length += len(contents[-1].text) + len(contents[-1].unshown)
+            check_text_size(length, self._limits.max_text_bytes)
+        if isinstance(document, PdfDocument) and contents:
+            contents[0] = _with_form(document, contents)
+            if document.total > MAX_SEARCHED_PAGES:
+                files = document.page_files(inspected_only=True)
+                self.skipped[_NOT_SEARCHED] += map(file_name, files)
+        for number, content in zip(numbers, contents, strict=True):
+            if name and isinstance(document, ImageDocument):
+                document.draw(number, Size(1, 1))  # damage must not fail the request later
+            self._write(before + number, content, name)
+            self.notes += [f"in {_quoted(name)}, " * bool(name) + note for note in content.notes]
+
+    def add_attachment(self, attachment: Attachment, before: int) -> int:
+        """Add the file's selected pages, or record why not. Return how many pages it has."""
+        name, document, problem = attachment
+        if document:
+            count, end = len(self.selected(document, before)), self._texts.tell()
+            try:
+                _check_page_count(len(self.pages) + count, self._limits.max_pages)
+                self.add_pages(document, before, name)
+                problem = "" if count else _NOT_SELECTED
+            except (MediaError, MediaLimitError) as error:
+                problem = error.message
+                self.pages = [page for page in self.pages if page.number <= before]
+                self._texts.truncate(self._texts.seek(end))
+        if problem:
+            self.skipped[problem].append(name)
+        return document.total if document else 0
+
+    def _write(self, number: int, content: PageContent, name: str) -> None:
+        text = "\n".join(filter(None, (content.text, content.unshown)))
+        span = self._texts.tell(), self._texts.write(text.encode(errors="replace"))
+        check_text_size(sum(span), self._limits.max_text_bytes)
+        unshown_bytes = len(content.unshown.encode(errors="replace"))
+        # An attached scan must not cost the request its answer, so it only has first claim.
+        attached_scan = bool(name) and content.scanned
+        self.pages.append(
+            Page(
+                number,
+                content.size,
+                span,
+                estimate_text_tokens(text),
+                scanned=content.scanned and not attached_scan,
+                pictures=content.pictures,
+                unread=1 if content.scanned else content.unread,
+                unshown=(sum(span) - unshown_bytes, unshown_bytes),
+                unshown_tokens=estimate_text_tokens(content.unshown) if unshown_bytes else 0,
+                attachment=name,
+                optional=bool(name) and self._ranges is None,
+            )
+        )
+
+
+def _with_form(pdf: PdfDocument, contents: list[PageContent]) -> PageContent:
+    """Return the first of these pages, with the words of the PDF's XFA form if it has one."""
+    first, dynamic = contents[0], pdf.is_dynamic_form
+    # A static form repeats its values in fields, and those of other pages were not asked for.
+    if not dynamic and len(contents) < pdf.total:
+        return first
+    try:
+        known = (text for content in contents for text in (content.text, content.unshown))
+        words = form_text(pdf.xfa_packets(), None if dynamic else known)
+    except ValueError as error:
+        return first._replace(notes=(f"the data of its XFA form could not be read: {error}.",))
+    note = "it is a dynamic (XFA) form, so its words and values were sent without their layout."
+    if not words:
+        note = "it is a dynamic (XFA) form with no words to read: only its placeholder was sent."
+    unshown = "\n".join(filter(None, (first.unshown, words)))
+    return first._replace(unshown=unshown, notes=(note,) if dynamic else ())
+
+
+def _check_page_count(count: int, max_pages: int) -> None:
+    if count > max_pages:
         raise MediaLimitError(
-            f"It has {len(numbers)} pages, and the limit is {max_pages} "
-            "(media.document.max_pages). "
+            f"It has {count} pages, and the limit is {max_pages} (media.document.max_pages). "
             f'Choose some with gateway.document.pages, such as "1-{max_pages}".'
         )
-    return numbers
+
+
+def _skipped_note(names: list[str], problem: str) -> str:
+    names = list(dict.fromkeys(names))
+    listed = ", ".join(map(_quoted, names[:_NAMES_IN_A_NOTE]))
+    more = f" and {len(names) - _NAMES_IN_A_NOTE} more" * (len(names) > _NAMES_IN_A_NOTE)
+    return f"what is attached as {listed}{more} was not read. {problem}"
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)

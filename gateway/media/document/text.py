@@ -1,6 +1,5 @@
 """Convert a text file to UTF-8, and estimate its tokens."""
 
-import re
 from pathlib import Path
 
 import charset_normalizer
@@ -9,11 +8,8 @@ from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import StoredFile
 from gateway.families.tokens import estimate_text_tokens
 from gateway.media.files import hash_file
+from gateway.media.sniff import blank_controls
 from gateway.media.types import TextInfo
-
-_NULS = re.compile("\0+")
-# With no byte order mark, these would be the guess for a short log with a NUL in it.
-_UNMARKED = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
 
 
 def analyse_text(source: StoredFile, max_bytes: int, out: Path) -> TextInfo:
@@ -26,17 +22,18 @@ def analyse_text(source: StoredFile, max_bytes: int, out: Path) -> TextInfo:
 
 def read_text(data: bytes) -> tuple[str, tuple[str, ...]]:
     """Return a file's text, and notes on how it was read."""
+    data, blanked = blank_controls(data)
     # Not preemptive: "charset=latin-1" in the text of a UTF-8 file must not decide its encoding.
     # In the default samples of 512 bytes, a table or dense code makes valid UTF-8 look wrong.
     match = charset_normalizer.from_bytes(
-        data, steps=1, chunk_size=65_536, preemptive_behaviour=False, cp_exclusion=_UNMARKED
+        data, steps=1, chunk_size=65_536, preemptive_behaviour=False
     ).best()
     if match is None:
         raise MediaError("The file is not media, or text in a known encoding. Save text as UTF-8.")
-    guessed = not match.bom and match.encoding not in ("ascii", "utf_8")
-    notes = (f"the encoding was guessed: it was read as {match.encoding}.",) if guessed else ()
-    text, runs = _NULS.subn(" ", str(match))
-    return text, notes + (("each run of NUL characters was replaced by a space.",) if runs else ())
+    notes = ["each run of NULs or stray control characters became a space."] if blanked else []
+    if not match.bom and match.encoding not in ("ascii", "utf_8"):
+        notes.append(f"the encoding was guessed: it was read as {match.encoding}.")
+    return str(match), tuple(notes)
 
 
 def check_text_size(size: int, max_bytes: int) -> None:

@@ -1,14 +1,16 @@
 """Keep text from being read as a command by the tokenizer, the template or vLLM.
 
 A zero-width space goes after the first character of the word. Nothing is ever deleted, and a word
-is touched only where it could act: a model that edits a web page copies what it is shown.
+is touched only where it could act. A model copies what it is shown, so the reply's parser takes
+the spaces out again. To let it tell ours from the user's, a word that already has such a space
+gets one more, wherever it stands.
 """
 
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Collection
-from itertools import accumulate
+from collections.abc import Collection, Iterable
+from itertools import accumulate, chain, islice
 from typing import Any
 
 import msgspec
@@ -16,13 +18,23 @@ from msgspec import structs
 
 from gateway.core.request import Json, Message, Text
 from gateway.families.base import Family
-from gateway.parsing.unescape import Escapes
+from gateway.families.template import REASONING_KEYS, THINK_CLOSE
+from gateway.parsing.unescape import (
+    MAX_SPACES,
+    ZERO_WIDTH_SPACE,
+    EscapedWord,
+    Escapes,
+    may_hold_spaces,
+    spaced_words,
+)
 
-ZERO_WIDTH_SPACE = "\u200b"
 # In a tool's result or a file, these could close the result or pose as the model's own words.
-_MARKUP = r"</?(?:think|tool_call|tool_response)>"
+_MARKUP = re.compile(r"</?(?:think|tool_call|tool_response)>")
 # Omni's template finds these anywhere, except in a closing think tag.
 _ANY_SWITCH = r"/(?:no_think|think(?!(?<=</think)>))"
+# The first would hide a switch that stands between its brackets. The second, with a switch
+# inside it, is no closing tag to the template, which would then obey the /think in it.
+_AROUND_A_SWITCH = ("<>", THINK_CLOSE)
 
 
 class SpecialTokenEscaper:
@@ -43,23 +55,27 @@ class SpecialTokenEscaper:
         fold_answers: bool = False,
     ) -> None:
         words = [*family.control, *(word for kind in media for word in family.placeholders(kind))]
-        markup = [_MARKUP] if family.control else []
         switch = [_ANY_SWITCH] if family.switch_word else []
         folded = switch if fold_answers else []
         self._in_tools = _pattern(words)
-        self._in_answers = _pattern(words + folded)
-        self._in_results = _pattern(words + markup + folded)
-        self._in_files = _pattern(words + markup)
         self._in_prompts = _pattern(words + switch)
+        self._in_answers = _pattern(words + folded)
+        self._in_reasoning = _pattern([*words, *folded, THINK_CLOSE])
+        self._in_results = _pattern([*words, *folded, _MARKUP.pattern])
+        self._has_switch, self._folds_switch = bool(switch), bool(folded)
         self._switch = family.switch_word if obey_switch else None
-        self._escaped: dict[str, None] = {}  # an ordered set of words
+        self._escaped: dict[EscapedWord, None] = {}  # an ordered set
 
     def content(self, message: Message) -> Message:
         """Escape a message's text."""
         content = message.content
         parts = [part for part in content if isinstance(part, Text)]
         given = [part.text for part in parts]
-        texts = self._escape_texts(given, [part.quoted for part in parts], message.role)
+        if message.role in ("user", "system"):
+            texts = self._escape_prompt(parts)
+        else:
+            pattern = self._in_results if message.role == "tool" else self._in_answers
+            texts = _spread_spaces(given, self._find(pattern, "".join(given)))
         if texts == given:
             return message
         escaped = iter(texts)
@@ -70,16 +86,29 @@ class SpecialTokenEscaper:
 
     def fields(self, message: Json) -> Json:
         """Escape all of a template's message but its content: its name, reasoning and calls."""
-        return {
-            key: value if key == "content" else self._escape_value(self._in_answers, value, key)
-            for key, value in message.items()
-        }
+        escaped = dict(message)
+        for key, value in message.items():
+            if key != "content":
+                # Reasoning that quotes the closing tag comes back from the client unescaped.
+                pattern = self._in_reasoning if key in REASONING_KEYS else self._in_answers
+                escaped[key] = self._escape_value(pattern, value, key)
+        return escaped
 
     def tools(self, tools: list[Json]) -> Any:
         """Escape every string in the tool definitions."""
         # One search of the JSON is far quicker than a walk, and nearly always finds nothing.
-        risky = self._in_tools.search(msgspec.json.encode(tools).decode())
+        text = msgspec.json.encode(tools).decode()
+        risky = self._in_tools.search(text) or may_hold_spaces(text)
         return self._escape_value(self._in_tools, tools) if risky else tools
+
+    @property
+    def escapes(self) -> Escapes:
+        return frozenset(self._escaped)
+
+    @property
+    def notes(self) -> list[str]:
+        words = ", ".join(dict.fromkeys(escaped.word for escaped in self._escaped))[:200]
+        return [f"A zero-width space was put into {words}, to keep it as text."] * bool(words)
 
     def _escape_value(self, pattern: re.Pattern[str], value: Any, key: str = "") -> Any:
         """Escape every string in a value: templates print tools, arguments and names verbatim."""
@@ -96,15 +125,6 @@ class SpecialTokenEscaper:
             return self._escape_arguments(pattern, value)
         return _with_spaces(value, self._find(pattern, value))
 
-    @property
-    def escapes(self) -> Escapes:
-        return frozenset(self._escaped)
-
-    @property
-    def notes(self) -> list[str]:
-        words = ", ".join(self._escaped)[:200]
-        return [f"A zero-width space was put into {words}, to keep it as text."] * bool(words)
-
     def _escape_arguments(self, pattern: re.Pattern[str], text: str) -> str:
         try:
             parsed = json.loads(text)
@@ -113,52 +133,85 @@ class SpecialTokenEscaper:
         except (ValueError, RecursionError):
             return _with_spaces(text, self._find(pattern, text))
 
-    def _escape_texts(self, texts: list[str], quoted: list[bool], role: str) -> list[str]:
-        """Escape a message's parts as one text, since the template joins them with no gap."""
-        if any(quoted):
-            texts = [
-                _with_spaces(text, self._find(self._in_files, text)) if is_file else text
-                for text, is_file in zip(texts, quoted, strict=True)
-            ]
-        joined, starts = "".join(texts), list(accumulate(map(len, texts), initial=0))
-        if role in ("user", "system"):
-            switches = {
-                start + word.start(): start + word.end()
-                for start, text, is_file in zip(starts, texts, quoted, strict=False)
-                if self._switch and not is_file
-                for word in self._switch.finditer(text)
-            }
-            offsets = self._find(self._in_prompts, joined, switches)
-            # The template deletes a switch, which must not let its neighbours form a word.
-            offsets += [
-                end for at, end in switches.items() if _has_text_on_both_sides(joined, at, end)
-            ]
-            offsets.sort()
-        else:
-            offsets = self._find(self._in_results if role == "tool" else self._in_answers, joined)
-        cuts = [bisect_left(offsets, start + 1) for start in starts]
+    def _escape_prompt(self, parts: list[Text]) -> list[str]:
+        """Escape user or system text as the model will read it.
+
+        The template joins the parts with no gap and deletes the switches. Either can form a word.
+        """
+        switches = [
+            self._switch.findall(part.text) if self._switch and not part.quoted else []
+            for part in parts
+        ]
+        split = [
+            self._switch.split(part.text) if self._switch and found else [part.text]
+            for part, found in zip(parts, switches, strict=True)
+        ]
+        kept = list(chain.from_iterable(split))
+        joined, at = "".join(kept), 0
+        offsets = self._find(self._in_prompts, joined)
+        for part, pieces in zip(parts, split, strict=True):
+            for piece in pieces[:-1]:
+                at += len(piece)
+                offsets += self._find_around_switch(joined, at)
+            start, at = at, at + len(pieces[-1])
+            for tag in _MARKUP.finditer(joined, start, at) if part.quoted else ():
+                offsets += self._record(tag[0], tag.start(), switches_act=self._has_switch)
+        escaped = iter(_spread_spaces(kept, offsets))
         return [
-            _with_spaces(text, [offset - starts[n] for offset in offsets[cuts[n] : cuts[n + 1]]])
-            for n, text in enumerate(texts)
+            "".join(map(str.__add__, islice(escaped, len(found) + 1), [*found, ""]))
+            for found in switches
         ]
 
-    def _find(self, pattern: re.Pattern[str], text: str, skip: Collection[int] = ()) -> list[int]:
-        """Return the offsets at which to insert a space, and record the words for the note."""
-        found = [word for word in pattern.finditer(text) if word.start() not in skip]
-        self._escaped.update((word[0], None) for word in found)
-        return [word.start() + 1 for word in found]
+    def _find(self, pattern: re.Pattern[str], text: str) -> list[int]:
+        """Return the offsets at which to insert a space, and record the words."""
+        offsets = []
+        for word in pattern.finditer(text):
+            offsets += self._record(word[0], word.start(), switches_act=self._folds_switch)
+        for offset, (bare, spaces) in spaced_words(text) if may_hold_spaces(text) else ():
+            if spaces < MAX_SPACES and self._is_escaped_anywhere(bare):
+                self._escaped[EscapedWord(bare, spaces + 1)] = None
+                offsets.append(offset)
+        return offsets
+
+    def _find_around_switch(self, text: str, at: int) -> list[int]:
+        """Return the offsets for a word whose halves stood on both sides of a switch at `at`."""
+        for word in _AROUND_A_SWITCH:
+            if (start := text.find(word, max(0, at - len(word) + 1), at + len(word) - 1)) >= 0:
+                return self._record(word, start, switches_act=True)
+        return []
+
+    def _record(self, word: str, start: int, *, switches_act: bool) -> list[int]:
+        """Record a word as escaped, and return the offsets of its spaces."""
+        self._escaped[EscapedWord(word, 1)] = None
+        if word != THINK_CLOSE or not switches_act:
+            return [start + 1]
+        # Once it is no closing tag, the template finds a switch in it.
+        return [start + 1, *self._record(word[1:-1], start + 1, switches_act=False)]
+
+    def _is_escaped_anywhere(self, word: str) -> bool:
+        if self._has_switch and word in _AROUND_A_SWITCH:
+            return True
+        return bool(self._in_prompts.fullmatch(word) or _MARKUP.fullmatch(word))
 
 
 def _pattern(words: list[str]) -> re.Pattern[str]:
     return re.compile("|".join(words) or r"\A(?!)")
 
 
-def _has_text_on_both_sides(text: str, start: int, end: int) -> bool:
-    before, after = text[max(0, start - 1) : start], text[end : end + 1]
-    return bool(before.strip() and after.strip())
+def _spread_spaces(texts: list[str], offsets: Iterable[int]) -> list[str]:
+    """Insert spaces into texts, at offsets into their concatenation."""
+    if not (ordered := sorted(set(offsets))):
+        return texts
+    starts = list(accumulate(map(len, texts), initial=0))
+    cuts = [bisect_left(ordered, start + 1) for start in starts]
+    return [
+        _with_spaces(text, [offset - starts[n] for offset in ordered[cuts[n] : cuts[n + 1]]])
+        for n, text in enumerate(texts)
+    ]
 
 
 def _with_spaces(text: str, offsets: list[int]) -> str:
-    return ZERO_WIDTH_SPACE.join(
-        text[a:b] for a, b in zip([0, *offsets], [*offsets, None], strict=True)
-    )
+    if not offsets:
+        return text
+    cuts = sorted(offsets)
+    return ZERO_WIDTH_SPACE.join(text[a:b] for a, b in zip([0, *cuts], [*cuts, None], strict=True))

@@ -1,8 +1,11 @@
 """Make the parser for a backend's reply, configured by the request and its plan."""
 
+from gateway.backends.vllm.raw_text import may_rebuild
 from gateway.core.request import Request
+from gateway.families.template import texts_of
 from gateway.parsing.choice import ParserConfig
 from gateway.parsing.parser import ChatParser, CompletionParser, Parser
+from gateway.parsing.prefill import ends_in_answer, ends_in_reasoning
 from gateway.parsing.unescape import Escapes
 from gateway.planning.plan import Plan
 
@@ -10,19 +13,25 @@ from gateway.planning.plan import Plan
 def make_parser(request: Request, plan: Plan, escapes: Escapes | None) -> Parser:
     if request.task == "completion":
         return CompletionParser(request.n)
-    return ChatParser(parser_config(request, plan))
+    return ChatParser(parser_config(request, plan, escapes))
 
 
-def parser_config(request: Request, plan: Plan) -> ParserConfig:
+def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) -> ParserConfig:
     """Return the settings for parsing a chat reply from the plan's backend."""
     backend, generation = plan.backend, plan.generation
-    # A prefilled answer comes after the reasoning, so the prompt does not end in <think>.
-    thinking = False if request.prefilled else generation.thinking
+    prefill = _prefill(request)
+    continues_reasoning = ends_in_reasoning(prefill)
+    # With a prefill the prompt ends in the client's text, whatever the switch says.
+    thinking = continues_reasoning if request.prefilled else generation.thinking
     raw_reasoning = backend.family.opens_reasoning and not backend.reasoning_parser
+    raw_text = not backend.reasoning_parser or (backend.raw_tokens and may_rebuild(request.extra))
     unparsed = not (backend.reasoning_parser or backend.tool_parser)
     return ParserConfig(
         thinking=thinking,
-        starts_in_reasoning=bool(thinking) and raw_reasoning,
+        starts_in_reasoning=continues_reasoning or (bool(thinking) and raw_reasoning),
+        starts_in_answer=ends_in_answer(prefill),
+        joins_fields=continues_reasoning and not raw_text,
+        escapes=escapes or frozenset(),
         tools=request.tools,
         calls_forced=request.must_call and backend.tool_parser,
         structured=request.structured,
@@ -39,3 +48,11 @@ def parser_config(request: Request, plan: Plan) -> ParserConfig:
         hides_unk=backend.family.hides_unk and unparsed,
         default_budget=generation.budget if request.thinking.budget is None else None,
     )
+
+
+def _prefill(request: Request) -> str:
+    """Return the text that the reply continues. With `echo`, the reply starts with it instead."""
+    if not request.prefilled or request.extra.get("echo"):
+        return ""
+    last = request.messages[-1]
+    return "".join(texts_of(last)) if last.role == "assistant" else ""

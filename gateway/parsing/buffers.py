@@ -51,10 +51,10 @@ class TrailingSpace:
         return space
 
 
-def partial_tag_start(text: str, *tags: str) -> int:
+def partial_tag_start(text: str, tag: str) -> int:
     """Return the index of an incomplete tag at the end of `text`, or else the text's length."""
     at = text.rfind("<")
-    return at if at >= 0 and any(tag.startswith(text[at:]) for tag in tags) else len(text)
+    return at if at >= 0 and tag.startswith(text[at:]) else len(text)
 
 
 class StopFilter:

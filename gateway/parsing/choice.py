@@ -2,7 +2,8 @@
 
 Content passes through `ThinkSplitter`. Reasoning then goes to `ReasoningParser`, and the answer
 through `CallScanner` and `StopFilter`. Calls that the backend parsed are assembled apart, and
-emitted at the end. Every call passes through `ToolCallFilter`.
+emitted at the end. Every call passes through `ToolCallFilter`. Text is unescaped after it is
+parsed, so that copied markup stays text, and before stop strings are looked for.
 """
 
 from dataclasses import dataclass
@@ -11,12 +12,20 @@ from typing import Any
 
 from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta
 from gateway.core.request import Tools
-from gateway.parsing.arguments import complete_arguments, parse_json
 from gateway.parsing.buffers import BoundedBuffer, StopFilter, TrailingSpace
 from gateway.parsing.degenerate import DegenerateOutputDetector
-from gateway.parsing.markup import CallScanner, MarkupCall, Scanned, UnfinishedCall
+from gateway.parsing.literals import parse_json
+from gateway.parsing.markup import CallScanner, Scanned, UnfinishedCall
+from gateway.parsing.prefill import FieldJoiner
 from gateway.parsing.reasoning import ReasoningParser, ThinkSplitter
-from gateway.parsing.tool_calls import ToolCallAssembler, ToolCallFilter, parse_forced_calls
+from gateway.parsing.tool_calls import (
+    ParsedCall,
+    ToolCallAssembler,
+    ToolCallFilter,
+    parse_backend_call,
+    parse_forced_calls,
+)
+from gateway.parsing.unescape import Escapes, Unescaper, unescape
 
 _SLICE_CHARS = 4096  # chunking changes nothing, and short chunks keep every rescan short
 
@@ -27,6 +36,9 @@ class ParserConfig:
 
     thinking: bool | None
     starts_in_reasoning: bool  # the content is raw text, after a prompt that ends in <think>
+    starts_in_answer: bool = False  # the client's prefill has begun it
+    joins_fields: bool = False  # a server's parser has read the rest of a prefill's reasoning
+    escapes: Escapes = frozenset()
     tools: Tools | None = None
     calls_forced: bool = False  # a grammar makes the model call, perhaps as bare JSON
     structured: bool = False
@@ -51,18 +63,21 @@ class ChoiceParser:
         self._repairs = repairs
         self._note = partial(_add_note, notes)  # no method, or the call filter would close a cycle
         self._detector = None if config.ignore_eos else DegenerateOutputDetector()
+        self._joiner = FieldJoiner() if config.joins_fields else None
         self._splitter = ThinkSplitter(
-            in_reasoning=config.starts_in_reasoning, after_reasoning=bool(config.thinking)
+            in_reasoning=config.starts_in_reasoning,
+            after_reasoning=bool(config.thinking),
+            in_answer=config.starts_in_answer,
         )
         may_be_json = config.structured or config.calls_forced
-        self._reasoning = ReasoningParser(_make_scanner(config.tools), structured=may_be_json)
+        self._reasoning = ReasoningParser(_make_scanner(config), structured=may_be_json)
         self._reasoning_so_far = BoundedBuffer() if config.reasoning_as_answer else None
-        self._scanner = _make_scanner(config.tools)
+        self._scanner = _make_scanner(config)
         self._forced_json: BoundedBuffer | None = None
         self._space = TrailingSpace()
         self._stops = StopFilter(config.stops, keep_stop=config.keep_stop)
         self._assembler = ToolCallAssembler()
-        self._calls = ToolCallFilter(config.tools, self._note)
+        self._calls = ToolCallFilter(config.tools, self._note, repairs)
         self._events: list[Event] = []
         self._reasoning_seen = False
         self._answering = False
@@ -75,7 +90,9 @@ class ChoiceParser:
         self, reasoning: str | None, content: str | None, calls: list[Any] | None, *, complete: bool
     ) -> list[Event]:
         """Return the events of one delta. `complete` marks a non-streaming reply's message."""
-        if reasoning and self._config.thinking is False:
+        if self._joiner:
+            content = self._joiner.feed(reasoning or "", content or "")
+        elif reasoning and self._config.thinking is False:
             # The parser is waiting for a closing tag that the prompt already holds.
             content = reasoning + (content or "")
             self._repairs.add("answer_in_thought")
@@ -104,6 +121,9 @@ class ChoiceParser:
         cut_short = reason in ("length", "repetition") or (
             at_token_limit and reason == "tool_calls"
         )
+        if joiner := self._joiner:
+            self._joiner = None
+            self._events = self.feed(None, joiner.flush(), None, complete=False)
         if self._detector:
             self._detector.close()
             if self._config.hides_unk and reason == "length":
@@ -117,7 +137,9 @@ class ChoiceParser:
         self._emit_backend_calls(cut_short=cut_short)
         if not self._calls and not self._cut_call:
             self._emit_text(self._space.take())
-        self._flush_text()
+        # A stop string that the server applied can cut a word too.
+        self._flush_text(cut_short=cut_short or bool(self._config.stops))
+        self._flush_stops()
 
         if self.stopped_at is not None:
             cut_short, reason = False, "stop"
@@ -147,6 +169,7 @@ class ChoiceParser:
             if not self._answering and not part.text.isspace():
                 self._answering = True
                 self._emit_reasoning(self._reasoning.flush() + self._reasoning.release())
+                self._flush_reasoning(cut_short=False)
                 if self._config.calls_forced and part.text.lstrip().startswith(("{", "[")):
                     self._forced_json = BoundedBuffer()
             if self._forced_json:
@@ -170,7 +193,13 @@ class ChoiceParser:
         if text:
             self._events.append(TextDelta(text))
 
-    def _flush_text(self) -> None:
+    def _flush_reasoning(self, *, cut_short: bool) -> None:
+        """Emit what `_emit_reasoning` held back. Only a subclass holds any."""
+
+    def _flush_text(self, *, cut_short: bool) -> None:
+        """Emit what `_emit_text` held back before the stop filter. Only a subclass holds any."""
+
+    def _flush_stops(self) -> None:
         if text := self._stops.flush():
             self._events.append(TextDelta(text))
 
@@ -179,23 +208,30 @@ class ChoiceParser:
         self._emit_reasoning(self._reasoning.flush())
         if self._answering or self._assembler.calls or cut_short:
             self._emit_reasoning(self._reasoning.release())
+            self._flush_reasoning(cut_short=cut_short)
             return
         self._cut_call = self._reasoning.cut_call
-        if calls := self._reasoning.take_calls():
+        calls, text = self._reasoning.take_calls(), self._reasoning.take_json()
+        is_answer = parse_json(text) is not None
+        if not is_answer:
+            self._emit_reasoning(text.rstrip())
+        self._flush_reasoning(cut_short=False)
+        if calls:
             self._repairs.add("call_in_thought")
             self._emit_scanned([*calls])
-        if text := self._reasoning.take_json():
-            if parse_json(text) is None:
-                self._emit_reasoning(text.rstrip())
-            else:
-                self._answering = True
-                self._repairs.add("answer_in_thought")
-                self._end_forced_json(text, cut_short=False)
+        if is_answer:
+            self._answering = True
+            self._repairs.add("answer_in_thought")
+            self._end_forced_json(text, cut_short=False)
 
     def _end_forced_json(self, text: str, *, cut_short: bool) -> None:
         tools = self._config.tools if self._config.calls_forced else None
-        if calls := parse_forced_calls(text, tools) if tools else []:
-            self._emit_scanned([MarkupCall(name, values) for name, values in calls])
+        if (
+            calls := parse_forced_calls(unescape(text, self._config.escapes), tools)
+            if tools
+            else []
+        ):
+            self._emit_scanned([*calls])
         elif tools and cut_short:
             self._cut_call = True
         else:
@@ -220,9 +256,9 @@ class ChoiceParser:
         White space around a call is markup, so it is held until we see what follows.
         """
         for part in scanned:
-            if isinstance(part, MarkupCall):
+            if isinstance(part, ParsedCall):
                 self._repairs.add("call_parsed")
-                self._emit_call(None, part.name, part.values)
+                self._emit_call(None, part)
                 self._after_call = True
             elif isinstance(part, UnfinishedCall):
                 self._cut_call = True
@@ -231,29 +267,47 @@ class ChoiceParser:
                 self._after_call = False
 
     def _emit_backend_calls(self, *, cut_short: bool) -> None:
-        calls = self._assembler.calls
+        calls, escapes = self._assembler.calls, self._config.escapes
         for call in calls:
-            text = "".join(call.arguments)
-            values = complete_arguments(text, self._calls.schema(call.name))
+            text = unescape("".join(call.arguments), escapes)
+            parsed = parse_backend_call(unescape(call.name, escapes), text, self._calls.schemas)
             # Backends close a cut-off call into valid JSON, so validity proves nothing.
-            if values is None or not call.name or (cut_short and call is calls[-1]):
+            if parsed is None or (cut_short and call is calls[-1]):
                 self._cut_call = True
             else:
-                accepted = self._emit_call(call.id, call.name, values)
+                accepted = self._emit_call(call.id, parsed)
                 if accepted and parse_json(accepted.arguments) != parse_json(text or "{}"):
                     self._repairs.add("call_arguments")
 
-    def _emit_call(
-        self, call_id: str | None, name: str, values: dict[str, Any]
-    ) -> ToolCallDelta | None:
+    def _emit_call(self, call_id: str | None, parsed: ParsedCall) -> ToolCallDelta | None:
+        self._flush_text(cut_short=False)
         if self.stopped_at is not None:
             return None
-        if call := self._calls.accept(call_id, name, values):
-            self._flush_text()
+        if call := self._calls.accept(call_id, parsed):
+            self._flush_stops()
             self._events.append(call)
-        else:
-            self._repairs.add("call_dropped")
         return call
+
+
+class UnescapingChoiceParser(ChoiceParser):
+    """Also unescapes the reasoning and the answer. A subclass, so that others pay nothing."""
+
+    def __init__(self, config: ParserConfig, notes: list[str], repairs: set[str]) -> None:
+        super().__init__(config, notes, repairs)
+        self._reasoning_unescaper = Unescaper(config.escapes)
+        self._text_unescaper = Unescaper(config.escapes)
+
+    def _emit_reasoning(self, text: str) -> None:
+        super()._emit_reasoning(self._reasoning_unescaper.feed(text))
+
+    def _emit_text(self, text: str) -> None:
+        super()._emit_text(self._text_unescaper.feed(text))
+
+    def _flush_reasoning(self, *, cut_short: bool) -> None:
+        super()._emit_reasoning(self._reasoning_unescaper.flush(cut_short=cut_short))
+
+    def _flush_text(self, *, cut_short: bool) -> None:
+        super()._emit_text(self._text_unescaper.flush(cut_short=cut_short))
 
 
 def _add_note(notes: list[str], text: str) -> None:
@@ -265,5 +319,6 @@ def _slices(text: str) -> list[str]:
     return [text[at : at + _SLICE_CHARS] for at in range(0, len(text), _SLICE_CHARS)]
 
 
-def _make_scanner(tools: Tools | None) -> CallScanner | None:
-    return CallScanner(tools.schemas) if tools and tools.choice != "none" else None
+def _make_scanner(config: ParserConfig) -> CallScanner | None:
+    tools = config.tools
+    return CallScanner(tools.schemas, config.escapes) if tools and tools.choice != "none" else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from gateway.core.errors import BackendError
 from gateway.core.events import ChoiceDelta, Chunk, Finish, TextDelta, Usage
-from gateway.parsing.choice import ChoiceParser, ParserConfig
+from gateway.parsing.choice import ChoiceParser, ParserConfig, UnescapingChoiceParser
 
 _FAILED = ("abort", "error")
 
@@ -89,7 +89,8 @@ class ChatParser:
         parser = self._choices.get(index)
         if parser is None:
             _check_index(index, self._config.n)
-            parser = self._choices[index] = ChoiceParser(self._config, self.notes, self.repairs)
+            make = UnescapingChoiceParser if self._config.escapes else ChoiceParser
+            parser = self._choices[index] = make(self._config, self.notes, self.repairs)
         if parser.stopped_at is not None:
             return None
         complete = "message" in choice

@@ -7,7 +7,8 @@ holds back what may turn out to be a tool call or the answer.
 from gateway.core.events import ReasoningDelta, TextDelta
 from gateway.families.template import THINK_CLOSE, THINK_OPEN
 from gateway.parsing.buffers import BoundedBuffer, TrailingSpace, partial_tag_start
-from gateway.parsing.markup import CallScanner, MarkupCall, Scanned, UnfinishedCall
+from gateway.parsing.markup import CallScanner, Scanned, UnfinishedCall
+from gateway.parsing.tool_calls import ParsedCall
 
 MAX_LEADING_SPACE = 256
 # Not an Enum, whose members are slower to look up, as they are for every token.
@@ -21,8 +22,8 @@ class ThinkSplitter:
     start: later ones are the model quoting them.
     """
 
-    def __init__(self, *, in_reasoning: bool, after_reasoning: bool) -> None:
-        self._state = _REASONING if in_reasoning else _BEFORE_ANSWER
+    def __init__(self, *, in_reasoning: bool, after_reasoning: bool, in_answer: bool) -> None:
+        self._state = _REASONING if in_reasoning else _ANSWER if in_answer else _BEFORE_ANSWER
         self._after_reasoning = after_reasoning  # then the answer's leading newlines are markup
         self._held = ""
         self._fed = False
@@ -96,7 +97,7 @@ class ReasoningParser:
         self._space = TrailingSpace()
         self._held = BoundedBuffer()
         self._holding_json = False
-        self._calls: list[MarkupCall] = []
+        self._calls: list[ParsedCall] = []
         self.cut_call = False
 
     def feed(self, text: str) -> str:
@@ -119,7 +120,7 @@ class ReasoningParser:
         self._calls, self._holding_json, self.cut_call = [], False, False
         return self._space.feed(self._held.take())
 
-    def take_calls(self) -> list[MarkupCall]:
+    def take_calls(self) -> list[ParsedCall]:
         """Return the calls that ended the reasoning, and discard their markup."""
         calls, self._calls = self._calls, []
         if calls or self.cut_call:
@@ -143,7 +144,7 @@ class ReasoningParser:
     def _hold_calls(self, scanned: list[Scanned]) -> str:
         out = []
         for part in scanned:
-            if isinstance(part, MarkupCall):
+            if isinstance(part, ParsedCall):
                 self._calls.append(part)
                 self._held.add(part.raw)
             elif isinstance(part, UnfinishedCall):

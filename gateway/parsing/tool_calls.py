@@ -15,14 +15,24 @@ from typing import Any
 from gateway.core.errors import BackendError, ToolChoiceError
 from gateway.core.events import ToolCallDelta
 from gateway.core.request import Tools
-from gateway.parsing.arguments import Schema, parse_json, typed_arguments
+from gateway.parsing.arguments import Schema, complete_arguments, typed_arguments
 from gateway.parsing.buffers import MAX_HELD_CHARS
+from gateway.parsing.literals import parse_json, parse_literal
+from gateway.parsing.tags import offered_name, repair_keys, without_closing_tags
 
 _OUTSIDE, _INSIDE = re.compile(r'["{}<]'), re.compile(r'["\\]')
 
 _CALL_COST = 256  # so that a flood of empty calls meets the limit too
 
-NameAndArguments = tuple[str, dict[str, Any]]
+
+@dataclass
+class ParsedCall:
+    """A complete tool call, unescaped, with the markup that it was written as."""
+
+    name: str
+    values: dict[str, Any] = field(default_factory=dict)
+    repaired: bool = False  # a tag, a name or a string in it was slightly wrong
+    raw: str = ""
 
 
 class ObjectEndFinder:
@@ -51,31 +61,57 @@ class ObjectEndFinder:
         return None
 
 
-def parse_hermes_call(text: str) -> NameAndArguments | None:
+def parse_hermes_call(text: str, schemas: dict[str, Schema]) -> ParsedCall | None:
     """Return the call in a JSON object with `name` and `arguments`, or None if there is none."""
-    return _as_call(parse_json(text))
+    return _as_call(*_parse(text), schemas)
 
 
-def parse_forced_calls(text: str, tools: Tools) -> list[NameAndArguments]:
+def parse_forced_calls(text: str, tools: Tools) -> list[ParsedCall]:
     """Return the calls in JSON that a grammar forced out of the model.
 
     vLLM 0.20 forces a list of calls for `required`, and bare arguments for a named tool.
     """
-    value = parse_json(text)
+    value, repaired = _parse(text)
     if tools.choice == "named":
-        return [(tools.name, value)] if isinstance(value, dict) else []
-    calls = list(map(_as_call, value)) if isinstance(value, list) else []
+        return [ParsedCall(tools.name, value, repaired)] if isinstance(value, dict) else []
+    listed = value if isinstance(value, list) else []
+    calls = [_as_call(each, repaired, tools.schemas) for each in listed]
     return [call for call in calls if call] if all(calls) else []
 
 
-def _as_call(value: Any) -> NameAndArguments | None:
+def parse_backend_call(name: str, arguments: str, schemas: dict[str, Schema]) -> ParsedCall | None:
+    """Return the call that a backend's own parser found, or None if it was cut off."""
+    values = complete_arguments(arguments, schemas.get(offered_name(name, schemas) or name, {}))
+    if values is None or not name:
+        return None
+    return _with_offered_names(name, without_closing_tags(values), schemas, repaired=False)
+
+
+def _parse(text: str) -> tuple[Any, bool]:
+    """Return the value, and whether the text was not quite JSON."""
+    if (value := parse_json(text)) is not None:
+        return value, False
+    return parse_literal(text.strip())[0], True
+
+
+def _as_call(value: Any, repaired: bool, schemas: dict[str, Schema]) -> ParsedCall | None:
     if not isinstance(value, dict) or not isinstance(value.get("name"), str) or not value["name"]:
         return None
     if value.keys() - {"name", "id", "type"} and not value.keys() & {"arguments", "parameters"}:
         return None  # its arguments are somewhere that we would only be guessing at
     values = value.get("arguments", value.get("parameters")) or {}
-    values = parse_json(values) if isinstance(values, str) else values
-    return (value["name"], values) if isinstance(values, dict) else None
+    values, inner = _parse(values) if isinstance(values, str) else (values, False)
+    if not isinstance(values, dict):
+        return None
+    return _with_offered_names(value["name"], values, schemas, repaired=repaired or inner)
+
+
+def _with_offered_names(
+    written: str, values: dict[str, Any], schemas: dict[str, Schema], *, repaired: bool
+) -> ParsedCall:
+    name = offered_name(written, schemas) or written
+    named = repair_keys(values, schemas.get(name, {}))
+    return ParsedCall(name, named, repaired or name != written or named.keys() != values.keys())
 
 
 @dataclass
@@ -119,33 +155,37 @@ class ToolCallAssembler:
 class ToolCallFilter:
     """Enforces `tool_choice` and `parallel_tool_calls`. Its length is the calls accepted."""
 
-    def __init__(self, tools: Tools | None, note: Callable[[str], None]) -> None:
+    def __init__(self, tools: Tools | None, note: Callable[[str], None], repairs: set[str]) -> None:
         self._tools = tools
+        self._repairs = repairs
+        self.schemas = tools.schemas if tools else {}
         self._note = note
         self._ids: set[str] = set()
 
     def __len__(self) -> int:
         return len(self._ids)
 
-    def accept(self, call_id: object, name: str, values: dict[str, Any]) -> ToolCallDelta | None:
+    def accept(self, call_id: object, call: ParsedCall) -> ToolCallDelta | None:
         """Return the call's event, with a unique id and typed arguments. None if it is dropped."""
         tools = self._tools
         if tools and tools.choice == "none":
             self._note("A tool call was left out, because tool_choice is none.")
-        elif tools and tools.choice == "named" and name != tools.name:
+        elif tools and tools.choice == "named" and call.name != tools.name:
             self._note("A call to another tool than tool_choice names was left out.")
+        elif tools and tools.restricted and call.name not in tools.schemas:
+            self._note("A call to a tool that tool_choice does not allow was left out.")
         elif tools and not tools.parallel and self._ids:
             self._note("Only the first tool call was kept, because parallel_tool_calls is false.")
         else:
             if not isinstance(call_id, str) or not call_id or call_id in self._ids:
                 call_id = f"call_{uuid.uuid4().hex[:24]}"
             self._ids.add(call_id)
-            arguments = typed_arguments(values, self.schema(name))
-            return ToolCallDelta(len(self._ids) - 1, call_id, name, arguments)
+            arguments, repaired = typed_arguments(call.values, self.schemas.get(call.name, {}))
+            if repaired or call.repaired:
+                self._repairs.add("call_repaired")
+            return ToolCallDelta(len(self._ids) - 1, call_id, call.name, arguments)
+        self._repairs.add("call_dropped")
         return None
-
-    def schema(self, name: str) -> Schema:
-        return self._tools.schemas.get(name, {}) if self._tools else {}
 
     def finish_reason(self, *, forced: bool) -> str:
         """Return the reason for a reply that ended by itself, or raise `ToolChoiceError`."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from unittest import mock
 
-from gateway.backends.escape import ZERO_WIDTH_SPACE, SpecialTokenEscaper
+from gateway.backends.escape import SpecialTokenEscaper
 from gateway.core.errors import BackendError, InvalidRequestError
 from gateway.core.media import is_data_url
 from gateway.core.options import pages_in, parse_pages, write_pages
@@ -19,6 +19,7 @@ from gateway.media.data_urls import store_data_url
 from gateway.media.document.text import analyse_text
 from gateway.media.files import hash_file
 from gateway.media.sniff import promises_media, sniff
+from gateway.parsing.unescape import ZERO_WIDTH_SPACE, EscapedWord, Unescaper
 from gateway.server import spooled
 from tests.support.reading import NO_THINKING, pieces, read, reader_for
 from tests.support.replies import TIDE
@@ -97,20 +98,22 @@ _REQUESTS = (
     {"response_format": {"type": "json_object"}},
     {"stop": "END", **NO_THINKING},
 )
+_ESCAPES = frozenset(EscapedWord(word, 1) for word in ("<s>", "</think>", "/think"))
 
 
 def reply(data, folder):
     """A reply is the same whole or in pieces, and text with no markup passes untouched."""
     way, text = int.from_bytes(data[:2]), data[2:].decode(errors="replace")
     fields, reason = _REQUESTS[way % 8], ("stop", "length")[way // 8 % 2]
+    escapes = _ESCAPES if way // 192 % 2 else None
 
     def outcome(deltas, key):
         with suppress(BackendError):
-            return read(reader_for(fields, parser=False), deltas, reason, key)
+            return read(reader_for(fields, escapes=escapes), deltas, reason, key)
 
     whole = outcome([{"content": text}], "message")
     assert outcome([{"content": p} for p in pieces(text, 1 + way // 16 % 12)], "delta") == whole
-    if way % 8 == 2 and "<" not in text and "!" not in text:
+    if way % 8 == 2 and not re.search(r"[<!]|tool_call>|function=" + "|/" * bool(escapes), text):
         assert whole["content"] == text
 
 
@@ -130,7 +133,22 @@ def user_text(data, folder):
     assert not re.search(r"<image>|<video>|<so_embedding>|<\|im_(start|end)\|>", prompt)
 
 
-TARGETS = (data_url, sniffing, large_body, page_ranges, reply, user_text)
+def copied_text(data, folder):
+    """A copy of what the model was shown comes back as it was written, in whichever role."""
+    texts = data.decode(errors="replace").split(",")
+    escaper = SpecialTokenEscaper(Omni(), ["video"], obey_switch=False, fold_answers=len(data) % 2)
+    roles = [("user", False), ("user", True), ("tool", False), ("assistant", False)]
+    shown = [
+        escaper.content(Message(role, (Text(text, quoted),))).parts[0].text
+        for text in texts
+        for role, quoted in roles
+    ]
+    unescaper = Unescaper(escaper.escapes)
+    copy = "".join(map(unescaper.feed, pieces(",".join(shown), 1 + len(data) % 7)))
+    assert copy + unescaper.flush() == ",".join(text for text in texts for _ in roles)
+
+
+TARGETS = (data_url, sniffing, large_body, page_ranges, reply, user_text, copied_text)
 WORDS = [
     *(b"data:", b";base64,", b",", b"=", b"%41", b"-", b"1", b"20", b"QQ", b"@", b" ", b"\n"),
     *(b'"', b"\\", b"\\n", b"\\/", b"\\u002b", b'","url":"', b'","data":"@', b'"},"x":{"url":"@'),
@@ -138,4 +156,5 @@ WORDS = [
     *(b"%PDF-1.4\n", b"#EXTM3U", b"<html", b"\xff\xfe", b"\xef\xbb\xbf", b"\xe9", b"\0\0\0\0"),
     *(b"RIFF\0\0\0\0WAVE", b"data\x04\0\0\0", b"LIST", b"ftyp"),
     *(b"/think", b"/no_", b"think", b"<", b">", b"image", b"<|im_", b"end|>", b"</think>", b"."),
+    *(ZERO_WIDTH_SPACE.encode(), b"\\u200b", b"s>", b"<s>", b"/"),
 ]

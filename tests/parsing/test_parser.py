@@ -127,8 +127,10 @@ def work_of(action):
         lambda n: "<think></think>" * (n // 3),
         lambda n: "<tool_call> " * (n // 3),
         lambda n: " " * 6 * n,
+        lambda n: markup('</parameter>\n<parameter name="days">' * (n // 6), 1),
+        lambda n: hermes(port="C:\\dir " * n).replace("\\\\", "\\"),
     ],
-    ids=["argument", "JSON argument", "think tags", "openers", "spaces"],
+    ids=["argument", "JSON argument", "think tags", "openers", "spaces", "wrong tags", "paths"],
 )
 def test_work_is_linear_in_the_length(make, size):
     def work(count):
@@ -249,6 +251,15 @@ def test_unclosed_reasoning_becomes_the_answer_only_on_request(copy_it, content)
     assert got["reasoning"] == "Hmm, so"
     assert got["content"] == content
     assert "no answer" in parser.notes[0]
+
+
+def test_a_call_to_a_tool_that_is_not_allowed_is_left_out_with_a_note():
+    other = {"type": "function", "function": {"name": "other"}}
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": [NAMED]}}
+    parser = reader_for(NO_THINKING | {"tools": [TIDE, other], "tool_choice": choice})
+    got = read(parser, [{"content": hermes("other") + hermes(days=1)}])
+    assert got["tool_calls"] == [tide(days=1)]
+    assert "does not allow" in parser.notes[0]
 
 
 def test_numbers_that_json_lacks_stay_words():

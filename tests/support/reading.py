@@ -5,9 +5,8 @@ import json
 
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.events import Finish, ReasoningDelta, TextDelta, ToolCallDelta
-from gateway.engine.parser import parser_config
+from gateway.engine.parser import make_parser
 from gateway.formats.chat.decode import decode_chat
-from gateway.parsing.parser import ChatParser
 from gateway.planning.capabilities import resolve
 from gateway.planning.plan import make_plan
 from tests.support.replies import markup
@@ -15,7 +14,7 @@ from tests.support.replies import markup
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
-def reader_for(fields, *, parser=False, tool_parser=True):
+def reader_for(fields, *, parser=False, tool_parser=True, escapes=None):
     """Return the parser for a request with these fields, on a backend with these parsers."""
     body = {"messages": [{"role": "user", "content": "Hi"}], **fields}
     request = decode_chat(json.dumps(body).encode(), 2**20)
@@ -28,8 +27,7 @@ def reader_for(fields, *, parser=False, tool_parser=True):
             max_model_len=4096,
         ),
     )
-    config = parser_config(request, make_plan(request, [], [], backend))
-    return ChatParser(config)
+    return make_parser(request, make_plan(request, [], [], backend), escapes)
 
 
 def events_of(chunk):
@@ -66,4 +64,10 @@ REPLY_WORDS = [
     "\n</parameter>\n</function>",
     *('<tool_call>\n{"name": "get_tide", "arguments": {', '"port": "', '"', "\\", "{", "}", "}}"),
     *('[{"name": "get_tide", "parameters": {}}]', "END", "EN", "\r", "~~~", "<unk>"),
+    *("<tool_call", "tool_call>", "</tool_call", "/tool_call>", "function=get_tide", "</function"),
+    *("/function>", "<function=get_tide", '<function name="get_tide">', '<function="get_tide">'),
+    *("<parameter=port", "parameter=days>", '<parameter name="days">', "<parameter=days=3", "="),
+    *("</parameter", "/parameter>", "\n</parameter>\n", "\n</function>\n</tool_call>", "t", "f"),
+    *("\u200b", "<\u200bs>", "<\u200b/\u200bthink>", "\\u200b", "s>", "/", "think"),
+    "<\u200btool_call>",
 ]

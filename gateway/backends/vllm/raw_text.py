@@ -110,11 +110,12 @@ class Vocabulary:
 
 def may_rebuild(payload: Json) -> bool:
     """Return False if an option makes the server's text differ from its decoded tokens."""
+    if payload.get("add_generation_prompt") is False and not payload.get("continue_final_message"):
+        return False  # the model writes its own turn's header, so we cannot tell where it starts
     return not (
-        any(payload.get(key) for key in ("echo", "use_beam_search", "continue_final_message"))
-        or any(
-            payload.get(key) is False for key in ("skip_special_tokens", "add_generation_prompt")
-        )
+        payload.get("echo")
+        or payload.get("use_beam_search")
+        or payload.get("skip_special_tokens") is False
     )
 
 
@@ -126,7 +127,8 @@ class RawTextRewriter:
         self._keep_ids = bool(payload.get("return_token_ids"))
         # The prompt ends in this tag, and our parser, which expects the server's, would not know.
         thinking = (payload.get("chat_template_kwargs") or {}).get("enable_thinking")
-        self._opening = THINK_OPEN if thinking else ""
+        # A prefilled prompt ends in the client's text, which the parser does know.
+        self._opening = THINK_OPEN if thinking and not payload.get("continue_final_message") else ""
         self._held: dict[object, list[int]] = {}
         self._last: dict[object, int] = {}
 

@@ -48,7 +48,7 @@ def fold_answers(
 ) -> tuple[list[Json], Json, list[str]]:
     """Return messages with no first system turn and no assistant turn, their kwargs, and notes.
 
-    All turns up to the last answer become one user message. Those after it stay as they are.
+    All turns up to the last answer become one user message. Those after it keep their roles.
     """
     turns, notes = list(messages), []
     if turns[0]["role"] == "system" and turns[0]["content"]:
@@ -59,7 +59,7 @@ def fold_answers(
         turns.insert(0, _EMPTY_USER)
     end = 1 + _last_index(turns, "assistant")
     if not end:
-        return turns, kwargs, notes
+        return [place_media(turn, prints_lists=True) for turn in turns], kwargs, notes
     if turns[0]["role"] != "user":
         turns, end = [_EMPTY_USER, *turns], end + 1
     # In one message /think would beat a later /no_think. `enable_thinking` has the outcome.
@@ -86,7 +86,7 @@ def fold_answers(
         kwargs = {key: value for key, value in kwargs.items() if key != "reasoning_budget"}
     media = [part for turn in turns[:end] for part in _media_of(turn)]
     folded = {"role": "user", "content": [*media, _text_part("".join(written))]}
-    return [folded, *turns[end:]], kwargs, notes
+    return [folded, *(place_media(turn, prints_lists=True) for turn in turns[end:])], kwargs, notes
 
 
 def _last_index(turns: Sequence[Json], role: str) -> int:
@@ -155,11 +155,14 @@ def _without_switches(turn: Json) -> Json:
 def _answer(turn: Json, *, with_reasoning: bool, opened: bool) -> str:
     """Write an assistant turn. A prefill that is `opened` may have think tags of its own."""
     text, reasoning = _text_of(turn), turn.get("reasoning")
-    if with_reasoning and isinstance(reasoning, str) and reasoning.strip():
-        text = f"{THINK_OPEN}\n{reasoning}\n{THINK_CLOSE}\n{text}"
+    calls = [_call(call["function"]) for call in turn.get("tool_calls") or ()]
+    if isinstance(reasoning, str) and reasoning.strip():
+        if with_reasoning:
+            text = f"{THINK_OPEN}\n{reasoning}\n{THINK_CLOSE}\n{text}"
+        else:
+            text = THINK_OPEN + THINK_CLOSE + (text.strip() if calls else f"\n{text}")
     elif not (opened and (THINK_OPEN in text or THINK_CLOSE in text)):
         text = THINK_OPEN + THINK_CLOSE + text
-    calls = [_call(call["function"]) for call in turn.get("tool_calls") or ()]
     return "\n".join([text.strip(), *calls, ""]) if calls else text.strip()
 
 

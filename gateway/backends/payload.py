@@ -76,7 +76,7 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     if fold:
         turns, kwargs, folding_notes = fold_answers(turns, kwargs, prefilled=request.prefilled)
         notes += folding_notes
-    if is_omni and (kinds or fold):
+    elif is_omni and kinds:
         turns = [place_media(turn, prints_lists=prints_lists) for turn in turns]
     payload["messages"] = turns
     if request.tools:

@@ -46,6 +46,11 @@ class Media:
         assert isinstance(self.source, StoredFile), "probing stores every part"
         return self.source
 
+    @property
+    def unreadable_text(self) -> str:
+        """What the model reads in the part's place, if an earlier turn's file cannot be read."""
+        return f"[An earlier {self.declared or 'file'} could not be read, and was omitted here.]\n"
+
 
 class Reasoning(Struct, frozen=True):
     text: str

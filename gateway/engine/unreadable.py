@@ -34,8 +34,8 @@ class UnreadableMedia:
         for at in {part.message for part in broken}:
             messages[at] = messages[at].with_content(map(self._replaced, messages[at].content))
         notes = (
-            f"{part.param}: this earlier {_noun(part)} was omitted, since it cannot be read. "
-            f"{faults[part.param]}"
+            f"{part.param}: this earlier {part.declared or 'file'} was omitted, since it cannot be "
+            f"read. {faults[part.param]}"
             for part in broken
         )
         return replace(
@@ -47,7 +47,7 @@ class UnreadableMedia:
 
     def _replaced(self, part: Content) -> Content:
         if isinstance(part, Media) and part.param in self.faults:
-            return Text(f"[An earlier {_noun(part)} could not be read, and was omitted here.]\n")
+            return Text(part.unreadable_text)
         return part
 
     @cached_property
@@ -59,7 +59,3 @@ class UnreadableMedia:
         history = request.messages[:-1] if request.prefilled else request.messages
         last = max((at for at, m in enumerate(history) if m.role == "assistant"), default=0)
         return {part.param for part in request.media if part.message < last}
-
-
-def _noun(part: Media) -> str:
-    return part.declared or "file"

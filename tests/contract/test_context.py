@@ -11,7 +11,8 @@ from tests.support.refusals import CONTEXT
 from tests.support.replies import TIDE
 
 pytestmark = pytest.mark.launch("bare")
-LICENCE = (Path(__file__).parents[2] / "LICENSE").read_text()
+# About 2,000 tokens of long words, which the gateway takes for more.
+LICENCE = " ".join((Path(__file__).parents[2] / "LICENSE").read_text().split())
 PROMPTS = {
     "a word": lambda: {"messages": [user()]},
     "one tool": lambda: {"messages": [user(text="Tide in Oban?")], "tools": [TIDE]},
@@ -51,5 +52,5 @@ def test_responses_takes_a_large_limit_with_a_tool(gateway):
 
 @pytest.mark.parametrize("fields", [{}, {"max_tokens": 100}, {"max_tokens": 20480}], ids=str)
 def test_text_that_cannot_fit_gets_openais_code(gateway, fields):
-    reply = gateway.chat(user(text=LICENCE * 9), **fields)
+    reply = gateway.chat(user(text=LICENCE * 10), **fields)
     assert reply.error[:2] == (400, "context_length_exceeded")

@@ -53,8 +53,8 @@ def test_a_history_that_a_version_refuses_or_garbles_arrives_intact(gateway, vll
         broken,
         {"role": "tool", "tool_call_id": "a", "content": None},
     )
-    assert prompt.count("<|im_start|>system") == 1
-    assert all(words in prompt for words in ("Be brief.", "Be kind.", "Look first.", '"Ob\n'))
+    assert "Be brief.\n\nBe kind.<|im_end|>" in prompt
+    assert all(words in prompt for words in ("Look first.", '"Ob\n'))
     assert not any(words in prompt for words in ("developer", "old thought", "None"))
 
 
@@ -64,8 +64,7 @@ def test_literal_placeholders_capture_nothing(gateway, vllm, kind):
     words = "Is <image> or <video> or <so_embedding> a tag?"
     earlier = user(text=words), {"role": "assistant", "content": words}
     prompt, _ = prompt_of(gateway, vllm, *earlier, user(part(kind, data), text=words))
-    # This template prints an assistant's parts as Python would, with the space as an escape.
-    assert prompt.replace("\u200b", "").replace("\\u200b", "").count(words) == 3
+    assert prompt.replace("\u200b", "").count(words) == 3
     start = "<so_start>" if kind == "audio" else "<img>"
     assert prompt.index(start) > prompt.rindex("<|im_start|>user")
 

@@ -8,13 +8,13 @@ from tests.support.replies import TIDE
 from tests.support.stand_in import StandIn
 
 CONTEXT = 4096
-# The gateway counts punctuation, and the stand-in does not; it escapes é, and the gateway does not.
+# The gateway counts punctuation, and the stand-in does not; it escapes ü, and the gateway does not.
 PROMPTS = {
     "a word": {"messages": [user()]},
     "a tool": {"messages": [user()], "tools": [TIDE]},
     "overestimated": {"messages": [user(text="-" * 9000)]},
     "estimated over the context": {"messages": [user(text="-" * 14000)]},
-    "underestimated": {"messages": [user(text="ü" * 2000)]},
+    "underestimated": {"messages": [user(text="ü" * 1000)]},
     "an image": {"messages": [user(part("image", media.image()), text="-" * 14000)]},
 }
 

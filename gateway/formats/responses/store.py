@@ -58,7 +58,8 @@ class ResponseStore:
         fetched = {part.param: part for part in media}
 
         def describe(given: Media) -> Json:
-            part = fetched[given.param]
+            if (part := fetched.get(given.param)) is None:  # it could not be read
+                return {"type": "input_text", "text": given.unreadable_text}
             keys: Json = {"kind": part.declared, "name": part.name, "mime": part.mime}
             if part.options.given:
                 keys["options"] = part.options.model_dump(exclude_none=True)

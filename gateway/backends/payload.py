@@ -36,6 +36,7 @@ from gateway.families.template import (
 )
 from gateway.media.cache.keys import key_for
 from gateway.media.types import RenderSpec, VideoSpec
+from gateway.parsing.prefill import ends_in_reasoning
 from gateway.parsing.unescape import Escapes
 from gateway.planning.parts import PlannedPart
 from gateway.planning.plan import Plan
@@ -54,6 +55,8 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     """Return the body for the plan's backend."""
     if request.task == "completion":
         return Payload(_completion_payload(request, model), [])
+    if _continues_reasoning(request):  # whatever the switch says, the server must expect </think>
+        plan = replace(plan, generation=replace(plan.generation, thinking=True))
     generation, family = plan.generation, plan.backend.family
     payload = {**request.extra, **generation.sampling, "model": model}
     kwargs = (payload.pop("chat_template_kwargs", None) or {}) | generation.template_kwargs
@@ -76,12 +79,15 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     if fold:
         turns, kwargs, folding_notes = fold_answers(turns, kwargs, prefilled=request.prefilled)
         notes += folding_notes
+        if payload.get("echo") and request.messages[-1].role == "assistant":
+            del payload["echo"]  # it would repeat the whole folded conversation
+            notes.append("echo was not applied: this server's template prints answers as lists.")
     elif is_omni and kinds:
         turns = [place_media(turn, prints_lists=prints_lists) for turn in turns]
     payload["messages"] = turns
     if request.tools:
         payload["tools"] = escaper.tools(template_tools(request.tools))
-        payload |= _tool_fields(request, plan)
+        payload |= escaper.tools([_tool_fields(request, plan)])[0]  # a named tool is escaped alike
 
     if kwargs:
         payload["chat_template_kwargs"] = kwargs
@@ -96,6 +102,12 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
         if clock := _video_kwargs(plan):
             payload["media_io_kwargs"] = payload.get("media_io_kwargs", {}) | {"video": clock}
     return Payload(payload, notes + escaper.notes, escaper.escapes)
+
+
+def _continues_reasoning(request: Request) -> bool:
+    last = request.messages[-1]
+    is_prefill = request.prefilled and last.role == "assistant"
+    return is_prefill and ends_in_reasoning("".join(texts_of(last)))
 
 
 def _completion_payload(request: Request, model: str) -> Json:

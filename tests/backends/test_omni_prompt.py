@@ -151,3 +151,9 @@ def test_a_conversation_may_open_with_an_answer():
     assert "assistant\n<think></think>Hello.<|" in prompt_for(
         "openai", says("assistant", "Hello."), ASK
     )
+
+
+def test_echo_is_not_applied_to_a_folded_prefill():
+    payload = payload_for(CONVERSATIONS["a prefill"] | {"echo": True}, True)
+    assert "echo" not in payload.body
+    assert "echo was not applied" in payload.notes[0]

@@ -288,3 +288,16 @@ def test_qwen_keeps_its_thinking_in_tool_loops_unless_told_otherwise():
     assert kept() is None
     assert kept(tools=[TIDE]) is True
     assert kept(tools=[TIDE], **off) is False
+
+
+def test_a_named_tool_is_escaped_as_its_definition_is():
+    tool = {"type": "function", "function": {"name": "strike<s>"}}
+    payload = sent(tools=[tool], tool_choice=tool)
+    assert payload["tool_choice"]["function"]["name"] == payload["tools"][0]["function"]["name"]
+
+
+def test_a_prefill_that_is_still_reasoning_has_thinking_on():
+    fields = {"continue_final_message": True, "enable_thinking": False, "stop": "."}
+    payload = sent(HI, says("assistant", "<think>\nLet me"), **fields)
+    assert thinking_of(payload) is True
+    assert "stop" not in payload

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gateway.media.document.attachments import MAX_BYTES, MAX_FILES, MAX_SEARCHED_PAGES
 from gateway.media.document.xfa import form_text
-from tests.support import media
+from tests.support import awkward, media
 from tests.support.documents import SCAN, pdf, report, tiff
 from tests.support.media import file, number_on, user
 from tests.support.pdf_parts import PROSE, Pdf, annotation, lines, picture
@@ -172,6 +172,10 @@ def test_the_files_of_a_portfolio_follow_its_cover(ask):
     assert sent.cards == [1, 1, 2, 7, 1, 2]
     assert '[Embedded file "b.csv"]\n[Page 4]\nfee,12\n' in sent.text
     assert sent.notes == ""
+
+
+def test_an_attached_animation_gives_its_first_frame_and_a_note(ask):
+    assert 'in "a", only the first' in ask(cover(a=awkward.animation("GIF"))).notes
 
 
 def test_an_attached_pdf_with_no_slot_goes_as_text(ask):

@@ -61,7 +61,9 @@ class ImageDocument:
             known = 50 <= across <= 2400 and 50 <= down <= 2400
             scale = min(1, dpi / max(across, down)) if known and image.format == "TIFF" else 1
             size = Size(*(max(1, round(side * scale)) for side in upright_size(image)))
-        return PageContent(size, "", scanned=True, pictures=1)
+            animated = image.format != "TIFF" and getattr(image, "is_animated", False)
+        notes = ("only the first of its frames was sent.",) if animated else ()
+        return PageContent(size, "", scanned=True, pictures=1, notes=notes)
 
     def draw(self, number: int, size: Size) -> Image.Image:
         with decoding():

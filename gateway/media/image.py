@@ -142,11 +142,8 @@ def prepare_image(path: Path, size: Size) -> tuple[str, bytes]:
         return "image/png", out.getvalue()
 
 
-def to_picture(image: Image.Image, size: Size, background: int | None = None) -> Image.Image:
-    """Return the image as a viewer shows it, in RGB at `size`.
-
-    `background` is the grey level behind transparency. By default one is chosen for this image.
-    """
+def to_picture(image: Image.Image, size: Size) -> Image.Image:
+    """Return the image as a viewer shows it, in RGB at `size`."""
     with decoding():
         transpose, profile, codes = (
             _exif_transpose(image),
@@ -156,7 +153,7 @@ def to_picture(image: Image.Image, size: Size, background: int | None = None) ->
         stored_size = (size.height, size.width) if transpose in SIDEWAYS else size
         image.draft(None, stored_size)  # a JPEG decodes several times faster at 1/2 to 1/8 scale
         image = _to_eight_bit(image)
-        image = flatten(image, choose_background([image]) if background is None else background)
+        image = flatten(image, choose_background([image]))
         if image.mode not in ("RGB", "L", "CMYK"):
             image = image.convert("RGB")
         image = image.resize(stored_size, Image.Resampling.BICUBIC, reducing_gap=3)

@@ -15,8 +15,8 @@ from gateway.core.options import OPEN_END, PageRanges, pages_in
 from gateway.families.tokens import estimate_text_tokens
 from gateway.media.document.attachments import (
     MAX_SEARCHED_PAGES,
-    Attachment,
     AttachmentReader,
+    EmbeddedFile,
     file_name,
 )
 from gateway.media.document.pages import ImageDocument, PageContent, PagedDocument
@@ -130,7 +130,7 @@ class _PageWriter:
             self._write(before + number, content, name)
             self.notes += [f"in {_quoted(name)}, " * bool(name) + note for note in content.notes]
 
-    def add_attachment(self, attachment: Attachment, before: int) -> int:
+    def add_attachment(self, attachment: EmbeddedFile, before: int) -> int:
         """Add the file's selected pages, or record why not. Return how many pages it has."""
         name, document, problem = attachment
         if document:

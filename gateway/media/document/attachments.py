@@ -32,7 +32,7 @@ MAX_SEARCHED_PAGES = 300  # a longer PDF is not parsed whole to find the files o
 _NAME_CHARS = 100
 
 
-class Attachment(NamedTuple):
+class EmbeddedFile(NamedTuple):
     """One attached file, with its pages or else the reason why it has none."""
 
     name: str  # after the names of the files that it is inside
@@ -65,7 +65,7 @@ class AttachmentReader:
         self._files_left, self._bytes_left = MAX_FILES, MAX_BYTES
         self._seen: set[tuple[str, bytes]] = set()
 
-    def read(self, pdf: PdfDocument, inside: tuple[str, ...] = ()) -> Iterator[Attachment]:
+    def read(self, pdf: PdfDocument, inside: tuple[str, ...] = ()) -> Iterator[EmbeddedFile]:
         """Yield the PDF's files, each followed by those inside it."""
         on_pages = pdf.page_files() if pdf.total <= MAX_SEARCHED_PAGES else ()
         for file in chain(pdf.listed_files(), on_pages):
@@ -74,10 +74,10 @@ class AttachmentReader:
             try:
                 document = self._open(name, self._unpack(file, len(path)))
             except (MediaError, MediaLimitError) as error:
-                yield Attachment(name, problem=error.message)
+                yield EmbeddedFile(name, problem=error.message)
                 continue
             if document:
-                yield Attachment(name, document)
+                yield EmbeddedFile(name, document)
             if isinstance(document, PdfDocument):
                 yield from self.read(document, path)
 

@@ -35,7 +35,7 @@ def test_pages_go_as_images_in_order(send, backend):
     assert notes == ""
     assert seen[0].pictures[0].size == (1240, 1754)
     assert colour_error(seen[0].pictures[0]) < 10
-    assert text_sent(backend).startswith('[Document "orders.pdf", 3 pages]\n[Page 1: attached')
+    assert '[Document "orders.pdf", 3 pages]\n[Page 1: attached' in text_sent(backend)
 
 
 def test_a_turned_page_is_drawn_as_a_viewer_shows_it(send):

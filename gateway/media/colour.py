@@ -33,7 +33,7 @@ def needs_conversion(transfer: int, primaries: int) -> bool:
 
 
 def to_srgb(picture: Image.Image, transfer: int, primaries: int) -> Image.Image:
-    """Return the picture in sRGB. It must be RGB, and still hold the source's own signal."""
+    """Return the picture in sRGB. It must be RGB or RGBA, and hold the source's own signal."""
     if not needs_conversion(transfer, primaries):
         return picture
     return picture.filter(_lookup_table(transfer, primaries if primaries in _PRIMARIES else BT2020))
@@ -46,8 +46,10 @@ def _lookup_table(transfer: int, primaries: int) -> ImageFilter.Color3DLUT:
     to_bt709 = np.linalg.inv(_to_xyz(_BT709)) @ _to_xyz(primaries)
     light = (_linear_light(signal, transfer) @ to_bt709.T).clip(0)
     if transfer in (PQ, HLG):
-        over = (light - _KNEE).clip(0) / (1 - _KNEE)
-        light = light.clip(0, _KNEE) + (1 - _KNEE) * over / (1 + over)
+        # One gain for all three channels. Rolled off apart, a bright orange would turn yellow.
+        peak = light.max(axis=-1, keepdims=True).clip(_KNEE)
+        over = (peak - _KNEE) / (1 - _KNEE)
+        light *= (_KNEE + (1 - _KNEE) * over / (1 + over)) / peak
     light = light.clip(0, 1)
     srgb = np.where(light < 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)
     return ImageFilter.Color3DLUT(_GRID, srgb.astype(np.float32))

@@ -1,43 +1,53 @@
 """Decode audio to 16 kHz mono PCM in constant memory, and write it as WAV.
 
-A soundtrack stays on its video's clock: gaps in the timestamps become silence.
+A soundtrack stays on its video's clock: gaps in the timestamps become silence. The mix is kept as
+floats until its peak is known, so that it can be turned down and not clipped.
 """
 
 import io
-import re
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import BinaryIO
 
-import av
 import numpy as np
-from av.container import InputContainer
-from numpy.typing import NDArray
 
 from gateway.core.errors import EmptyClipError, MediaError
 from gateway.core.media import SAMPLE_RATE, StoredFile
 from gateway.core.options import Clip
+from gateway.media.audio_decode import TrackDecoder
 from gateway.media.container import (
-    audio_stream,
+    LogHints,
+    audio_streams,
     capture_hints,
     declared_duration_s,
     duration_limit_error,
-    max_gap_s,
+    missing_s,
     open_media,
-    packets,
     truncation_note,
 )
 from gateway.media.files import hash_file, read_spans
+from gateway.media.mixing import (
+    SILENT_PEAK,
+    ChannelMixer,
+    Layout,
+    Samples,
+    Weights,
+    gains_within_full_scale,
+)
+from gateway.media.timeline import TimedRecording, read_timeline
 from gateway.media.types import LOUDNESS_HOP, AudioInfo, AudioSpec
+from gateway.media.wav_length import understates_length
 
-Samples = NDArray[np.float32]  # channels x time
-
-SILENT_PEAK = 0.001  # -60 dBFS
-MIN_GAP_S = 0.1  # smaller jumps in the timestamps are jitter
-_PRE_ROLL_S = 1.0  # a decoder needs the packets just before a clip
-_VALID_RATES = range(1000, 1_536_001)  # resampling from any other takes minutes
+_FAINT_PEAK = 0.01  # -40 dBFS: an unused input's hiss
+_LOUDER = 4  # 12 dB
+_MAX_TRACKS = 32  # to try, when the default one is silent
+_NOTED_PEAK = 2**0.5  # loud music often decodes a little over full scale
+_FLOAT_BYTES = 4
+_BLOCK_SAMPLES = 64 * LOUDNESS_HOP
 _PAUSE_HOPS = 5  # a quarter of a second: shorter gaps occur inside words
-_TAG = re.compile(rb"\0?(?:ID3|TAG|APETAGEX)")
-_CHUNK_NAME = re.compile(rb"[A-Za-z_][A-Za-z0-9_ ]{3}")
 
 
 def analyse_audio(
@@ -45,31 +55,140 @@ def analyse_audio(
 ) -> AudioInfo:
     """Decode the clip to raw 16-bit PCM at `out`, and measure its loudness.
 
-    For a soundtrack, `origin_s` is the file's own time of the first video frame.
+    For a soundtrack, `origin_s` is the file's own time of its video's 0 s.
     """
-    first = round(clip.start_s * SAMPLE_RATE)
-    last = None if clip.end_s is None else round(clip.end_s * SAMPLE_RATE)
-    ignore_length = understates_length(source.path)
-    with (
-        capture_hints() as hints,
-        open_media(source.path, ignore_length=ignore_length) as container,
-    ):
-        decoder = _AudioDecoder(container, origin_s, clip.start_s)
-        count, peak = _write_mono(_clip_blocks(decoder.blocks(), first, last), out, max_duration_s)
-    if not count and origin_s is None:
-        if first:
+    timeline = read_timeline(source.path)
+    with out.open("w+b") as file:
+        writer = _ClipWriter(file, clip, origin_s, max_duration_s)
+        for timed in timeline.recordings:
+            if timed.has_sound and not writer.is_full:
+                writer.append(timed)
+        peak = max((track.peak for track in writer.tracks), default=0)
+        _convert_to_pcm(file, peak)
+    if not writer.count and origin_s is None:
+        if writer.first:
             raise EmptyClipError(f"start_s is {clip.start_s:g}, but the audio ends before that.")
         raise MediaError("The file holds no audio that can be decoded.")
-    notes: tuple[str, ...] = ()
-    if origin_s is None and first + count != last:
-        declared_s = 0 if hints.length_guessed else decoder.declared_s
-        notes += truncation_note((first + count) / SAMPLE_RATE, declared_s, hints.ended_early)
-    if decoder.damaged:
-        notes += (f"{decoder.damaged} damaged audio packets were skipped.",)
-    if decoder.tracks > 1:
-        notes += (f"only the default of its {decoder.tracks} audio tracks was used.",)
+    notes = _track_notes(writer.tracks)
+    if origin_s is None:  # for a soundtrack, the video has these notes
+        notes = timeline.notes + (() if writer.is_full else _cut_off_note(writer)) + notes
+    if peak > _NOTED_PEAK:
+        decibels = 20 * math.log10(peak)
+        notes += (f"the sound peaked {decibels:.0f} dB above full scale, and was turned down.",)
     silent = peak < SILENT_PEAK
-    return AudioInfo(hash_file(out), count, silent, _loudness(out), notes, decoder.origin_s or 0)
+    return AudioInfo(
+        hash_file(out), writer.count, silent, _loudness(out), notes, writer.origin_s or 0
+    )
+
+
+@dataclass(frozen=True)
+class _Track:
+    """What decoding one track of one recording gave."""
+
+    rank: int  # 0 for the default track
+    number: int  # in the file's order, from 1
+    total: int  # of the recording's tracks
+    samples: int
+    peak: float
+    origin_s: float | None  # on the timeline's clock
+    damaged: int
+    declared_s: float
+    hints: LogHints
+    better_weights: Mapping[Layout, Weights]
+    played_s: float = 0  # from the recording's start
+
+
+class _ClipWriter:
+    """Writes a clip as mono floats, from the best track of each recording in turn."""
+
+    def __init__(
+        self, file: BinaryIO, clip: Clip, origin_s: float | None, max_duration_s: float
+    ) -> None:
+        self._file = file
+        self._max_duration_s = max_duration_s
+        self._last = None if clip.end_s is None else round(clip.end_s * SAMPLE_RATE)
+        self.first = round(clip.start_s * SAMPLE_RATE)
+        self.origin_s = origin_s
+        self.count = 0
+        self.tracks: list[_Track] = []
+
+    @property
+    def is_full(self) -> bool:
+        return self.first + self.count == self._last
+
+    def append(self, timed: TimedRecording) -> None:
+        """Write the recording's default track, or another if that has no sound to speak of."""
+        start = 0
+        if self.tracks and self.origin_s is not None:
+            # A codec pads the end of a recording, and the next one starts over that.
+            start = round((timed.start_s - self.origin_s) * SAMPLE_RATE)
+            self.count = min(self.count, max(0, start - self.first))
+        best, tried = self._write(timed, 0, {}), 0
+        while best.peak < _FAINT_PEAK and tried + 1 < min(best.total, _MAX_TRACKS):
+            tried += 1
+            with suppress(MediaError):
+                other = self._write(timed, tried, {})
+                if other.peak > (SILENT_PEAK if best.peak < SILENT_PEAK else _LOUDER * best.peak):
+                    best = other
+        if best.rank != tried or best.better_weights:
+            best = self._write(timed, best.rank, best.better_weights)
+        self.count += best.samples
+        self.origin_s = best.origin_s
+        self.tracks.append(replace(best, played_s=(self.first + self.count - start) / SAMPLE_RATE))
+
+    def _write(self, timed: TimedRecording, rank: int, weights: Mapping[Layout, Weights]) -> _Track:
+        """Decode one track, in place of anything written since the recording before."""
+        self._file.truncate(self._file.seek(_FLOAT_BYTES * self.count))
+        own_origin_s = None if self.origin_s is None else self.origin_s - timed.shift_s
+        mixer, samples, peak = ChannelMixer(weights), 0, 0.0
+        ignore_length = understates_length(timed.recording)
+        with (
+            capture_hints() as hints,
+            open_media(timed.recording, ignore_length=ignore_length) as container,
+        ):
+            streams = audio_streams(container)
+            stream = streams[rank]
+            decoder = TrackDecoder(container, stream, mixer, own_origin_s)
+            blocks = decoder.blocks(self.first / SAMPLE_RATE)
+            for block in _clip_blocks(blocks, self.first + self.count, self._last):
+                samples += len(block)
+                if self.count + samples > self._max_duration_s * SAMPLE_RATE:
+                    raise duration_limit_error(self._max_duration_s)
+                peak = max(peak, float(np.abs(block).max()))
+                self._file.write(block.tobytes())
+            return _Track(
+                rank=rank,
+                number=sum(each.index <= stream.index for each in streams),
+                total=len(streams),
+                samples=samples,
+                peak=peak,
+                origin_s=None if decoder.origin_s is None else decoder.origin_s + timed.shift_s,
+                damaged=decoder.damaged,
+                declared_s=declared_duration_s(stream, decoder.first_s or 0),
+                hints=hints,
+                better_weights=mixer.better_weights(),
+            )
+
+
+def _cut_off_note(writer: _ClipWriter) -> tuple[str, ...]:
+    played = [track for track in writer.tracks if track.samples]
+    lost_s = sum(missing_s(t.played_s, t.declared_s) for t in played if not t.hints.length_guessed)
+    played_s = (writer.first + writer.count) / SAMPLE_RATE
+    return truncation_note(played_s, played_s + lost_s, any(t.hints.ended_early for t in played))
+
+
+def _track_notes(tracks: list[_Track]) -> tuple[str, ...]:
+    notes: tuple[str, ...] = ()
+    if damaged := sum(track.damaged for track in tracks):
+        notes += (f"{damaged} damaged audio packets were skipped.",)
+    if other := next((track for track in tracks if track.rank), None):
+        notes += (
+            f"audio track {other.number} of {other.total} was used, because the default one is "
+            "silent or nearly so.",
+        )
+    elif (total := max((track.total for track in tracks), default=0)) > 1:
+        notes += (f"only the default of its {total} audio tracks was used.",)
+    return notes
 
 
 def to_wav(spec: AudioSpec) -> bytes:
@@ -82,56 +201,31 @@ def to_wav(spec: AudioSpec) -> bytes:
     return out.getvalue()
 
 
-def understates_length(path: Path) -> bool:
-    """Return True for a WAV that holds samples beyond the length in its header.
-
-    A recorder that is interrupted leaves a stale length, and both libsndfile and FFmpeg stop
-    there without an error. So look at what follows that point: metadata, or more samples.
-    """
-    with path.open("rb") as file:
-        if file.read(4) != b"RIFF":
-            return False
-        with open_media(path) as container:
-            stream = audio_stream(container) if container.format.name == "wav" else None
-            first = next(packets(container, stream), None) if stream else None
-        if first is None or not first.pos:
-            return False
-        file.seek(first.pos - 4)  # the length stands just before the first sample
-        end = file.seek(first.pos + int.from_bytes(file.read(4), "little"))
-        tail, bytes_left = file.read(16), path.stat().st_size - end
-    return bytes_left > len(tail) and not _is_metadata(tail, bytes_left)
-
-
-def _is_metadata(tail: bytes, bytes_left: int) -> bool:
-    """Return True if `tail` starts a tag, or a RIFF chunk that fits in the rest of the file."""
-    # Writers disagree on the padding byte after an odd length.
-    return bool(_TAG.match(tail)) or any(
-        _CHUNK_NAME.match(header) and int.from_bytes(header[4:], "little") <= bytes_left
-        for header in (tail[:8], tail[1:9])
-    )
+def _convert_to_pcm(file: BinaryIO, peak: float) -> None:
+    """Turn the file's floats into 16-bit samples in place, within full scale."""
+    gains = None
+    if peak > 1:
+        peaks = [
+            np.maximum.reduceat(np.abs(block), range(0, len(block), LOUDNESS_HOP))
+            for _, block in _read_floats(file)
+        ]
+        gains = gains_within_full_scale(np.concatenate(peaks)) if peaks else None
+    end = 0
+    for first, block in _read_floats(file):
+        scaled = block * 32768
+        if gains is not None:
+            edges = gains[first // LOUDNESS_HOP :][: _BLOCK_SAMPLES // LOUDNESS_HOP + 1]
+            scaled *= np.interp(np.arange(len(block)) / LOUDNESS_HOP, range(len(edges)), edges)
+        file.seek(end)
+        end += file.write(np.rint(scaled).clip(-32768, 32767).astype("<i2").tobytes())
+    file.truncate(end)
 
 
-def _write_mono(blocks: Iterator[Samples], out: Path, max_duration_s: float) -> tuple[int, float]:
-    """Write the blocks to `out` as mono PCM. Return the number of samples and their peak."""
-    # Two channels in opposite phase cancel when summed, so keep their difference as well.
-    difference = out.with_suffix(".side")
-    energy, peak, count = np.zeros(2), np.zeros(2), 0
-    with out.open("wb") as mid, difference.open("wb") as side:
-        for block in blocks:
-            count += block.shape[1]
-            if count > max_duration_s * SAMPLE_RATE:
-                raise duration_limit_error(max_duration_s)
-            left, right = np.nan_to_num(block[[0, -1]], posinf=1, neginf=-1) / 2
-            mixes = np.stack([left + right, left - right]).clip(-1, 32767 / 32768)
-            energy += np.square(mixes).sum(axis=1)
-            peak = np.maximum(peak, np.abs(mixes).max(axis=1))
-            for file, mix in zip((mid, side), mixes, strict=True):
-                file.write(np.rint(mix * 32768).astype("<i2").tobytes())
-    if energy[0] < energy[1] / 10:
-        difference.replace(out)
-        return count, float(peak[1])
-    difference.unlink()
-    return count, float(peak[0])
+def _read_floats(file: BinaryIO) -> Iterator[tuple[int, Samples]]:
+    """Yield blocks with their positions. The caller may seek in between."""
+    for first in range(0, file.seek(0, io.SEEK_END) // _FLOAT_BYTES, _BLOCK_SAMPLES):
+        file.seek(_FLOAT_BYTES * first)
+        yield first, np.frombuffer(file.read(_FLOAT_BYTES * _BLOCK_SAMPLES), np.float32)
 
 
 def _loudness(path: Path) -> bytes:
@@ -149,88 +243,19 @@ def _loudness(path: Path) -> bytes:
     return np.asarray(np.log2(1 + smooth) / 2, np.uint8).tobytes()
 
 
-class _AudioDecoder:
-    """Decodes and resamples the default audio stream, and counts damaged packets."""
-
-    def __init__(self, container: InputContainer, origin_s: float | None, start_s: float) -> None:
-        self._container = container
-        self.origin_s = origin_s
-        self._start_s = start_s
-        stream = audio_stream(container)
-        assert stream is not None, "probing found sound here"
-        self._stream = stream
-        self.declared_s = declared_duration_s(stream)
-        self.tracks = sum(each.codec_context is not None for each in container.streams.audio)
-        self.damaged = 0
-
-    def blocks(self) -> Iterator[tuple[int, Samples]]:
-        """Yield mono or stereo blocks at 16 kHz, each with the position of its first sample."""
-        resampler, sample_format, position, expected_s = None, None, 0, 0.0
-        for frame in self._frames():
-            time_s = expected_s if frame.time is None else frame.time - (self.origin_s or 0)
-            late_s = time_s - expected_s
-            jumped = sample_format is None or MIN_GAP_S < late_s < max_gap_s(self._container)
-            if jumped or sample_format != _sample_format(frame):
-                for block in _resample(resampler, None):
-                    yield position, block
-                    position += block.shape[1]
-                if frame.sample_rate not in _VALID_RATES:
-                    raise MediaError(f"The audio is damaged: it claims {frame.sample_rate} Hz.")
-                # FFmpeg's downmix keeps a centre channel, where the speech is.
-                layout = "mono" if frame.layout.nb_channels == 1 else "stereo"
-                resampler = av.AudioResampler("fltp", layout, SAMPLE_RATE, frame_size=SAMPLE_RATE)
-                sample_format = _sample_format(frame)
-                if jumped:
-                    position, expected_s = round(time_s * SAMPLE_RATE), time_s
-            expected_s += frame.samples / frame.sample_rate
-            frame.pts = None
-            for block in _resample(resampler, frame):
-                yield position, block
-                position += block.shape[1]
-        for block in _resample(resampler, None):
-            yield position, block
-            position += block.shape[1]
-
-    def _frames(self) -> Iterator[av.AudioFrame]:
-        for packet in packets(self._container, self._stream):
-            if self.origin_s is not None and packet.pts is not None:
-                ends_s = float((packet.pts + (packet.duration or 0)) * packet.time_base)
-                if ends_s - self.origin_s < self._start_s - _PRE_ROLL_S:
-                    continue
-            try:
-                frames = self._stream.decode(packet)
-            except MemoryError:
-                raise
-            except av.FFmpegError:
-                self.damaged += 1
-                continue
-            if self.origin_s is None and frames:
-                self.origin_s = frames[0].time or 0.0
-            yield from frames
-
-
-def _sample_format(frame: av.AudioFrame) -> tuple[str, str, int]:
-    return frame.format.name, frame.layout.name, frame.sample_rate
-
-
-def _resample(resampler: av.AudioResampler | None, frame: av.AudioFrame | None) -> list[Samples]:
-    frames = resampler.resample(frame) if resampler else []
-    return [np.asarray(each.to_ndarray(), np.float32) for each in frames]
-
-
 def _clip_blocks(
     blocks: Iterator[tuple[int, Samples]], first: int, last: int | None
 ) -> Iterator[Samples]:
     """Yield the samples from `first` to `last`, with silence wherever the file has a gap."""
     next_sample = first
     for position, block in blocks:
-        end = position + block.shape[1] if last is None else min(position + block.shape[1], last)
+        end = position + len(block) if last is None else min(position + len(block), last)
         while next_sample < min(position, end):
             silence = min(min(position, end) - next_sample, SAMPLE_RATE)
-            yield np.zeros((1, silence), np.float32)
+            yield np.zeros(silence, np.float32)
             next_sample += silence
         if next_sample < end:
-            yield block[:, next_sample - position : end - position]
+            yield block[next_sample - position : end - position]
             next_sample = end
         if next_sample == last:
             return

@@ -1,14 +1,17 @@
 """Identify a file from its headers. Its name and declared type are only hints."""
 
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 
 from gateway.core.errors import MediaError
 from gateway.core.media import MediaKind, Size, StoredFile
-from gateway.media.container import audio_stream, open_media, video_stream
+from gateway.media.container import audio_streams, main_video_stream, open_media, start_time_s
 from gateway.media.document.pages import is_paged
 from gateway.media.image import check_size, decoding, identify, upright_size
+from gateway.media.joins import Recording, find_recordings
 from gateway.media.sniff import HEAD_BYTES, sniff
 from gateway.media.types import ProbeResult
 
@@ -60,25 +63,46 @@ def _probe_image(image: Image.Image, declared: MediaKind | None, max_pixels: int
     return ProbeResult("image", size, notes=notes)
 
 
+class _Contents(NamedTuple):
+    """What one recording holds."""
+
+    size: Size | None
+    picture_start_s: float | None
+    has_sound: bool
+    stream_types: set[str]  # also of those that cannot be decoded
+
+
 def _probe_container(
     path: Path, declared: MediaKind | None, max_pixels: int, refusal: str
 ) -> ProbeResult:
-    try:
-        with open_media(path) as container:
-            video, audio = video_stream(container), audio_stream(container)
-            size = Size(video.width, video.height) if video else None
-            start_s = float((video.start_time or 0) * (video.time_base or 0)) if video else None
-            streams = {stream.type for stream in container.streams}
-    except MediaError:
-        raise MediaError(refusal) from None
-    if audio and (size is None or declared == "audio"):
-        dropped_video = size is not None or ("video" in streams and declared == "video")
+    recordings = []
+    for recording in find_recordings(path):
+        with suppress(MediaError):  # analysis has a note for it, if others can be played
+            recordings.append(_read_contents(recording))
+    sizes = {each.size for each in recordings if each.size}
+    has_sound = any(each.has_sound for each in recordings)
+    streams = {kind for each in recordings for kind in each.stream_types}
+    if has_sound and (not sizes or declared == "audio"):
+        dropped_video = sizes or ("video" in streams and declared == "video")
         notes = ("only the sound of this file was sent.",) if dropped_video else ()
-        return ProbeResult("audio", picture_start_s=start_s, notes=notes)
-    if size is None:
+        return ProbeResult("audio", picture_start_s=recordings[0].picture_start_s, notes=notes)
+    if not sizes:
         unknown = "The file has no picture or sound that can be decoded. It may be damaged."
         raise MediaError(unknown if streams else refusal)
-    check_size(size, max_pixels)
-    dropped_audio = audio is None and "audio" in streams
-    notes = ("the soundtrack was not sent: its codec cannot be decoded.",) if dropped_audio else ()
-    return ProbeResult("video", has_sound=audio is not None, notes=notes)
+    for size in sorted(sizes):
+        check_size(size, max_pixels)
+    dropped_audio = any("audio" in each.stream_types and not each.has_sound for each in recordings)
+    what = "part of the soundtrack" if has_sound else "the soundtrack"
+    notes = (f"{what} was not sent: its codec cannot be decoded.",) if dropped_audio else ()
+    return ProbeResult("video", has_sound=has_sound, notes=notes)
+
+
+def _read_contents(recording: Recording) -> _Contents:
+    with open_media(recording) as container:
+        video = main_video_stream(container, recording)
+        return _Contents(
+            size=Size(video.width, video.height) if video else None,
+            picture_start_s=(start_time_s(video) or 0.0) if video else None,
+            has_sound=bool(audio_streams(container)),
+            stream_types={stream.type for stream in container.streams},
+        )

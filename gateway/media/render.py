@@ -6,12 +6,14 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+from PIL import Image
 
 from gateway.media.audio import to_wav
 from gateway.media.data_urls import write_data_url
 from gateway.media.document.analyse import draw_page
 from gateway.media.files import read_spans
-from gateway.media.image import prepare_image
+from gateway.media.image import prepare_image, to_jpeg
+from gateway.media.timestamps import BLANK
 from gateway.media.types import AudioSpec, FrameSelection, ImageSpec, VideoInfo, VideoSpec
 
 
@@ -36,7 +38,9 @@ def draw_image(spec: ImageSpec, max_pixels: int) -> tuple[str, bytes]:
 
 
 def _jpegs(info: VideoInfo, frames: FrameSelection) -> Iterator[bytes]:
-    return read_spans(info.file.path, [info.spans[pick] for pick in frames.picks])
+    if blanks := frames.picks.count(BLANK):
+        yield from [to_jpeg(Image.new("RGB", info.size))] * blanks
+    yield from read_spans(info.file.path, [info.spans[pick] for pick in frames.picks[blanks:]])
 
 
 def _to_mp4(info: VideoInfo, frames: FrameSelection, period_ms: int) -> bytes:

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from gateway.media.files import read_spans
 from gateway.media.render import draw_image
-from gateway.media.timestamps import spread
+from gateway.media.timestamps import BLANK, spread
 from gateway.media.types import ImageSpec, RenderSpec, Thumbnail, VideoSpec, fates_of
 
 MAX_CELLS = 1024
@@ -88,7 +88,7 @@ def draw_sheet(title: str, specs: Sequence[RenderSpec], max_pixels: int) -> Imag
 def _samples_shown(video: VideoSpec) -> list[int]:
     """Return every sample that is sent, and an even spread of those that were scanned."""
     scanned = len(video.info.spans)
-    return sorted({*video.frames.picks, *spread(scanned, min(scanned, MAX_CELLS))})
+    return sorted({*video.frames.picks, *spread(scanned, min(scanned, MAX_CELLS))} - {BLANK})
 
 
 def _video_cells(video: VideoSpec, samples: list[int]) -> Iterator[_Cell]:

@@ -3,6 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
+BLANK = -1  # picked in place of a sample, for a moment before the picture starts
+
 
 def exact_period(period_ms: int) -> int:
     """Return the shortest period, from `period_ms` up, that survives int(1000 / fps).

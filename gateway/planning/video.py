@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
-from gateway.media.timestamps import exact_period, nearest, spread
+from gateway.media.timestamps import BLANK, exact_period, nearest, spread
 from gateway.media.types import AnalysedMedia, FrameSelection, VideoInfo, VideoSpec
-from gateway.planning.capabilities import Capabilities
+from gateway.planning.capabilities import VLLM_NUM_FRAMES, Capabilities
 from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor
 
 _FEW_FRAMES = 5
 _TIME_LABEL_TOKENS = 12
+_IN_STEP_MS = 100
 
 
 def lay_out_video(
@@ -17,21 +19,30 @@ def lay_out_video(
 ) -> Iterator[PlannedPart | PartNote]:
     """Yield notes on any thinning or pruning, and then the video's planned part."""
     cap = min(item.max_frames or math.inf, frame_cap(backend, mp4))
-    frames = choose_frames(info, backend, cap, scaling.share, mp4=mp4)
-    reduced = scaling.share < 1 and frames != choose_frames(info, backend, cap, 1, mp4=mp4)
+    choose = partial(choose_frames, info, backend, cap, mp4=mp4, lead_ms=_lead_ms(item, info))
+    frames = choose(scaling.share)
+    reduced = scaling.share < 1 and frames != choose(1)
     limit = scaling.limit if reduced else "the frame limit"
+    if not reduced and not mp4 and cap == _server_frames(backend, mp4):
+        limit += " (also the backend's server_video.num_frames)"
     if info.groups and not mp4:
         yield from _pruning_notes(item, info, frames, backend, limit)
-    elif (sent := len(frames.picks)) < info.offered:
+    elif (sent := len(frames.picks) - frames.picks.count(BLANK)) < info.offered:
         if mp4 and not reduced:
             limit += " (for an MP4, also the backend's server_video)"
         text = f"the video was thinned evenly from {info.offered} frames to {sent} to fit {limit}."
         yield PartNote(item.part, text, 1 - sent / info.offered)
     if mp4:
-        yield PartNote(item.part, _mp4_note(info, frames, backend))
+        yield PartNote(item.part, _mp4_note(item, info, frames, backend))
     elif backend.video_as_images:
         yield PartNote(item.part, f"the video went as {len(frames.picks)} images with their times.")
     yield PlannedPart(item.part, VideoSpec(info, frames), video_tokens(info, frames, backend))
+
+
+def _lead_ms(item: AnalysedMedia, info: VideoInfo) -> int:
+    """Return how long the soundtrack plays before the first frame, or 0 if that is negligible."""
+    lead_ms = info.times_ms[0] - round(item.start_s * 1000)
+    return lead_ms if item.sound and not item.sound.silent and lead_ms > _IN_STEP_MS else 0
 
 
 def video_tokens(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> int:
@@ -42,17 +53,32 @@ def video_tokens(info: VideoInfo, frames: FrameSelection, backend: Capabilities)
 
 
 def choose_frames(
-    info: VideoInfo, backend: Capabilities, cap: float, share: float, *, mp4: bool
+    info: VideoInfo, backend: Capabilities, cap: float, share: float, *, mp4: bool, lead_ms: int = 0
 ) -> FrameSelection:
     """Select at most `cap` frames, and only `share` of those that the backend would get."""
     times, pruned = info.times_ms, info.groups and not mp4
     groups = _with_stills(info, backend) if pruned else []
-    full = int(min(cap, sum(map(len, groups)) or len(times)))
-    count = max(min(2, full), math.floor(full * share))
+    count = _frame_count(sum(map(len, groups)) or len(times), cap, share)
     if mp4:
-        return _constant_rate(info, backend, count)
+        plain = _constant_rate(info, backend, count, 0)
+        if not lead_ms:
+            return plain
+        # An MP4 and its sound both start at 0, so only black frames can keep them in step.
+        count = _frame_count(len(times) + _blank_count(info, lead_ms), cap, share)
+        padded = _constant_rate(info, backend, count, lead_ms)
+        shown = len(padded.picks) - padded.picks.count(BLANK)
+        return padded if shown >= len(plain.picks) / 2 else plain
     picks = _top_ranked(groups, count) if pruned else spread(len(times), count)
     return FrameSelection(picks, tuple(times[pick] for pick in picks), None)
+
+
+def _frame_count(available: int, cap: float, share: float) -> int:
+    full = int(min(cap, available))
+    return max(min(2, full), math.floor(full * share))
+
+
+def _blank_count(info: VideoInfo, lead_ms: int) -> int:
+    return round(lead_ms / info.interval_ms)
 
 
 def _with_stills(info: VideoInfo, backend: Capabilities) -> list[tuple[int, ...]]:
@@ -97,21 +123,24 @@ def _top_ranked(groups: Sequence[tuple[int, ...]], count: int) -> tuple[int, ...
     return tuple(sorted(picks))
 
 
-def _constant_rate(info: VideoInfo, backend: Capabilities, count: int) -> FrameSelection:
+def _constant_rate(
+    info: VideoInfo, backend: Capabilities, count: int, lead_ms: int
+) -> FrameSelection:
     """Select evenly timed frames for an MP4, at a rate that the server will not thin further."""
-    times = info.times_ms
+    times, blanks = info.times_ms, _blank_count(info, lead_ms)
+    total = blanks + len(times)
     # A whole number of intervals, so that every tick has a sample close by.
     shortest_ms = 1000 / backend.server_fps if backend.server_fps else 0
-    stride = max(math.ceil(len(times) / count), math.ceil(shortest_ms / info.interval_ms))
-    count = math.ceil(len(times) / stride)
+    stride = max(math.ceil(total / count), math.ceil(shortest_ms / info.interval_ms))
+    count = math.ceil(total / stride)
     period_ms = exact_period(stride * info.interval_ms)
     # The server keeps floor(duration * fps) frames, and in floating point that can lose one.
     while backend.server_fps and count / (1000 / period_ms) * backend.server_fps < count:
         period_ms = exact_period(period_ms + 1)
     ticks = tuple(tick * period_ms for tick in range(count))
-    return FrameSelection(
-        tuple(nearest(times, times[0] + tick) for tick in ticks), ticks, period_ms
-    )
+    before = math.ceil(blanks / stride)
+    picks = [nearest(times, times[0] - lead_ms + tick) for tick in ticks[before:]]
+    return FrameSelection((BLANK,) * before + tuple(picks), ticks, period_ms)
 
 
 def _pruning_notes(
@@ -143,17 +172,27 @@ def _pruning_notes(
         yield PartNote(item.part, text, (1 - kept / len(changed)) * scanned / info.offered)
 
 
-def _mp4_note(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
+def _mp4_note(
+    item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities
+) -> str:
     why = (
         "only one video in a request can carry its own frame times"
         if backend.request_media_kwargs
         else "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)"
     )
     text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}."
-    start_ms = info.times_ms[0]
-    pairs = zip(frames.picks, frames.times_ms, strict=True)
+    lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
+    in_step = blanks or not _blank_count(info, lead_ms)
+    start_ms = info.times_ms[0] - (lead_ms if in_step else 0)
+    pairs = zip(frames.picks[blanks:], frames.times_ms[blanks:], strict=True)
     if error_ms := max(abs(info.times_ms[pick] - start_ms - tick) for pick, tick in pairs):
         text += f" Its frame times are right to within {error_ms / 1000:g} s."
+    if blanks:
+        text += (
+            f" Its first {lead_ms / 1000:g} s are black, since the sound starts that much earlier."
+        )
+    elif not in_step:
+        text += f" The sound starts {lead_ms / 1000:g} s before its first frame."
     if start_ms:
         text += f" The model's 0 s is {start_ms / 1000:g} s in the original."
     return text
@@ -161,4 +200,14 @@ def _mp4_note(info: VideoInfo, frames: FrameSelection, backend: Capabilities) ->
 
 def frame_cap(backend: Capabilities, mp4: bool) -> float:
     """Return the most frames that the backend takes in one video."""
-    return min(backend.max_frames or math.inf, backend.server_frames if mp4 else math.inf)
+    return min(backend.max_frames or math.inf, _server_frames(backend, mp4))
+
+
+def _server_frames(backend: Capabilities, mp4: bool) -> float:
+    """Return the server's own frame limit, where it binds.
+
+    A request can raise it for timed frames. But if `num_frames` is set, vLLM reserves GPU memory
+    for only that many, and if not, for a whole context. No probe tells a set 32 from the default.
+    """
+    is_set = backend.server_frames != VLLM_NUM_FRAMES and not backend.video_as_images
+    return backend.server_frames if mp4 or is_set else math.inf

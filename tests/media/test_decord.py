@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tests.support import awkward
+from tests.support import awkward, tracks
 from tests.support.media import card, colour_error, number_on, part, user, video
 from tests.support.stand_in import StandIn
 
@@ -43,6 +43,13 @@ def test_decord_gives_the_right_frames(decode, encoding):
     assert notes == ""
 
 
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+def test_decord_keeps_the_clock_of_sound_that_starts_first(decode, container):
+    seen, _ = decode(tracks.late_picture(container, 2))
+    shown_s = [2 + number_on(picture) / 10 for picture in seen.pictures]
+    assert seen.times == pytest.approx(shown_s, abs=0.07)
+
+
 @pytest.mark.parametrize(
     ("make", "why"),
     [
@@ -50,6 +57,15 @@ def test_decord_gives_the_right_frames(decode, encoding):
         (lambda: video(container="mpegts"), "mpegts files"),
         (lambda: video(0.2, tagged=False, size=(1280, 720)), "no matrix"),
         (lambda: awkward.hdr_video(card(), "hlg"), "HDR"),
+        (lambda: video(1) + video(1), "joined recordings"),
+        (lambda: tracks.cropped_video("matroska"), "crop"),
+        (lambda: tracks.muxed("mp4", video(0.1), video(1)), "several pictures"),
+        (
+            lambda: tracks.transparent_video(
+                [card().convert("RGBA")], "webm", "libvpx", "yuva420p"
+            ),
+            "transparency",
+        ),
         (awkward.interlaced_video, "interlacing"),
         (lambda: awkward.with_edit_list(video(4), 1.3), "an edit list"),
         (

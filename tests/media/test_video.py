@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import media
 from tests.support.media import colour_error, number_on, part, pitch, user, video
+from tests.support.stand_in import StandIn
 
 both_wire_formats = pytest.mark.parametrize("model", ["omni", "strict"], ids=["sequence", "mp4"])
 
@@ -113,6 +114,19 @@ def test_a_request_sets_fps_and_frames_within_the_operators_caps(send, fields, c
     assert len(seen.times) == count
     assert note in notes if note else not notes
     assert_true_times(seen, 10)
+
+
+@pytest.mark.parametrize(
+    ("num_frames", "prune", "sent"),
+    [(None, False, 80), (32, False, 80), (64, False, 64), (16, True, 16), (99, False, 80)],
+)
+def test_timed_frames_stay_within_a_num_frames_that_was_set(start, num_frames, prune, sent):
+    backend = StandIn()
+    gateway = start((backend, {"server_video": {"num_frames": num_frames}}))
+    options = {"video": {"fps": 10, "prune": prune}}
+    reply = gateway.chat(user(part("video", video(8))), gateway=options)
+    assert len(backend.seen[0].times) == sent
+    assert ("server_video.num_frames" in reply.notes) == (sent < 80)
 
 
 def test_a_clip_keeps_the_original_clock(send):

@@ -5,7 +5,8 @@ The frames are stored as JPEGs, end to end in one file, and both wire formats us
 
 import io
 import math
-from collections.abc import Iterator, Sequence
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
@@ -18,15 +19,25 @@ from gateway.core.errors import EmptyClipError, MediaError
 from gateway.core.media import Size, StoredFile
 from gateway.core.request import SequenceClock
 from gateway.families.base import Family
+from gateway.media.alpha import choose_background, flatten
 from gateway.media.container import duration_limit_error, truncation_note
 from gateway.media.files import hash_file, read_spans
-from gateway.media.image import check_size, identify, to_jpeg, to_picture, upright_size
+from gateway.media.image import check_size, identify, to_jpeg, upright_size
+from gateway.media.timeline import read_timeline
 from gateway.media.timestamps import spread
 from gateway.media.types import DecodeBudget, SamplingSpec, Span, VideoInfo
 from gateway.media.video.change import find_changes
-from gateway.media.video.picture import frame_size
+from gateway.media.video.index import PacketIndex, from_first_sound
+from gateway.media.video.picture import frame_size, image_frame
 from gateway.media.video.ranking import rank_groups
-from gateway.media.video.readers import ANIMATION_FORMATS, AnimationReader, PyavReader, VideoReader
+from gateway.media.video.readers import (
+    ANIMATION_FORMATS,
+    AnimationReader,
+    JoinedReader,
+    Pictures,
+    PyavReader,
+    VideoReader,
+)
 from gateway.media.video.sampling import choose_samples, grid_for
 
 _MAX_TIME_MS = 2**31 - 1
@@ -41,23 +52,20 @@ def analyse_video(
     out: Path,
 ) -> VideoInfo:
     """Sample a video file, write the frames to `out`, and rank their changes for pruning."""
-    with _open_reader(source.path, spec.family, decoder, budget) as reader, out.open("wb") as file:
-        index = reader.index
+    with _open_reader(source.path, spec.family, decoder, budget) as reader:
+        index = from_first_sound(reader.index)
         grid = grid_for(index, spec)
         if grid.end_ms - grid.start_ms > max_duration_s * 1000:
             raise duration_limit_error(max_duration_s)
         wanted = choose_samples(index, grid, exact=spec.exact)
         frames = sorted({sample.frame for sample in wanted})
-        spans, size = {}, None
-        for frame, picture in reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4)):
-            spans[frame], size = _append_frame(file, picture), Size(*picture.size)
+        pictures = reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4))
+        spans, size = _store_frames(pictures, out)
     if size is None:
         raise MediaError("None of the video's frames can be decoded.")
 
     samples = [sample for sample in wanted if sample.frame in spans]
-    notes = reader.notes + truncation_note(
-        index.duration_ms / 1000, index.declared_ms / 1000, index.truncated
-    )
+    notes = reader.notes + _index_notes(index, spec)
     if lost := len(wanted) - len(samples):
         notes += (f"{lost} of the sampled frames are damaged or missing.",)
     in_order = tuple(spans[sample.frame] for sample in samples)
@@ -74,6 +82,18 @@ def analyse_video(
     )
 
 
+def _index_notes(index: PacketIndex, spec: SamplingSpec) -> tuple[str, ...]:
+    notes = truncation_note(index.duration_ms / 1000, index.declared_ms / 1000, index.truncated)
+    if index.tracks > 1:
+        notes += (f"only the main one of its {index.tracks} video tracks was used.",)
+    picture_s = round(index.times_ms[0]) / 1000
+    if spec.end_s is not None and spec.end_s <= picture_s:
+        notes += (
+            f"the picture starts after the clip, at {picture_s:g} s. Its first frame was sent.",
+        )
+    return notes
+
+
 @contextmanager
 def _open_reader(
     path: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
@@ -84,12 +104,20 @@ def _open_reader(
                 yield AnimationReader(image, family)
             else:
                 yield PyavReader(path, family, budget)
-    elif decoder == "decord":
-        from gateway.media.video.decord_reader import DecordReader
+        return
+    timeline = read_timeline(path)
+    joined = timeline.recordings[0].recording != path
+    if decoder != "decord":
+        yield JoinedReader(timeline, family, budget) if joined else PyavReader(path, family, budget)
+        return
+    from gateway.media.video.decord_reader import DecordReader, fallback_note
 
-        yield DecordReader(path, family, budget)
+    if joined:
+        reader = JoinedReader(timeline, family, budget)
+        reader.notes += (fallback_note("joined recordings"),)
+        yield reader
     else:
-        yield PyavReader(path, family, budget)
+        yield DecordReader(path, family, budget)
 
 
 def analyse_sequence(
@@ -102,21 +130,28 @@ def analyse_sequence(
     kept = [offered[i] for i in spread(len(offered), min(len(offered), spec.max_frames))]
 
     sources = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
-    size, spans = None, []
-    with out.open("wb") as file:
-        jpegs = read_spans(source.path, [sources[frame] for frame in kept])
-        for frame, jpeg in zip(kept, jpegs, strict=True):
-            image = identify(io.BytesIO(jpeg))
-            if image is None:
-                raise MediaError(f"Frame {frame + 1} of the sequence is not an image.")
-            check_size(Size(*image.size), max_pixels)
-            size = size or frame_size(spec.family, upright_size(image))
-            spans.append(_append_frame(file, to_picture(image, size)))
+    jpegs = read_spans(source.path, [sources[frame] for frame in kept])
+    pictures = _sequence_pictures(zip(kept, jpegs, strict=True), spec.family, max_pixels)
+    stored, size = _store_frames(pictures, out)
+    spans = [stored[frame] for frame in kept]
     assert size is not None, "at least one frame is selected"
     times = tuple(times_ms[frame] for frame in kept)
     interval_ms = max(1, round((times[-1] - times[0]) / (len(times) - 1))) if times[1:] else 1000
     groups = _changed_frame_groups(out, spans, spec.family) if spec.prune else ()
     return VideoInfo(hash_file(out), tuple(spans), times, interval_ms, size, len(offered), groups)
+
+
+def _sequence_pictures(
+    frames: Iterable[tuple[int, bytes]], family: Family, max_pixels: int
+) -> Pictures:
+    size = None
+    for frame, data in frames:
+        image = identify(io.BytesIO(data))
+        if image is None:
+            raise MediaError(f"Frame {frame + 1} of the sequence is not an image.")
+        check_size(Size(*image.size), max_pixels)
+        size = size or frame_size(family, upright_size(image))
+        yield frame, image_frame(image, size)
 
 
 def _sequence_times_ms(count: int, clock: SequenceClock) -> list[int]:
@@ -142,6 +177,33 @@ def _select_frames(times_ms: list[int], spec: SamplingSpec) -> list[int]:
         return frames
     first_of_interval = {int(times_ms[f] * spec.fps / 1000): f for f in reversed(frames)}
     return sorted(first_of_interval.values())
+
+
+def _store_frames(pictures: Pictures, out: Path) -> tuple[dict[int, Span], Size | None]:
+    """Write the frames to `out` as JPEGs. Return the span of each, and their size.
+
+    Transparent frames wait on disk until all are seen, since one background must suit them all.
+    """
+    spans, waiting, size = {}, [], None
+    with out.open("wb") as file, tempfile.TemporaryFile(dir=out.parent) as spool:
+        for frame, picture in pictures:
+            size = Size(*picture.size)
+            if picture.mode == "RGBA":
+                waiting.append(frame)
+                spool.write(picture.tobytes())
+            else:
+                spans[frame] = _append_frame(file, picture)
+        if size and waiting:
+            background = choose_background(_read_rgba(spool, size))
+            for frame, picture in zip(waiting, _read_rgba(spool, size), strict=True):
+                spans[frame] = _append_frame(file, flatten(picture, background))
+    return spans, size
+
+
+def _read_rgba(spool: BinaryIO, size: Size) -> Iterator[Image.Image]:
+    spool.seek(0)
+    while pixels := spool.read(4 * size.area):
+        yield Image.frombytes("RGBA", size, pixels)
 
 
 def _append_frame(file: BinaryIO, picture: Image.Image) -> Span:

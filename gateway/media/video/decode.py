@@ -8,19 +8,21 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from itertools import islice
-from pathlib import Path
 from typing import Any, TypeVar
 
 import av
 from av.video.codeccontext import VideoCodecContext
 
-from gateway.media.container import open_media, packets, video_stream
+from gateway.media.container import open_media, packets
+from gateway.media.joins import Recording
 from gateway.media.types import DecodeBudget
 from gateway.media.video.index import PacketIndex
 
 DecodedFrames = Iterator[tuple[int, av.VideoFrame]]  # each with its position in the index
 _MAX_REORDER = 16
 _GROUPS_BACK = 2  # intra refresh gives a whole picture one group after its key frame
+# FFmpeg's own decoders for these codecs ignore WebM's alpha layer.
+_ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
 T = TypeVar("T")
 # A shard opens the file again and reads up to its start. These keep that to about a twentieth
 # of its decoding: it decodes this many packets, and one more for every so many in the file.
@@ -43,14 +45,14 @@ def _merge_runs(bounds: Iterable[tuple[int, int]]) -> list[range]:
     return runs
 
 
-def decode_sparsely(path: Path, index: PacketIndex, frames: list[int]) -> DecodedFrames:
+def decode_sparsely(recording: Recording, index: PacketIndex, frames: list[int]) -> DecodedFrames:
     """Yield the frames, skipping non-reference frames and each GOP's tail. May miss some."""
     wanted = {index.packets[frame]: frame for frame in frames}
     runs = runs_for(index, frames)
     pictures = (
-        _decode_in_display_order(path, runs)
+        _decode_in_display_order(recording, index, runs)
         if index.unordered
-        else _decode_runs(path, runs, wanted)
+        else _decode_runs(recording, index, runs, wanted)
     )
     for number, picture in pictures:
         if number in wanted:
@@ -58,7 +60,7 @@ def decode_sparsely(path: Path, index: PacketIndex, frames: list[int]) -> Decode
 
 
 def decode_fully(
-    path: Path, index: PacketIndex, frames: list[int], within_ms: float
+    recording: Recording, index: PacketIndex, frames: list[int], within_ms: float
 ) -> DecodedFrames:
     """Yield the frames, starting further back and skipping nothing.
 
@@ -76,27 +78,31 @@ def decode_fully(
         earlier = bisect_left(keys, index.entries[frame]) - _GROUPS_BACK
         bounds.append((keys[earlier] if earlier > 0 else 0, max(near)))
     pending = set(frames)
-    for number, picture in _decode_runs(path, _merge_runs(bounds), None):
+    for number, picture in _decode_runs(recording, index, _merge_runs(bounds), None):
         for frame in sorted(pending.intersection(substitutes.get(number, ()))):
             pending.remove(frame)
             yield frame, picture
 
 
-def _decode_in_display_order(path: Path, runs: list[range]) -> DecodedFrames:
+def _decode_in_display_order(
+    recording: Recording, index: PacketIndex, runs: list[range]
+) -> DecodedFrames:
     """Number the frames as the decoder emits them, for a file that has no display times."""
     longer = _merge_runs((run.start, run.stop + _MAX_REORDER) for run in runs)
     starts, current, shown = [run.start for run in longer], -1, 0
-    for number, picture in _decode_runs(path, longer, None):
+    for number, picture in _decode_runs(recording, index, longer, None):
         if (start := starts[bisect_right(starts, number) - 1]) != current:
             current = shown = start
         yield shown, picture
         shown += 1
 
 
-def _decode_runs(path: Path, runs: list[range], only: dict[int, int] | None) -> DecodedFrames:
+def _decode_runs(
+    recording: Recording, index: PacketIndex, runs: list[range], only: dict[int, int] | None
+) -> DecodedFrames:
     """Yield each frame with its packet's number. With `only`, others may be skipped."""
-    with open_media(path) as container:
-        codec, stream_packets = _open_decoder(container)
+    with open_media(recording) as container:
+        codec, stream_packets = _open_decoder(container, index)
         only, position = only if _may_skip_frames(codec) else None, 0
         for run in runs:
             batch = islice(stream_packets, run.start - position, run.stop - position)
@@ -106,13 +112,21 @@ def _decode_runs(path: Path, runs: list[range], only: dict[int, int] | None) -> 
 
 
 def _open_decoder(
-    container: av.container.InputContainer,
+    container: av.container.InputContainer, index: PacketIndex
 ) -> tuple[VideoCodecContext, Iterator["av.Packet[Any]"]]:
-    stream = video_stream(container)
-    assert stream is not None, "probing found a picture here"
+    stream = container.streams[index.stream]
+    assert isinstance(stream, av.VideoStream), "the index was read from it"
+    codec = _alpha_decoder(stream.codec_context) if index.alpha_layer else stream.codec_context
     # One thread costs the least CPU. Idle cores take whole groups instead.
-    stream.codec_context.thread_count = 1
-    return stream.codec_context, packets(container, stream)
+    codec.thread_count = 1
+    return codec, packets(container, stream)
+
+
+def _alpha_decoder(plain: VideoCodecContext) -> VideoCodecContext:
+    codec = av.CodecContext.create(_ALPHA_DECODERS[plain.name], "r")
+    assert isinstance(codec, VideoCodecContext)
+    codec.color_trc, codec.color_primaries = plain.color_trc, plain.color_primaries
+    return codec
 
 
 def _decode(

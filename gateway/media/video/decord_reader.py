@@ -21,11 +21,16 @@ class _UnsupportedError(Exception):
     """decord would misread this video. The message names the reason, for the note."""
 
 
+def fallback_note(reason: str) -> str:
+    return f"PyAV decoded the video, because decord cannot handle {reason}."
+
+
 class DecordReader:
     """A `VideoReader` that takes pixels from decord, and times from the packet index."""
 
     def __init__(self, path: Path, family: Family, budget: DecodeBudget) -> None:
         # The index reads no pixels, and it has the times that decord gets wrong.
+        self._path = path
         self._pyav = PyavReader(path, family, budget)
         self.index = self._pyav.index
         self.notes: tuple[str, ...] = ()
@@ -34,7 +39,7 @@ class DecordReader:
         done = 0
         try:
             size = self._check_supported()
-            video = decord.VideoReader(str(self._pyav.path), num_threads=1)
+            video = decord.VideoReader(str(self._path), num_threads=1)
             if len(video) != len(self.index.packets):
                 raise _UnsupportedError("an edit list or missing frames")
             for frame in frames:
@@ -42,13 +47,13 @@ class DecordReader:
                 yield frame, picture.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
                 done += 1
         except (_UnsupportedError, decord.DECORDError, RuntimeError) as error:
-            reason = error if isinstance(error, _UnsupportedError) else "this file"
-            self.notes = (f"PyAV decoded the video, because decord cannot handle {reason}.",)
+            reason = str(error) if isinstance(error, _UnsupportedError) else "this file"
+            self.notes = (fallback_note(reason),)
             yield from self._pyav.pictures(frames[done:], within_ms)
 
     def _check_supported(self) -> Size:
         """Return the size of the frames to send, or raise `_UnsupportedError`."""
-        path = self._pyav.path
+        path = self._path
         with open_media(path) as container:
             if container.format.name.partition(",")[0] not in _CONTAINERS:
                 raise _UnsupportedError(f"{container.format.name} files")
@@ -56,6 +61,8 @@ class DecordReader:
                 raise _UnsupportedError("several pictures in one file")
         if self.index.unordered:
             raise _UnsupportedError("reordered frames with no times")
+        if self.index.crop:
+            raise _UnsupportedError("a container's crop")
         ends = sorted({0, len(self.index.packets) - 1})
         decoded = [picture for _, picture in decode_sparsely(path, self.index, ends)]
         if len(decoded) < len(ends) or len({(p.width, p.height) for p in decoded}) > 1:

@@ -6,17 +6,19 @@ from fractions import Fraction
 
 import av
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gateway.core.errors import MediaLimitError
 from gateway.core.media import Size
 from gateway.families.base import Family
 from gateway.media.colour import needs_conversion, to_srgb
-from gateway.media.image import SIDEWAYS, on_white
+from gateway.media.container import Crop
+from gateway.media.image import SIDEWAYS, decoding, to_picture
 
 MAX_ASPECT = 200
 _UNTAGGED_MATRIX = 2
 _SAME_SHAPE = 0.04  # encoders round sizes to whole blocks
+_OPAQUE = 250  # lossy alpha is out by a few levels
 _CHROMA_420 = ("yuv420p", "yuvj420p", "yuv420p10le")
 # FFmpeg's quick conversion rounds down, which darkens a picture by a level or two.
 _ACCURATE = Interpolation.POINT | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -50,16 +52,25 @@ def frame_size(family: Family, source: Size) -> Size:
 class FrameConverter:
     """Converts decoded frames to upright sRGB images at the model's size.
 
-    The first frame sets the size for all, since vLLM needs frames of one size.
+    The first frame sets the size for all, since vLLM needs frames of one size. For a recording
+    that is joined to an earlier one, `canvas` is that one's.
     """
 
-    def __init__(self, first: av.VideoFrame, pixel_aspect: Fraction | None, family: Family) -> None:
+    def __init__(
+        self,
+        first: av.VideoFrame,
+        pixel_aspect: Fraction | None,
+        family: Family,
+        crop: Crop | None = None,
+        canvas: Size | None = None,
+    ) -> None:
         self._transpose = _display_transpose(first)
         self._square_pixels = pixel_aspect in (None, 0, 1)
-        self._display_size = self._oriented(
-            Size(round(first.width * (pixel_aspect or 1)), first.height)
-        )
-        self.size = frame_size(family, self._display_size)
+        self._crop = crop
+        width, height = self._visible_size(first)
+        self._display_size = self._oriented(Size(round(width * (pixel_aspect or 1)), height))
+        self.canvas = canvas or self._display_size
+        self.size = frame_size(family, self.canvas)
         self._scaler, self._converter = VideoReformatter(), VideoReformatter()
 
     def clone(self) -> "FrameConverter":
@@ -69,49 +80,83 @@ class FrameConverter:
         return clone
 
     def convert(self, frame: av.VideoFrame) -> Image.Image:
-        """Return the frame as a player shows it, at `self.size`."""
+        """Return the frame as a player shows it, at `self.size`: RGBA if it is transparent."""
         if frame.side_data.get("DISPLAYMATRIX") is not None:
             self._transpose = _display_transpose(frame)
         inner = self._inner_size(frame)
-        picture = on_white(Image.fromarray(self._pixels(frame, self._oriented(inner)).to_ndarray()))
+        picture = self._scaled(frame, self._oriented(inner))
         picture = to_srgb(picture, frame.color_trc, frame.color_primaries)
         if self._transpose is not None:
             picture = picture.transpose(self._transpose)
         if inner == self.size:
             return picture
-        boxed = Image.new("RGB", self.size)
+        boxed = Image.new(picture.mode, self.size)
         boxed.paste(picture, ((boxed.width - inner.width) // 2, (boxed.height - inner.height) // 2))
         return boxed
 
-    def _pixels(self, frame: av.VideoFrame, size: Size) -> av.VideoFrame:
+    def _scaled(self, frame: av.VideoFrame, size: Size) -> Image.Image:
+        """Return what is visible of the frame, at this size."""
+        matrix, visible = _guess_matrix(frame), self._visible_size(frame)
+        if self._crop and visible != (frame.width, frame.height):
+            left, top = self._crop.left, self._crop.top
+            frame = _filtered(frame, "crop", f"{visible.width}:{visible.height}:{left}:{top}:0:1")
+        if frame.interlaced_frame:  # its two fields show different moments
+            frame = _filtered(frame, "field", "top")
+        picture = Image.fromarray(self._pixels(frame, size, matrix).to_ndarray())
+        if picture.mode == "RGB":
+            return picture
+        if _is_opaque(picture):
+            return picture.convert("RGB")
+        # FFmpeg's scaler blends hidden colours into the edges. Pillow's weighs them by alpha.
+        unscaled = self._pixels(frame, Size(frame.width, frame.height), matrix)
+        return Image.fromarray(unscaled.to_ndarray()).resize(size, Image.Resampling.BICUBIC)
+
+    def _pixels(self, frame: av.VideoFrame, size: Size, matrix: Colorspace | None) -> av.VideoFrame:
         """Scale the frame, and then convert it to RGB by its own range and matrix."""
         # Going straight to JPEG's YCbCr saves nothing: its matrix and range differ from a video's.
-        has_alpha = frame.format.has_palette or any(c.is_alpha for c in frame.format.components)
-        matrix, interpolation = _guess_matrix(frame), int(Interpolation.BICUBIC)
-        frame = _top_field(frame) if frame.interlaced_frame else frame
+        interpolation = int(Interpolation.BICUBIC)
         if frame.format.name in _CHROMA_420:
             # JPEG keeps colour at half size too, so scaling it to full size would be wasted.
             frame, interpolation = (
                 self._scaler.reformat(frame, *size, interpolation=interpolation, threads=1),
                 _ACCURATE,
             )
-        mode = "rgba" if has_alpha else "rgb24"
+        mode = "rgba" if _has_alpha(frame) else "rgb24"
         return self._converter.reformat(
             frame, *size, mode, src_colorspace=matrix, interpolation=interpolation, threads=1
         )
 
     def _inner_size(self, frame: av.VideoFrame) -> Size:
         """Return the frame's size inside the output. Another shape gets bars, not a stretch."""
-        width, height = self._oriented(Size(frame.width, frame.height))
-        wider = width / height / (self._display_size.width / self._display_size.height)
+        shape = self._oriented(self._visible_size(frame))
         # Broadcasts change their width and their pixel aspect together.
-        if not self._square_pixels or abs(wider - 1) < _SAME_SHAPE:
+        width, height = shape if self._square_pixels else self._display_size
+        wider = width / height / (self.canvas.width / self.canvas.height)
+        if abs(wider - 1) < _SAME_SHAPE:
             return self.size
         scales = min(1, wider), min(1, 1 / wider)
         return Size(*(max(1, round(n * scale)) for n, scale in zip(self.size, scales, strict=True)))
 
+    def _visible_size(self, frame: av.VideoFrame) -> Size:
+        """Return the frame's size after the crop. One that would leave nothing is ignored."""
+        left, right, top, bottom = self._crop or (0, 0, 0, 0)
+        cropped = Size(frame.width - left - right, frame.height - top - bottom)
+        return cropped if min(cropped) > 0 else Size(frame.width, frame.height)
+
     def _oriented(self, size: Size) -> Size:
         return Size(size.height, size.width) if self._transpose in SIDEWAYS else size
+
+
+def image_frame(image: Image.Image, size: Size) -> Image.Image:
+    """Return a frame from Pillow as a viewer shows it, at `size`: RGBA if it is transparent."""
+    with decoding():
+        rgba = image.convert("RGBA") if image.has_transparency_data else None
+        if rgba is None or _is_opaque(rgba):
+            return to_picture(image, size)
+        rgba = ImageOps.exif_transpose(rgba).resize(size, Image.Resampling.BICUBIC)
+    picture = to_picture(rgba.convert("RGB"), size)
+    picture.putalpha(rgba.getchannel("A"))
+    return picture
 
 
 def special_trait(frame: av.VideoFrame) -> str | None:
@@ -120,14 +165,23 @@ def special_trait(frame: av.VideoFrame) -> str | None:
         "HDR or wide colour": needs_conversion(frame.color_trc, frame.color_primaries),
         "interlacing": frame.interlaced_frame,
         "mirroring": _display_transpose(frame) not in _ROTATIONS,
-        "transparency": any(component.is_alpha for component in frame.format.components),
+        "a palette": frame.format.has_palette,  # it may hold transparent colours
+        "transparency": _has_alpha(frame),
         "high definition with no matrix": _guess_matrix(frame) == Colorspace.ITU709,
     }
     return next((trait for trait, present in traits.items() if present), None)
 
 
-def _top_field(frame: av.VideoFrame) -> av.VideoFrame:
-    """Return one field of an interlaced frame, since the two show different moments."""
+def _is_opaque(rgba: Image.Image) -> bool:
+    return not any(rgba.getchannel("A").histogram()[:_OPAQUE])
+
+
+def _has_alpha(frame: av.VideoFrame) -> bool:
+    return frame.format.has_palette or any(each.is_alpha for each in frame.format.components)
+
+
+def _filtered(frame: av.VideoFrame, name: str, arguments: str) -> av.VideoFrame:
+    """Return the frame after one of FFmpeg's filters."""
     graph = av.filter.Graph()
     source = graph.add(
         "buffer",
@@ -137,7 +191,7 @@ def _top_field(frame: av.VideoFrame) -> av.VideoFrame:
         colorspace=str(frame.colorspace),
         range=str(frame.color_range),
     )
-    graph.link_nodes(source, graph.add("field"), graph.add("buffersink")).configure()
+    graph.link_nodes(source, graph.add(name, arguments), graph.add("buffersink")).configure()
     graph.vpush(frame)
     return graph.vpull()
 

@@ -3,16 +3,22 @@
 The one on decord is in `decord_reader`, since decord is optional.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate, chain
-from pathlib import Path
 from typing import Protocol
 
+import av
 from PIL import Image
 
 from gateway.core.errors import MediaError
+from gateway.core.media import Size
 from gateway.families.base import Family
-from gateway.media.image import decoding, to_picture, upright_size
+from gateway.media.image import decoding, upright_size
+from gateway.media.joins import Recording
+from gateway.media.timeline import Timeline
 from gateway.media.types import DecodeBudget
 from gateway.media.video.decode import (
     DecodedFrames,
@@ -21,8 +27,8 @@ from gateway.media.video.decode import (
     merge_parallel,
     split_frames,
 )
-from gateway.media.video.index import PacketIndex, read_index
-from gateway.media.video.picture import FrameConverter, frame_size
+from gateway.media.video.index import PacketIndex, check_frame_count, join_indexes, read_index
+from gateway.media.video.picture import FrameConverter, frame_size, image_frame
 
 Pictures = Iterator[tuple[int, Image.Image]]  # each with its position in the index
 ANIMATION_FORMATS = ("WEBP", "AVIF")
@@ -38,6 +44,7 @@ class VideoReader(Protocol):
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         """Yield these frames as a player shows them, at the model's size, in any order.
 
+        They are RGB, or RGBA where they are transparent.
         One that cannot be decoded is left out, or replaced by one at most `within_ms` later.
         """
 
@@ -47,10 +54,11 @@ class PyavReader:
 
     notes: tuple[str, ...] = ()
 
-    def __init__(self, path: Path, family: Family, budget: DecodeBudget) -> None:
-        self.path = path
+    def __init__(self, recording: Recording, family: Family, budget: DecodeBudget) -> None:
+        self.recording = recording
         self.family = family
-        self.index = read_index(path)
+        self.index = read_index(recording)
+        self.canvas: Size | None = None  # the shape of the output, once a frame has set it
         self._budget = budget
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
@@ -60,22 +68,63 @@ class PyavReader:
         ]
         if first := next(chain(*shards), None):
             frame, decoded = first
-            converter = FrameConverter(decoded, self.index.pixel_aspect, self.family)
+            converter = self._converter(frame, decoded)
+            self.canvas = converter.canvas
             yield frame, converter.convert(decoded)
             yield from merge_parallel([_convert_all(shard, converter.clone()) for shard in shards])
 
+    def _converter(self, frame: int, decoded: av.VideoFrame) -> FrameConverter:
+        index = self.index
+        if index.alpha_layer:  # only the stream's own decoder is told of the container's rotation
+            plain = decode_sparsely(self.recording, replace(index, alpha_layer=False), [frame])
+            decoded = next((picture for _, picture in plain), decoded)
+        return FrameConverter(decoded, index.pixel_aspect, self.family, index.crop, self.canvas)
+
     def _decode(self, frames: list[int], within_ms: float) -> DecodedFrames:
         missing = set(frames)
-        for frame, decoded in decode_sparsely(self.path, self.index, frames):
+        for frame, decoded in decode_sparsely(self.recording, self.index, frames):
             if frame in missing:
                 missing.remove(frame)
                 yield frame, decoded
         if missing:
-            yield from decode_fully(self.path, self.index, sorted(missing), within_ms)
+            yield from decode_fully(self.recording, self.index, sorted(missing), within_ms)
 
 
 def _convert_all(shard: DecodedFrames, converter: FrameConverter) -> Pictures:
     return ((frame, converter.convert(decoded)) for frame, decoded in shard)
+
+
+class JoinedReader:
+    """Reads joined recordings as one video. Each has its own codec, size, crop and rotation."""
+
+    def __init__(self, timeline: Timeline, family: Family, budget: DecodeBudget) -> None:
+        self._readers: list[PyavReader] = []
+        shifts_s, count = [], 0
+        for timed in timeline.recordings:
+            if timed.has_picture:
+                with suppress(MediaError):
+                    self._readers.append(PyavReader(timed.recording, family, budget))
+                    shifts_s.append(timed.shift_s)
+                    check_frame_count(count := count + len(self._readers[-1].index.packets))
+        if not self._readers:
+            raise MediaError("The video has no frames.")
+        index = join_indexes([reader.index for reader in self._readers], shifts_s)
+        first = timeline.recordings[0]
+        self.index = replace(index, sound_start_s=first.start_s if first.has_sound else None)
+        self.notes = timeline.notes
+        if unseen := len(timeline.recordings) - len(self._readers):
+            self.notes += (f"no picture can be decoded in {unseen} of its joined recordings.",)
+
+    def pictures(self, frames: list[int], within_ms: float) -> Pictures:
+        first, canvas = 0, None
+        for reader in self._readers:
+            end = first + len(reader.index.packets)
+            if own := frames[bisect_left(frames, first) : bisect_left(frames, end)]:
+                reader.canvas = canvas
+                for frame, picture in reader.pictures([f - first for f in own], within_ms):
+                    yield first + frame, picture
+                canvas = reader.canvas
+            first = end
 
 
 class AnimationReader:
@@ -98,7 +147,7 @@ class AnimationReader:
         for frame in frames:
             with decoding():
                 self._image.seek(frame)
-            yield frame, to_picture(self._image, self._size)
+            yield frame, image_frame(self._image, self._size)
 
     def _durations_ms(self) -> list[float]:
         """Return each frame's duration, which Pillow knows only once it has decoded the frame."""

@@ -52,6 +52,7 @@ def grid_for(index: PacketIndex, spec: SamplingSpec) -> SamplingGrid:
         raise EmptyClipError(
             f"start_s is {spec.start_s:g}, but the video lasts {index.duration_ms / 1000:g} s."
         )
+    start_ms = max(start_ms, round(index.times_ms[0]))  # sound may start before the picture
     span_ms = end_ms - start_ms
     # Sampling faster than the video's own frames would only repeat them.
     wanted_ms = exact_period(max(1, round(1000 / spec.fps), round(index.shortest_gap_ms)))

@@ -5,44 +5,70 @@ import statistics
 import sys
 import time
 from dataclasses import replace
+from functools import cache
 
-from benchmarks.routing.simulation import FLEET, POLICIES, Scenario, Simulation, capacity, upstream
-from benchmarks.routing.traffic import conversation
+from benchmarks.routing.simulation import (
+    FLEET,
+    LONG_CONTEXTS,
+    POLICIES,
+    THREE_H100S,
+    Outcome,
+    Scenario,
+    Simulation,
+    capacity,
+    upstream,
+)
+from benchmarks.routing.traffic import DOCUMENTS, conversation
 from gateway.config.settings import RoutingSettings
 from gateway.engine.attempts import Attempts
 from gateway.routing.router import Router
 
 LOADS = (0.3, 0.6, 0.9)
 SCENARIOS = {
-    "profiles, caches on": Scenario(0),
-    "profiles, caches off": Scenario(0, caching=False),
-    "no profiles, caches on": Scenario(0, profiles=False),
+    "Chat": Scenario(0),
+    "Chat, no prefix caches": Scenario(0, caching=False),
+    "Chat, no profiles": Scenario(0, profiles=False),
+    "Documents": Scenario(0, workload=DOCUMENTS, fleet=LONG_CONTEXTS, duration_s=300),
+    "Documents, three H100s": Scenario(0, workload=DOCUMENTS, fleet=THREE_H100S, duration_s=300),
 }
 CHOICES, ROUNDS = 1000, 5
 
 
-def p95(seconds: list[float]) -> float:
-    return statistics.quantiles(seconds, n=20)[-1]
+@cache
+def simulate(policy: str, scenario: Scenario, full_rate: float) -> Outcome:
+    """Run a scenario once. Only the first policy reads speeds, so the others' runs are shared."""
+    if policy != POLICIES[0] and not scenario.profiles:
+        return simulate(policy, replace(scenario, profiles=True), full_rate)
+    return Simulation(policy, scenario).run(full_rate)
 
 
 def completion_times(seeds: int) -> None:
     """Print each policy's simulated p95 completion time, by scenario and load."""
-    print(f"Simulated p95 completion time in seconds, as the median of {seeds} seeds\n")
-    print("| Set-up | Load | Gateway | Round-robin | Least in flight | Ratio to each |")
-    print("| --- " * 6 + "|")
+    print(f"Simulated p95 completion time in seconds, as the median of {seeds} seeds, and the")
+    print(
+        "shares of prompt tokens that hit, that the router expected to, and that it wrongly did\n"
+    )
+    print("| Set-up | Load | Gateway | Round-robin | Least in flight | Ratio to each ", end="")
+    print("| Hit | Expected | Wrongly |")
+    print("| --- " * 9 + "|")
     for name, scenario in SCENARIOS.items():
-        rate = capacity(caching=scenario.caching)
+        rate = capacity(scenario)
         for load in LOADS:
             runs = [replace(scenario, load=load, seed=seed) for seed in range(seeds)]
-            ours, robin, least = (
-                statistics.median(p95(Simulation(policy, run).run(rate)) for run in runs)
-                for policy in POLICIES
-            )
+            outcomes = [[simulate(policy, run, rate) for run in runs] for policy in POLICIES]
+            ours, robin, least = (statistics.median(o.p95 for o in each) for each in outcomes)
             print(
-                f"| {name} | {load:.0%} | {ours:.1f} | {robin:.0f} | {least:.1f} "
-                f"| {ours / robin:.3f}, {ours / least:.2f} |",
+                f"| {name} | {load:.0%} | {ours:.1f} | {robin:.1f} | {least:.1f} "
+                f"| {ours / robin:.3f}, {ours / least:.2f} | {hit_shares(outcomes[0])} |",
                 flush=True,
             )
+
+
+def hit_shares(outcomes: list[Outcome]) -> str:
+    """Return the cells for the tokens that hit, were expected to, and were wrongly expected to."""
+    counts = [(each.hit_tokens, each.credited_tokens, each.false_tokens) for each in outcomes]
+    total = sum(each.prompt_tokens for each in outcomes)
+    return " | ".join(f"{sum(column) / total:.1%}" for column in zip(*counts, strict=True))
 
 
 def choice_s(backends: int, kinds: int, *, video: bool) -> float:

@@ -1,15 +1,17 @@
-"""A model of one vLLM server: continuous batching, chunked prefill and a prefix cache.
+"""A model of one vLLM server: continuous batching, chunked prefill and two caches.
 
 It shares no code with the router's forecast, and has effects that the forecast does not know.
 """
 
 import heapq
 import math
-from collections import OrderedDict, deque
+from collections import deque
 from dataclasses import dataclass
 from itertools import count
 
-CHUNK_TOKENS = 8192
+from benchmarks.routing.caches import BLOCK_TOKENS, BlockCache, EncoderCache, Prompt
+
+ENCODER_COST = 0.5  # of a video token's prefill time; the language model takes the rest
 SLOWDOWN_TOKENS = 150_000  # prefill takes twice as long this far into a prompt
 FULL_BATCH = 64  # where throughput reaches `peak_tps` less one sequence's share
 
@@ -25,6 +27,7 @@ class Hardware:
     peak_tps: float
     max_sequences: int
     cache_tokens: int
+    batched_tokens: int = 8192
 
     def step_s(self, sequences: int) -> float:
         """Return the seconds that one decode step takes for a batch of `sequences`.
@@ -39,10 +42,11 @@ class Hardware:
 class SimulatedRequest:
     """One request on a simulated server."""
 
-    conversation: int
-    prompt_tokens: int
+    prompt: Prompt
     reply_tokens: int
+    hit_tokens: int | None = None  # known once its prefill has begun
     prefilled: int = 0
+    encoded: bool = False
 
 
 class SimulatedServer:
@@ -50,14 +54,13 @@ class SimulatedServer:
 
     def __init__(self, hardware: Hardware, *, caching: bool) -> None:
         self.hardware = hardware
-        self._caching = caching
         self._waiting: deque[SimulatedRequest] = deque()
         self._running: list[tuple[float, int, SimulatedRequest]] = []  # a heap, by last step
         self._order = count()
         self._steps = self._at = 0.0
         self._chunk: tuple[float, int] | None = None  # when it ends, and its tokens
-        self._cache: OrderedDict[int, int] = OrderedDict()
-        self._cached_tokens = 0
+        self._blocks = BlockCache(hardware.cache_tokens) if caching else None
+        self._encoder = EncoderCache(max(hardware.context, hardware.batched_tokens))
 
     def submit(self, request: SimulatedRequest, now: float) -> None:
         self._decode_until(now)
@@ -81,9 +84,10 @@ class SimulatedServer:
             request = self._waiting[0]
             request.prefilled += self._chunk[1]
             self._chunk, self._steps = None, self._steps + 1
-            if request.prefilled == request.prompt_tokens:
+            if self._blocks:
+                self._blocks.store(request.prompt, request.prefilled)
+            if request.prefilled == request.prompt.tokens:
                 first = self._waiting.popleft()
-                self._add_to_cache(request)
                 end = self._steps + request.reply_tokens - 1
                 heapq.heappush(self._running, (end, next(self._order), request))
         ended = []
@@ -102,16 +106,23 @@ class SimulatedServer:
         if self._chunk or not self._waiting or len(self._running) >= hardware.max_sequences:
             return
         request = self._waiting[0]
-        if not request.prefilled:
-            cached = self._cache.get(request.conversation, 0)
-            request.prefilled = min(cached, request.prompt_tokens - 1)
-        tokens = min(CHUNK_TOKENS, request.prompt_tokens - request.prefilled)
-        seconds = tokens / hardware.prefill_tps * (1 + request.prefilled / SLOWDOWN_TOKENS)
-        self._chunk = self._at + seconds + hardware.step_s(len(self._running)), tokens
+        prompt = request.prompt
+        if request.hit_tokens is None:
+            request.prefilled = request.hit_tokens = self._blocks.hit(prompt) if self._blocks else 0
+        start, end = request.prefilled, self._chunk_end(request)
+        video = max(0, min(end, prompt.video_tokens) - start)
+        work = (end - start - video * ENCODER_COST) * (1 + start / SLOWDOWN_TOKENS)
+        if video and not request.encoded:  # the encoder takes a video whole
+            request.encoded = True
+            if not self._encoder.use(prompt.conversation, prompt.video_tokens):
+                work += prompt.video_tokens * ENCODER_COST
+        seconds = work / hardware.prefill_tps + hardware.step_s(len(self._running))
+        self._chunk = self._at + seconds, end - start
 
-    def _add_to_cache(self, request: SimulatedRequest) -> None:
-        if self._caching:
-            self._cached_tokens += request.prompt_tokens - self._cache.pop(request.conversation, 0)
-            self._cache[request.conversation] = request.prompt_tokens
-            while self._cached_tokens > self.hardware.cache_tokens:
-                self._cached_tokens -= self._cache.popitem(last=False)[1]
+    def _chunk_end(self, request: SimulatedRequest) -> int:
+        """Return where the next chunk ends. To save Mamba state, that must be a block's end."""
+        tokens = request.prompt.tokens
+        end = min(tokens, request.prefilled + self.hardware.batched_tokens)
+        if self._blocks and request.prefilled < tokens - tokens % BLOCK_TOKENS:
+            return end - end % BLOCK_TOKENS
+        return end

@@ -176,6 +176,24 @@ class PartialCapabilities(StrictModel):
     Default: discovered.
     """
 
+    cache_block_tokens: PositiveInt | None = None
+    """The block in which the server [reuses a prompt's beginning](routing.md#caches).
+
+    Default: discovered, or the family's.
+    """
+
+    kv_cache_tokens: PositiveInt | None = None
+    """The size of the server's KV cache, in which newer prompts replace older ones.
+
+    Default: discovered, or no limit.
+    """
+
+    encoder_cache_tokens: PositiveInt | None = None
+    """The size of the server's cache of encoded media.
+
+    Default: the context for Omni, and 8,192 for other models.
+    """
+
     max_in_flight: PositiveInt | None = None
     """Requests at once, from all workers and replicas. Further ones go elsewhere or
     [wait](routing.md#the-queue).

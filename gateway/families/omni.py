@@ -41,6 +41,8 @@ class Omni(Family):
     # Only as a word of its own, and not in a path or a URL.
     switch_word: re.Pattern[str] | None = re.compile(r"/(?<!\S/)(?:no_)?think(?=[.,;:!?]*(?!\S))")
     control: tuple[str, ...] = (r"<\|im_(?:start|end)\|>", "</?s>", r"<SPECIAL_\d+>")
+    hybrid = True
+    cache_block_tokens = 4176  # with float32 state and the FP8 KV cache of the NVFP4 checkpoint
 
     def image_size(self, source: Size) -> Size:
         across, down = (round(side / PATCH + 0.5) for side in source)

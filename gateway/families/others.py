@@ -1,5 +1,6 @@
 """Families whose processors we have not measured. Omni's geometry and counts are the estimate."""
 
+from gateway.families.base import Family
 from gateway.families.omni import Omni
 
 _ANY_CONTROL = r"<\|\w{1,32}\|>"
@@ -18,6 +19,8 @@ class Generic(Omni):
     )
     switch_word = None
     control: tuple[str, ...] = (_ANY_CONTROL,)
+    hybrid = False
+    cache_block_tokens = Family.cache_block_tokens
 
     def sampling(self, *, thinking: bool) -> dict[str, float]:
         return {}
@@ -30,6 +33,8 @@ class Nano(Generic):
     kinds = ()
     opens_reasoning = hides_unk = True
     control = Omni.control
+    hybrid = True
+    cache_block_tokens = Omni.cache_block_tokens
 
 
 class Qwen(Generic):
@@ -41,6 +46,8 @@ class Qwen(Generic):
     keep_reasoning = tool_loop_kwargs = (("preserve_thinking", True),)
     strict_roles = True
     control = (r"<\|(?:im_start|im_end|endoftext|(?:vision|image|video|audio)_\w{1,8})\|>",)
+    hybrid = True
+    cache_block_tokens = 2096  # of 35B-A3B, with an FP8 KV cache
 
     def placeholders(self, kind: str) -> tuple[str, ...]:
         return ()  # they are control tokens

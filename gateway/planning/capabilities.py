@@ -1,17 +1,21 @@
 """Resolve a backend's capabilities, with vLLM's defaults for whatever no source has set."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.media import MEDIA_KINDS, MediaKind
 from gateway.families import FAMILIES
 from gateway.families.base import Family
+from gateway.families.omni import Omni
 
 VLLM_ITEM_LIMIT = 999
 VLLM_NUM_FRAMES = 32
 VLLM_MAX_AUDIO_S = 600
 VLLM_DECODED_BYTES = 715_827_880
+VLLM_BATCHED_TOKENS = 8192
 
 
 @dataclass(frozen=True)
@@ -82,4 +86,26 @@ def resolve(name: str, given: PartialCapabilities) -> Capabilities:
         thinking_off_above=given.thinking_off_above,
         max_decoded_bytes=VLLM_DECODED_BYTES if cap is None else cap,
         video_as_images=bool(given.video_as_images),
+    )
+
+
+class CacheSizes(NamedTuple):
+    """The sizes of a backend's caches. They change no plan, so they are not part of its shape."""
+
+    block_tokens: int  # 0 with no prefix caching
+    kv_tokens: float
+    encoder_tokens: int
+
+
+def cache_sizes(given: PartialCapabilities) -> CacheSizes:
+    """Return a backend's cache sizes, with the family's or vLLM's default for each unset key."""
+    block = given.cache_block_tokens or FAMILIES[given.family or "generic"].cache_block_tokens
+    # The encoder cache holds one batch, or the largest item. Omni's videos and recordings may
+    # fill the context.
+    long_items = given.family == Omni.name and (given.limits.video, given.limits.audio) != (0, 0)
+    encoder = given.max_model_len if long_items else None
+    return CacheSizes(
+        0 if given.prefix_caching is False else block,
+        given.kv_cache_tokens or math.inf,
+        given.encoder_cache_tokens or encoder or VLLM_BATCHED_TOKENS,
     )

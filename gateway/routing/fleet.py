@@ -110,6 +110,7 @@ class Fleet:
 
     def release(self, lease: Lease) -> None:
         """Free a lease's slot, for this process's queue and for its peers."""
+        self.dispatcher.router.ended(lease, time.monotonic())
         self.dispatcher.release(lease)
         if self._peers:
             self._peers.released(lease)

@@ -44,7 +44,7 @@ class Load:
         self.peer_requests = 0  # requests that other gateway processes have in flight
         self.reserved_for_peers = 0  # slots left for their requests that have waited longer
         self._server_excess = self._peer_sequences = 0
-        self._tokens_sent = self._tokens_read = 0.0  # prompt tokens, sent and prefilled
+        self.tokens_sent = self._tokens_read = 0.0  # prompt tokens, sent and prefilled
         self._recent_tokens = 0.0  # prompt tokens, decaying over RECENT_S
         self._sequence_seconds = self._advanced_at = 0.0
         self._awaiting_token: dict[InFlightEntry, None] = {}  # streams, oldest first
@@ -58,7 +58,7 @@ class Load:
         # This runs for every backend of a pool, so it reads the state without advancing it.
         request_s, token_s, step_s, per_sequence_s = costs
         elapsed_s = now - self._advanced_at
-        wait_s = (self._tokens_sent - self._tokens_read) * token_s - elapsed_s
+        wait_s = (self.tokens_sent - self._tokens_read) * token_s - elapsed_s
         if wait_s < 0:
             wait_s = 0.0
         if self._awaiting_token:
@@ -75,9 +75,9 @@ class Load:
         self.requests += 1
         self.sequences += sequences
         self._peaks[1] = max(self._peaks[1], self.sequences)
-        self._tokens_sent += prompt_tokens
+        self.tokens_sent += prompt_tokens
         self._recent_tokens += prompt_tokens
-        return InFlightEntry(sequences, prompt_tokens, self._tokens_sent)
+        return InFlightEntry(sequences, prompt_tokens, self.tokens_sent)
 
     def send(self, in_flight: InFlightEntry, now: float, *, streamed: bool) -> None:
         """Start timing a request. The time spent preparing its media is not the backend's."""
@@ -130,7 +130,7 @@ class Load:
         self.requests -= 1
         self.sequences -= in_flight.sequences
         if not self.requests:
-            self._tokens_read = self._tokens_sent
+            self._tokens_read = self.tokens_sent
 
     def observe_server(self, sequences: int, now: float) -> None:
         """Estimate other clients' load from the server's own count of sequences.
@@ -157,7 +157,7 @@ class Load:
         if (elapsed_s := now - self._advanced_at) > 0:
             self._advanced_at = now
             self._tokens_read = min(
-                self._tokens_sent, self._tokens_read + elapsed_s / self.latency.costs.prompt_token
+                self.tokens_sent, self._tokens_read + elapsed_s / self.latency.costs.prompt_token
             )
             self._recent_tokens *= math.exp(-elapsed_s / RECENT_S)
             self._sequence_seconds += elapsed_s * (self.sequences + self.external_sequences)

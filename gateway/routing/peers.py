@@ -9,16 +9,19 @@ from contextlib import suppress
 import msgspec
 
 from gateway.cluster.exchange import EVENTS_PER_SYNC, PeerUpdate, StateExchange
-from gateway.routing.affinity import PrefixHashes
+from gateway.routing.affinity import CacheEntries
 from gateway.routing.dispatcher import Dispatcher
+from gateway.routing.fingerprint import KEY_BYTES
 from gateway.routing.request import RoutingRequest
-from gateway.routing.router import Lease
+from gateway.routing.router import Lease, caches_of
 from gateway.routing.upstream import Upstream
 
 log = logging.getLogger(__name__)
 IDLE_S, BUSY_S = 0.25, 0.04  # between syncs
 MAX_WAITS = 64
-MAX_MEDIA = 16  # of one request, which is enough to identify it
+MAX_MEDIA = 64  # of one request's latest
+# Each key is followed by its tokens. Earlier releases send keys alone, which read as removals.
+PackedEntries = tuple[list[bytes], list[str]]
 
 
 class BackendUsage(msgspec.Struct, array_like=True):
@@ -30,7 +33,19 @@ class BackendUsage(msgspec.Struct, array_like=True):
 
 
 _SNAPSHOT = msgspec.msgpack.Decoder(dict[str, BackendUsage])
-_EVENTS = msgspec.msgpack.Decoder(list[tuple[str, PrefixHashes]])
+_EVENTS = msgspec.msgpack.Decoder(list[tuple[str, PackedEntries]])
+
+
+def pack(entries: CacheEntries) -> PackedEntries:
+    """Return changes to a backend's caches in the form in which processes share them."""
+    prefixes = [key + tokens.to_bytes(8) for key, tokens in entries.prefixes.items()]
+    return prefixes, [f"{key} {tokens}" for key, tokens in entries.inputs.items()][-MAX_MEDIA:]
+
+
+def unpack(packed: PackedEntries) -> CacheEntries:
+    prefixes = {each[:KEY_BYTES]: int.from_bytes(each[KEY_BYTES:]) for each in packed[0]}
+    pairs = (each.partition(" ") for each in packed[1])
+    return CacheEntries(prefixes, {key: int(tokens or 0) for key, _, tokens in pairs})
 
 
 def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> int:
@@ -44,13 +59,22 @@ def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> int:
     return sum(wait_s >= longest_s for usage in others for wait_s in usage.waits_s)
 
 
+def _may_have_affinity(routing: RoutingRequest) -> bool:
+    """Whether a request has media or earlier turns that one of several backends could hold."""
+    return (
+        routing.had_choice
+        and (bool(routing.probed) or any(m.role == "assistant" for m in routing.request.messages))
+        and any(routing.may_hit(plan, caches_of(u).sizes) for u, plan in routing.plans)
+    )
+
+
 class Peers:
     """Syncs with the other processes in the background, and applies their state to routing."""
 
     def __init__(self, exchange: StateExchange, dispatcher: Dispatcher) -> None:
         self._exchange = exchange
         self._dispatcher = dispatcher
-        self._events: list[tuple[str, PrefixHashes]] = []
+        self._events: list[tuple[str, PackedEntries]] = []
         self._sync_wanted = asyncio.Event()
         self._next_sync = asyncio.Event()  # set when the next sync to begin has ended
         self._task: asyncio.Task[None] | None = None
@@ -74,25 +98,31 @@ class Peers:
     async def catch_up(self, routing: RoutingRequest) -> None:
         """Sync with peers before routing, if a backend is full or cache affinity applies."""
         taken = any(u.load.peer_requests and not u.has_free_slot for u in routing.upstreams)
-        if taken or (routing.had_choice and (routing.probed or routing.fingerprint.turns)):
+        if taken or _may_have_affinity(routing):
             await self._wait_for_sync()
 
     async def confirm(self, lease: Lease) -> bool:
         """Publish a new lease. Return False if a peer took the last slot at the same moment."""
         upstream = lease.upstream
-        if lease.hashes:
-            text, media = lease.hashes
-            self._events.append((upstream.name, (text, media[:MAX_MEDIA])))
-            self._sync_wanted.set()
+        self._share(lease)
         if upstream.resolver.merged.max_in_flight is None:
             return True
         await self._wait_for_sync()
         return upstream.in_flight <= upstream.max_in_flight
 
     def released(self, lease: Lease) -> None:
-        """Sync soon if the lease's backend has a slot limit, so that peers see the free slot."""
+        """Publish what the lease left cached, and sync soon if its backend has a slot limit."""
+        self._share(lease)
         if lease.upstream.resolver.merged.max_in_flight:
             self._sync_wanted.set()
+
+    def _share(self, lease: Lease) -> None:
+        """Queue a lease's changes to its backend's caches, and sync soon if there is a choice."""
+        if lease.unshared:
+            self._events.append((lease.upstream.name, pack(lease.unshared)))
+            lease.unshared = CacheEntries()
+            if len(self._upstreams) > 1:
+                self._sync_wanted.set()
 
     async def _wait_for_sync(self) -> None:
         """Wait for a sync that starts after this call."""
@@ -125,10 +155,10 @@ class Peers:
         if len(update.events) == EVENTS_PER_SYNC:  # more are waiting, as for a new process
             self._sync_wanted.set()
         for age_s, data in update.events:
-            for name, hashes in _EVENTS.decode(data):
+            for name, packed in _EVENTS.decode(data):
                 if upstream := self._upstreams.get(name):
-                    self._dispatcher.router.prefix_cache.remember(
-                        hashes, upstream.cache_epoch, now - age_s
+                    self._dispatcher.router.cache_index.update(
+                        unpack(packed), caches_of(upstream), now - age_s
                     )
         for name, upstream in self._upstreams.items():
             others = [snapshot[name] for snapshot in snapshots if name in snapshot]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from gateway.planning.plan import Plan
+from gateway.routing.affinity import CacheHit
 from gateway.routing.latency import Costs
 from gateway.routing.upstream import Upstream
 
@@ -22,10 +23,16 @@ class Candidate:
     upstream: Upstream
     plan: Plan
     costs: Costs
+    hit: CacheHit
     new_tokens: float  # of the prompt, that no cache there holds
     wait_s: float
     finish_s: float
-    has_affinity: bool  # it has had this conversation's last turn, or its media
+    has_affinity: bool  # its caches hold more of this conversation or its media than others' do
+
+    @property
+    def warm_tokens(self) -> int:
+        """The prompt tokens that its caches are expected to hold."""
+        return min(round(self.hit.warm_tokens), self.plan.prompt_tokens)
 
     @property
     def own_plan(self) -> Plan:

@@ -7,11 +7,14 @@ from functools import cached_property
 
 from gateway.core.request import Request
 from gateway.media.types import ProbedMedia
+from gateway.planning.capabilities import CacheSizes
 from gateway.planning.plan import Plan
-from gateway.routing.affinity import Fingerprint, fingerprint
+from gateway.routing.fingerprint import Fingerprint, PlannedPrompt, fingerprint, locate
 from gateway.routing.upstream import Upstream
 
 Plans = list[tuple[Upstream, Plan]]  # backends of one shape share a plan
+LONG_PROMPT_TOKENS = 2048  # a hit on a shorter one changes its prefill time too little to matter
+ESTIMATE_MARGIN = 2  # a text may have this many times the tokens that we estimate
 
 
 @dataclass(eq=False)
@@ -29,6 +32,7 @@ class RoutingRequest:
 
     def __post_init__(self) -> None:
         self._planned_for = [upstream.capabilities for upstream in self.upstreams]
+        self._prompts: dict[int, PlannedPrompt] = {}
 
     @property
     def outdated(self) -> bool:
@@ -37,9 +41,23 @@ class RoutingRequest:
 
     @property
     def had_choice(self) -> bool:
-        """Whether affinity matters. With one backend from the start, nothing need be hashed."""
+        """Whether there was more than one backend from the start, so that affinity matters."""
         return len(self.upstreams) > 1 or self.requeued
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
         return fingerprint(self.request, self.probed)
+
+    def may_hit(self, plan: Plan, sizes: CacheSizes) -> bool:
+        """Whether caches of these sizes could hold enough of a plan to be worth hashing it."""
+        if self.request.other_prompt_tokens:  # a batch of completions, which has no one prefix
+            return False
+        fills_block = 0 < sizes.block_tokens < plan.prompt_tokens * ESTIMATE_MARGIN
+        matters = self.had_choice or plan.prompt_tokens >= LONG_PROMPT_TOKENS
+        return bool(plan.parts and sizes.encoder_tokens) or (fills_block and matters)
+
+    def prompt(self, plan: Plan) -> PlannedPrompt:
+        """Return the prefixes and media of one of `plans`."""
+        if id(plan) not in self._prompts:
+            self._prompts[id(plan)] = locate(self.fingerprint, plan)
+        return self._prompts[id(plan)]

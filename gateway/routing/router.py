@@ -4,13 +4,24 @@ The router shortlists the backends that would serve the request best, forecasts 
 take, and lets the policy choose among those that have a free slot.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.request import Request
+from gateway.planning.capabilities import CacheSizes, cache_sizes
 from gateway.planning.plan import Plan
-from gateway.routing.affinity import CacheHit, PrefixCacheIndex, PrefixHashes
+from gateway.routing.affinity import (
+    BackendCaches,
+    CacheEntries,
+    CacheHit,
+    CacheIndex,
+    Matches,
+    entries_for,
+    prefix_entries,
+    with_affinity,
+)
+from gateway.routing.fingerprint import PlannedPrompt
 from gateway.routing.latency import Costs
 from gateway.routing.load import InFlightEntry
 from gateway.routing.policy import POLICIES, Candidate
@@ -19,8 +30,9 @@ from gateway.routing.upstream import Upstream
 
 REASONING_TOKENS, ANSWER_TOKENS = 1000, 300  # first guesses at a reply's length
 LENGTH_WEIGHT = 0.05  # of each reply in the moving average of lengths
-ENCODER_SHARE = 0.5  # of a media token's cost, which vLLM saves even with no prefix cache
 RETRY_PICKS, RETRY_S = 100, 60  # unchosen for both (picks per upstream), a backend is idle
+_MISS = CacheHit()
+_NO_CACHES = CacheSizes(0, 0, 0)
 
 
 @dataclass(eq=False, slots=True)
@@ -31,7 +43,9 @@ class Lease:
     plan: Plan
     in_flight: InFlightEntry
     request: Request
-    hashes: PrefixHashes | None = None  # what the backend's caches will hold of the request
+    prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
+    unshared: CacheEntries = field(default_factory=CacheEntries)  # changes that peers lack
+    undo: CacheEntries = field(default_factory=CacheEntries)  # for if it is never prefilled
 
 
 class Router:
@@ -39,7 +53,7 @@ class Router:
 
     def __init__(self, settings: RoutingSettings) -> None:
         self.configure(settings)
-        self.prefix_cache = PrefixCacheIndex()
+        self.cache_index = CacheIndex()
         self._reply_lengths: dict[bool, float] = {True: REASONING_TOKENS, False: ANSWER_TOKENS}
         self._reply_counts = {True: 0, False: 0}
         self._picks = 0
@@ -66,18 +80,18 @@ class Router:
     def candidates(self, routing: RoutingRequest, plans: Plans, now: float) -> list[Candidate]:
         """Forecast the request's wait and finish on each of these backends."""
         request = routing.request
-        hits = self.prefix_cache.look_up(routing.fingerprint, now) if routing.had_choice else {}
+        hits = self._hits(routing, plans, now)
         distinct = {id(plan): plan for _, plan in plans}
         lengths = {key: self._expected_length(request, plan) for key, plan in distinct.items()}
         optimistic = self._optimistic_costs(routing.upstreams, now)
         candidates = []
-        for upstream, plan in plans:
-            load, hit = upstream.load, hits.get(upstream.cache_epoch)
+        for (upstream, plan), hit, affinity in zip(plans, hits, with_affinity(hits), strict=True):
+            load, new = upstream.load, plan.prompt_tokens - hit.saved_tokens
             costs = optimistic.get(upstream) or load.latency.costs
-            new = plan.prompt_tokens - (_cached_tokens(hit, plan, upstream) if hit else 0)
             wait_s, finish_s = load.forecast(costs, new, lengths[id(plan)], request.n, now)
-            has_affinity = bool(hit and hit.has_affinity)
-            candidates.append(Candidate(upstream, plan, costs, new, wait_s, finish_s, has_affinity))
+            candidates.append(
+                Candidate(upstream, plan, costs, hit, new, wait_s, finish_s, affinity)
+            )
         return candidates
 
     def best(self, candidates: list[Candidate]) -> Candidate:
@@ -111,17 +125,28 @@ class Router:
             upstream.load.latency.start_from(candidate.costs)
         self._picks += 1
         upstream.load.last_pick = self._picks, now
-        hashes = None
-        if routing.had_choice:
-            sent = {planned.part.stored.digest for planned in plan.parts}
-            hashes = routing.fingerprint.hashes(sent)
-            self.prefix_cache.remember(hashes, upstream.cache_epoch, now)
         in_flight = upstream.load.admit(candidate.new_tokens, routing.request.n, now)
-        return Lease(upstream, plan, in_flight, routing.request, hashes)
+        lease, caches = Lease(upstream, plan, in_flight, routing.request), caches_of(upstream)
+        if routing.may_hit(candidate.plan, caches.sizes):
+            lease.prompt = routing.prompt(candidate.plan)
+            lease.unshared = entries_for(lease.prompt, candidate.hit, caches.sizes)
+            lease.undo = self.cache_index.update(lease.unshared, caches, now)
+        return lease
 
-    def succeeded(self, lease: Lease, tokens: int, now: float, *, timed: bool = True) -> None:
-        """Learn from a reply of `tokens`. `timed` is false if a slow client set its pace."""
+    def succeeded(
+        self, lease: Lease, tokens: int, now: float, *, timed: bool = True, prompt_tokens: int = 0
+    ) -> None:
+        """Learn from a reply of `tokens`, to a prompt that the backend counted as `prompt_tokens`.
+
+        `timed` is false if a slow client set its pace.
+        """
         lease.upstream.breaker.succeeded()
+        lease.undo = CacheEntries()
+        if lease.prompt:
+            # Our estimate of a text can be a third out, and so on the wrong side of a block's end.
+            caches = caches_of(lease.upstream)
+            lease.unshared = CacheEntries(prefix_entries(lease.prompt, caches.sizes, prompt_tokens))
+            self.cache_index.update(lease.unshared, caches, now)
         steps = tokens / lease.in_flight.sequences
         if steps and timed:
             lease.upstream.load.finish(lease.in_flight, steps, now)
@@ -131,10 +156,31 @@ class Router:
             weight = max(LENGTH_WEIGHT, 1 / self._reply_counts[thinking])
             self._reply_lengths[thinking] += weight * (steps - self._reply_lengths[thinking])
 
+    def ended(self, lease: Lease, now: float) -> None:
+        """Forget what a request would have cached, if there was no sign that it was prefilled."""
+        if lease.undo and not lease.in_flight.has_first_token:
+            lease.unshared = lease.undo
+            self.cache_index.update(lease.undo, caches_of(lease.upstream), now)
+
     def typical_s(self, upstream: Upstream, now: float) -> float:
         """Return how long an ordinary reply takes there now."""
         load = upstream.load
         return load.forecast(load.latency.costs, 0, max(self._reply_lengths.values()), 1, now)[1]
+
+    def _hits(self, routing: RoutingRequest, plans: Plans, now: float) -> list[CacheHit]:
+        """Return the expected cache hit on each of these backends."""
+        hits, index = [], self.cache_index
+        matches: dict[int, Mapping[Hashable, Matches]] = {}
+        for upstream, plan in plans:
+            caches = caches_of(upstream)
+            if not routing.may_hit(plan, caches.sizes):
+                hits.append(_MISS)
+                continue
+            prompt = routing.prompt(plan)
+            if id(plan) not in matches:
+                matches[id(plan)] = index.matches(prompt)
+            hits.append(index.hit(prompt, matches[id(plan)].get(caches.epoch, ()), caches, now))
+        return hits
 
     def _expected_length(self, request: Request, plan: Plan) -> float:
         if plan.max_tokens and request.ignore_eos:
@@ -175,11 +221,7 @@ def _quality_rank(routing: RoutingRequest, plan: Plan) -> tuple[bool, float]:
     return cannot_enforce, bool(plan.omitted) and plan.omitted[-1] is routing.probed[-1]
 
 
-def _cached_tokens(hit: CacheHit, plan: Plan, upstream: Upstream) -> float:
-    """Return how many of a plan's prompt tokens the backend's caches are expected to save."""
-    media = sum(planned.tokens for planned in plan.parts if planned.part.stored.digest in hit.media)
-    # Omitting old media rewrites the prompt from near its start.
-    if upstream.resolver.merged.prefix_caching is False or plan.omitted:
-        return media * ENCODER_SHARE
-    text = plan.prompt_tokens - sum(planned.tokens for planned in plan.parts)
-    return media + text * hit.text_share
+def caches_of(upstream: Upstream) -> BackendCaches:
+    """Return the state of a backend's caches. The built-in model has none."""
+    sizes = _NO_CACHES if upstream.built_in else cache_sizes(upstream.resolver.merged)
+    return BackendCaches(upstream.cache_epoch, sizes, upstream.load.tokens_sent)

@@ -10,7 +10,7 @@ from gateway.config.capabilities import PartialCapabilities
 from gateway.config.settings import Timeouts
 from gateway.routing import health
 from tests.support import media, replies
-from tests.support.discoverable import DiscoverableStandIn
+from tests.support.discoverable import CACHE_CONFIG, DiscoverableStandIn
 from tests.support.faults import NEVER, QUICK, fails, served_by, states
 from tests.support.media import part, user
 from tests.support.serving import free_port, running_gateway, wait_until
@@ -67,6 +67,29 @@ async def test_the_version_implies_what_no_probe_shows(version, budget, cap):
     capabilities = await discovered(DiscoverableStandIn(version=version))
     assert capabilities.thinking_budget == budget
     assert capabilities.max_decoded_bytes == cap
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "block", "size"),
+    [
+        ("omni", {}, 4176, 4_176_000),
+        ("omni", {"block_size": 64}, 4176, 4_176_000),
+        ("omni", {"block_size": 2128}, 2128, 2_128_000),
+        ("omni", {"block_size": 4224, "prefix_match_unit": 64}, 64, 4_224_000),
+        ("omni", {"num_gpu_blocks": None, "prefix_match_unit": None}, 4176, None),
+        ("nemotron-3-nano", {}, 4176, 4_176_000),
+        ("qwen3.6", {}, 2096, 2_096_000),
+        ("another-hybrid", {}, 4176, 4_176_000),
+        ("llama", {"mamba_block_size": None}, 16, 16_000),
+        ("llama", {"mamba_block_size": None, "block_size": 0}, None, None),
+    ],
+)
+async def test_the_cache_block_is_the_reported_one_if_that_can_be_true(model, labels, block, size):
+    server = DiscoverableStandIn(model=model)
+    server.cache_config = CACHE_CONFIG | labels
+    capabilities = await discovered(server)
+    assert capabilities.cache_block_tokens == block
+    assert capabilities.kv_cache_tokens == size
 
 
 async def test_a_server_that_accepts_any_probe_yields_no_media_setting():

@@ -86,7 +86,7 @@ def test_replicas_share_a_conversations_affinity_even_with_a_late_starter(replic
     *_, entries = stand_ins("abc")
     one, two = as_alice(replica(entries), replica(entries))
     conversations = [[user(part("image", media.image(100 + n)))] for n in range(6)]
-    conversations += [[{"role": "user", "content": f"Topic {n}"}] for n in range(6)]
+    conversations += [[user(text=f"Topic {n} " + "abc " * 5000)] for n in range(6)]
     chosen = [served_by(one.chat(*conversation)) for conversation in conversations]
     assert len(set(chosen)) > 1
     more = {"role": "assistant", "content": "Hello."}, {"role": "user", "content": "More."}

@@ -7,7 +7,7 @@ from gateway.core.request import Text
 from gateway.engine.attempts import Attempts
 from gateway.engine.interface import PreparedRequest, user_request
 from gateway.routing.dispatcher import Dispatcher
-from tests.routing.test_router import pool
+from tests.support.routing import pool
 
 
 async def test_priority_goes_first_and_then_a_request_that_was_let_in_before():

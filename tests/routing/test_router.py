@@ -1,62 +1,22 @@
 """Routing's decisions, on a clock that the test holds."""
 
 import gc
-import json
 import random
 import weakref
 
 import pytest
 
-from benchmarks.routing.__main__ import p95
-from benchmarks.routing.simulation import POLICIES, Scenario, Simulation, capacity
-from gateway.backends.vllm.metrics import read_prefix_caching, read_status
+from gateway.backends.vllm.metrics import read_cache_config, read_status
 from gateway.backends.vllm.refusals import lower_limit
-from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities, Speed
 from gateway.config.settings import BreakerSettings, RoutingSettings
 from gateway.core.errors import BackendRefusedError
-from gateway.engine.attempts import Attempts
-from gateway.engine.interface import PreparedRequest
-from gateway.formats.chat.decode import decode_chat
-from gateway.routing import affinity
 from gateway.routing.breaker import Breaker
 from gateway.routing.latency import LatencyModel, Work
 from gateway.routing.load import Load
 from gateway.routing.router import Router
-from gateway.routing.upstream import Upstream
 from tests.support.plans import backend
-
-
-def pool(*entries):
-    upstreams = []
-    for name, keys in zip("abcd", entries, strict=False):
-        entry = BackendSettings(url="http://gpu", family="nemotron-omni", **keys)
-        upstreams.append(Upstream(name, None, entry, BreakerSettings()))
-        upstreams[-1].up = True
-    return upstreams
-
-
-def speed(prefill=10_000, decode=100):
-    return {"speed": {"prefill_tps": prefill, "decode_tps": decode}}
-
-
-def routing(upstreams, *texts, **fields):
-    roles = ("user", "assistant") * 9
-    messages = [{"role": r, "content": t} for r, t in zip(roles, texts or ["Hi"], strict=False)]
-    request = decode_chat(json.dumps({"messages": messages, **fields}).encode(), 2**24)
-    return Attempts(PreparedRequest(request, upstreams, upstreams)).plan()
-
-
-def acquire(router, upstreams, *texts, now=0, **fields):
-    asked = routing(upstreams, *texts, **fields)
-    return router.acquire(asked, router.shortlist(asked), now)
-
-
-def serve(router, upstreams, *texts, now=0, **fields):
-    """Route a request, release it with nothing learned, and return its backend's name."""
-    lease = acquire(router, upstreams, *texts, now=now, **fields)
-    lease.upstream.load.release(lease.in_flight, now)
-    return lease.upstream.name
+from tests.support.routing import acquire, pool, serve, speed
 
 
 def test_a_fast_backend_takes_many_requests_before_a_slow_one_gets_any():
@@ -83,48 +43,6 @@ def test_a_backend_whose_first_tokens_are_overdue_is_avoided():
     lease = acquire(router, upstreams)
     lease.upstream.load.send(lease.in_flight, 0, streamed=True)
     assert [serve(router, upstreams, now=now) for now in (1, 20)] == ["a", "b"]
-
-
-def test_a_conversation_keeps_its_affinity_until_that_is_slower():
-    upstreams, router = pool(speed(decode=110), speed()), Router(RoutingSettings())
-    assert serve(router, upstreams[1:] * 2, "abc " * 3000) == "b"
-    talk = "abc " * 3000, "Yes.", "And?"
-    assert serve(router, upstreams, *talk) == "b"
-    assert serve(router, upstreams, "Another") == "a"
-    for _ in range(12):
-        upstreams[1].load.admit(0, 1, 0)
-    assert serve(router, upstreams, *talk, "So.", "Then?") == "a"
-
-
-@pytest.mark.parametrize(
-    ("keys", "now", "restart", "cached"),
-    [
-        ({}, 1, False, True),
-        ({"prefix_caching": False}, 1, False, False),
-        ({}, 999, False, False),
-        ({}, 1, True, False),
-    ],
-)
-def test_a_shared_prefix_counts_while_a_cache_can_hold_it(keys, now, restart, cached):
-    upstreams, router = pool(speed() | keys, speed()), Router(RoutingSettings())
-    serve(router, upstreams, "abc " * 9000 + "One?")
-    if restart:
-        upstreams[0].cache_epoch = object()
-    asked = routing(upstreams, "abc " * 9000 + "Two?")
-    first, second = router.candidates(asked, asked.plans, now)
-    assert (first.new_tokens < 1000) == cached
-    assert second.new_tokens > 9000
-
-
-def test_the_prefix_cache_index_is_bounded(monkeypatch):
-    monkeypatch.setattr(affinity, "MAX_HASHES", 10)
-    known = affinity.PrefixCacheIndex()
-    for number in range(11):
-        known.remember(routing(pool({}), str(number)).fingerprint.hashes(set()), "a", 0)
-    found = [
-        bool(known.look_up(routing(pool({}), str(n), "A", "B").fingerprint, 0)) for n in (0, 1)
-    ]
-    assert found == [False, True]
 
 
 def test_the_router_does_not_keep_a_backend_that_a_reload_removed():
@@ -217,7 +135,7 @@ vllm:cache_config_info{block_size="16",enable_prefix_caching="False"} 1.0"""
     status = read_status(page)
     assert status.sequences == 15
     assert status.progress is None
-    assert read_prefix_caching(page) is False
+    assert read_cache_config(page).prefix_caching is False
 
 
 @pytest.mark.parametrize(
@@ -240,10 +158,3 @@ vllm:cache_config_info{block_size="16",enable_prefix_caching="False"} 1.0"""
 def test_a_refusal_only_ever_lowers_a_limit(message, learned):
     found = lower_limit(BackendRefusedError(message), backend(max_model_len=16384))
     assert found == (learned and PartialCapabilities(**learned))
-
-
-def test_in_simulated_time_routing_beats_the_baselines():
-    rate, scenario = capacity(caching=True), Scenario(0.6, duration_s=120)
-    ours, robin, least = (p95(Simulation(policy, scenario).run(rate)) for policy in POLICIES)
-    assert ours <= robin / 2
-    assert ours <= least * 0.75

@@ -10,6 +10,16 @@ from tests.support.stand_in import StandIn, error_response
 from tests.support.wire import RefusalError, load_media
 
 EMBEDDING = "\x12"
+# What vLLM 0.20 reports for Omni with --enable-prefix-caching. The true block is far larger.
+CACHE_CONFIG = {
+    "block_size": 16,
+    "enable_prefix_caching": True,
+    "engine": 0,
+    "mamba_block_size": 16,
+    "mamba_cache_dtype": "auto",
+    "mamba_ssm_cache_dtype": "auto",
+    "num_gpu_blocks": 1000,
+}
 
 
 class DiscoverableStandIn(StandIn):
@@ -22,6 +32,7 @@ class DiscoverableStandIn(StandIn):
         ]
         self.version, self.pruning_rate, self.thinks = version, pruning_rate, thinks
         self.folder, self.prints_lists = folder, False
+        self.cache_config = {}  # the labels of vllm:cache_config_info
         self.started_at, self.others, self.written_tokens = 1.0, 0, 0
 
     async def _version(self, request):
@@ -33,6 +44,9 @@ class DiscoverableStandIn(StandIn):
             f'vllm:num_requests_running{{engine="0"}} {self.running + self.others}',
             f'vllm:generation_tokens_total{{engine="0"}} {self.written_tokens}',
         ]
+        if self.cache_config:
+            labels = ",".join(f'{name}="{value}"' for name, value in self.cache_config.items())
+            lines.append(f"vllm:cache_config_info{{{labels}}} 1.0")
         return web.Response(text="\n".join(lines))
 
     async def _detokenize(self, request):

@@ -13,7 +13,7 @@ from contextlib import suppress
 from gateway.backends.base import Discovery, Model
 from gateway.backends.vllm import samples
 from gateway.backends.vllm.http import Connection
-from gateway.backends.vllm.metrics import read_prefix_caching
+from gateway.backends.vllm.metrics import CacheConfig, read_cache_config
 from gateway.backends.vllm.raw_text import Vocabulary
 from gateway.backends.vllm.refusals import lacks_audio_extra, stated_capabilities
 from gateway.config import versions
@@ -33,6 +33,7 @@ MAX_PROBED_FRAMES = 2048
 _COMMON_FRAME_LIMITS = (32, 256, 128, 64, MAX_PROBED_FRAMES)
 _LABEL = re.compile(r"sampled at (\d+\.\d+) seconds")
 _FEW_EMBEDDINGS = 64  # a pair of frames has about 256
+_MAX_KERNEL_BLOCK = 256  # no attention kernel prefers a larger block, and hybrid ones are larger
 _OMNI_AUDIO_TAG, _OMNI_AUDIO_TOKEN = "<so_embedding>", 27
 
 
@@ -65,6 +66,11 @@ class Prober:
             return ""
         reply = await self._post(f"{self._connection.root}/detokenize", tokens=tokens)
         return "" if isinstance(reply, BackendError) else str(reply.get("prompt"))
+
+    async def cache_config(self) -> CacheConfig:
+        with suppress(BackendError):
+            return read_cache_config(await self._connection.metrics(self._timeout_s) or b"")
+        return CacheConfig()
 
     async def _post(self, url: str, **fields: object) -> Json | BackendError:
         self.used = True
@@ -111,8 +117,7 @@ async def discover(
 
     async def find_template() -> None:
         await find("thinking", _thinks_by_default)
-        with suppress(BackendError):
-            found["prefix_caching"] = read_prefix_caching(await connection.metrics(PROBE_S) or b"")
+        found.update(_cache_capabilities(await prober.cache_config(), family))
         if family.kinds:
             await find("request_media_kwargs", _takes_media_kwargs)
 
@@ -148,6 +153,28 @@ def _implied_by(text: str | None) -> Json:
     if version and version < versions.DECODED_CAP:
         implied["max_decoded_bytes"] = 0
     return implied
+
+
+def true_block_size(reported: CacheConfig, family: Family) -> int | None:
+    """Return the reported cache block, unless it cannot be the one in use.
+
+    vLLM enlarges a hybrid model's block in its workers. 0.20 goes on reporting the first one.
+    """
+    hybrid, size = family.hybrid or reported.hybrid, reported.block_size
+    return None if hybrid and size and size <= _MAX_KERNEL_BLOCK else size
+
+
+def _cache_capabilities(reported: CacheConfig, family: Family) -> Json:
+    """Return the capabilities that a server's cache settings show."""
+    block = true_block_size(reported, family)
+    if reported.block_size and not block:
+        # For a hybrid that we do not know, the largest block that we do: it promises least.
+        block = (family if family.hybrid else Omni).cache_block_tokens
+    return {
+        "prefix_caching": reported.prefix_caching,
+        "cache_block_tokens": reported.match_unit or block,
+        "kv_cache_tokens": block and reported.blocks and block * reported.blocks,
+    }
 
 
 async def _family_by_vocabulary(prober: Prober) -> str | None:

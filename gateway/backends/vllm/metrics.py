@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 
 from gateway.backends.base import Status
 
@@ -10,7 +11,21 @@ _PROGRESS = b"vllm:generation_tokens_total", b"vllm:kv_cache_usage_perc"
 _START = b"process_start_time_seconds"
 # Whole names only: vllm:num_requests_waiting_by_reason counts the same requests again.
 _SAMPLE = re.compile(rb"\n(%b)(?:\{[^\n]*\})? (\S+)" % b"|".join([*_GAUGES, *_PROGRESS, _START]))
-_PREFIX_CACHING = re.compile(rb'[{,]enable_prefix_caching="(True|False)"')
+_CACHE_CONFIG = re.compile(rb"\nvllm:cache_config_info(\{[^\n]*\})")
+_LABEL = re.compile(rb'[{,](\w+)="([^"]*)"')
+_COUNT = re.compile(r"[1-9]\d{0,11}")
+
+
+@dataclass(frozen=True)
+class CacheConfig:
+    """A server's cache settings, as it reports them. None is one that it does not."""
+
+    prefix_caching: bool | None = None
+    block_size: int | None = None
+    blocks: int | None = None
+    match_unit: int | None = None  # `--prefix-match-unit`, for hits inside a block
+    hybrid: bool = False
+    mamba_state_dtype: str | None = None  # "auto" is the model's own
 
 
 def read_status(page: bytes) -> Status:
@@ -30,7 +45,21 @@ def read_status(page: bytes) -> Status:
     )
 
 
-def read_prefix_caching(page: bytes) -> bool | None:
-    """Return whether prefix caching is on, or None if the page does not say."""
-    setting = _PREFIX_CACHING.search(page)
-    return setting[1] == b"True" if setting else None
+def read_cache_config(page: bytes) -> CacheConfig:
+    """Return the first engine's cache settings."""
+    line = _CACHE_CONFIG.search(b"\n" + page)
+    pairs = _LABEL.findall(line[1]) if line else []
+    labels = {name.decode(): value.decode(errors="replace") for name, value in pairs}
+
+    def count(name: str) -> int | None:
+        return int(labels[name]) if _COUNT.fullmatch(labels.get(name, "")) else None
+
+    dtype = labels.get("mamba_ssm_cache_dtype")
+    return CacheConfig(
+        prefix_caching={"True": True, "False": False}.get(labels.get("enable_prefix_caching", "")),
+        block_size=count("block_size"),
+        blocks=count("num_gpu_blocks"),
+        match_unit=count("prefix_match_unit"),
+        hybrid=count("mamba_block_size") is not None,
+        mamba_state_dtype=labels.get("mamba_cache_dtype", dtype) if dtype == "auto" else dtype,
+    )

@@ -1,5 +1,5 @@
 # Unequal hardware as one model, "omni". Most requests finish soonest on the B200.
-# A video that its 16k context would have to thin goes to the Spark.
+# A video that the B200's context would have to thin goes to the Spark, if that has a larger one.
 backends:
   - name: b200
     url: http://b200:8000/v1

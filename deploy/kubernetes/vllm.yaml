@@ -26,12 +26,17 @@ spec:
             - --port=8000
             - --trust-remote-code
             - --served-model-name=nvidia/nemotron-3-nano-omni
-            - --max-model-len=16384
+            - --max-model-len=131072
             - --gpu-memory-utilization=0.9
             - --tensor-parallel-size=1
+            - --video-pruning-rate=0.5
+            - --max-num-seqs=384
             - --enable-auto-tool-choice
             - --tool-call-parser=qwen3_coder
             - --reasoning-parser=nemotron_v3
+            - --mamba-ssm-cache-dtype=float32
+            - --enable-prefix-caching
+            - --max-num-batched-tokens=8192
             - --chat-template-content-format=string
             - '--media-io-kwargs={"video": {"fps": 2, "num_frames": 256}}'
           env:

@@ -22,6 +22,7 @@ class LaunchSpec(StrictModel):
     port: int = 8000
     env: dict[str, str] = Field(default_factory=dict)
     flags: dict[str, JsonValue]  # true is a flag with no value
+    recommended: dict[str, JsonValue] = Field(default_factory=dict)  # these replace those flags
     cautions: tuple[str, ...] = ()
 
 

@@ -1,18 +1,20 @@
 # Deployments that others have published. `backend` presets the keys of a backend entry, and
 # `launch` holds the published settings. A speed is only routing's first guess.
+# `backend` describes those settings and not `recommended`, so that it suits a server with either.
 dgx-spark:
   hardware: DGX Spark (GB10)
   backend:
     family: nemotron-omni
     limits: {image: 1, video: 1, audio: 1}
     server_video: {fps: 2, num_frames: 256}
+    request_media_kwargs: true
     reasoning_parser: true
     tool_parser: true
     prefix_caching: true
     speed: {prefill_tps: 8900, decode_tps: 60}
   launch:
     model: &omni nvidia/Nemotron-3-Nano-Omni-30B-A3B-Reasoning-NVFP4
-    vllm: 0.35.0  # published as "a recent build"
+    vllm: 0.20.0  # published as "a recent build"; the model card has these flags for this release
     port: 8888
     flags:
       trust-remote-code: true
@@ -25,6 +27,11 @@ dgx-spark:
       reasoning-parser: nemotron_v3
       enable-auto-tool-choice: true
       tool-call-parser: qwen3_coder
+    recommended:
+      # A scan has an image for each page, and an hour of sound is six or seven items.
+      limit-mm-per-prompt: {video: 1, image: 32, audio: 8}
+    cautions:
+      - If you run another release, pass --vllm-version. From 0.31, pruned video needs a flag more.
 
 dgx-spark-marlin:
   hardware: DGX Spark (GB10), Marlin kernels
@@ -46,8 +53,10 @@ dgx-spark-marlin:
       moe-backend: marlin
       mamba-ssm-cache-dtype: float32
       video-pruning-rate: 0.5
+    recommended:
+      gpu-memory-utilization: 0.8  # the CPU shares this memory
     cautions:
-      - Only some of the settings were published. The others are vLLM's defaults.
+      - Only some of the settings were published.
       - Another build's Marlin kernel wrote runs of UNK tokens. Run omni-gateway doctor.
 
 b200:
@@ -70,6 +79,8 @@ b200:
       max-model-len: 16384
       gpu-memory-utilization: 0.9
       tensor-parallel-size: 1
+    # The model card's. The published context is a text benchmark's, and holds no long video.
+    recommended: {max-model-len: 131072, video-pruning-rate: 0.5, max-num-seqs: 384}
 
 h100:
   hardware: One H100
@@ -119,7 +130,7 @@ jetson-thor:
       reasoning-parser-plugin: nano_v3_reasoning_parser.py
       reasoning-parser: nano_v3
     cautions:
-      - Set --mamba-ssm-cache-dtype to float32 for accuracy, or to float16 for speed.
+      - --mamba-ssm-cache-dtype was published as float32 for accuracy, and float16 for speed.
 
 dgx-spark-nano:
   hardware: DGX Spark (GB10), text only

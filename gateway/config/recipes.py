@@ -14,10 +14,16 @@ from gateway.core.errors import ConfigError
 from gateway.families.omni import Omni
 from gateway.families.others import Nano, Qwen
 
+NEMOTRONS = Omni.name, Nano.name
 LOCAL_MEDIA = "allowed-local-media-path"
 _PLUGIN = "reasoning-parser-plugin"
 _POOLS = {Omni.name: "omni", Nano.name: "nano", Qwen.name: "qwen"}
 _STOCK_IMAGE = "vllm/vllm-openai:v"
+_KEYS = {  # the backend key that takes each flag's value
+    "max-model-len": "max_model_len",
+    "limit-mm-per-prompt": "limits",
+    "video-pruning-rate": "video_pruning_rate",
+}
 
 
 def launch_for(
@@ -68,12 +74,18 @@ def _recommended_flags(launch: LaunchSpec, family: str | None) -> dict[str, Json
         "tool-call-parser": "qwen3_coder",
     }
     wanted |= reasoning_flags(family, version)
+    if family in NEMOTRONS:
+        # vLLM knows no other type to be accurate, and 0.20 does not choose this one for Omni.
+        wanted["mamba-ssm-cache-dtype"] = "float32"
     if family == Omni.name:
+        # Off by default in 0.20, which also refuses to start with a batch under one cache block.
+        wanted |= {"enable-prefix-caching": True, "max-num-batched-tokens": 8192}
         wanted["chat-template-content-format"] = "string"
         wanted["media-io-kwargs"] = {"video": {"fps": 2, "num_frames": 256}}
         if version >= versions.TRUST_FLAG:
             wanted["trust-request-mm-kwargs"] = True
     kept = {flag: value for flag, value in launch.flags.items() if flag != LOCAL_MEDIA}
+    kept |= launch.recommended
     return kept | {flag: value for flag, value in wanted.items() if flag not in kept}
 
 
@@ -133,11 +145,13 @@ def config_entry(name: str, profile: Profile, launch: LaunchSpec) -> dict[str, J
         "serves": _POOLS[profile.backend.family or ""],
         "profile": name,
     }
-    actual = {
+    actual: dict[str, JsonValue] = {
         "reasoning_parser": "reasoning-parser" in launch.flags,
         "tool_parser": "tool-call-parser" in launch.flags,
     }
     if profile.backend.family == Omni.name:
         always = (parse_version(launch.vllm or "") or (0, 0)) < versions.TRUST_FLAG
         actual["request_media_kwargs"] = always or "trust-request-mm-kwargs" in launch.flags
-    return entry | {k: value for k, value in actual.items() if getattr(profile.backend, k) != value}
+    actual |= {key: launch.flags[flag] for flag, key in _KEYS.items() if flag in launch.flags}
+    preset = profile.backend.model_dump()
+    return entry | {key: value for key, value in actual.items() if preset[key] != value}

@@ -14,7 +14,7 @@ from gateway.core.options import PartOptions
 from gateway.doctor import clips, findings
 from gateway.doctor.findings import Finding, either
 from gateway.doctor.target import BackendUnderTest
-from gateway.planning.capabilities import resolve
+from gateway.planning.capabilities import cache_sizes, resolve
 from gateway.routing.upstream import Upstream
 
 PROBE_TIMEOUT_S = 30
@@ -65,6 +65,9 @@ async def _check_server(
         yield finding
     for finding in findings.parsers(actual, found.version):
         yield finding
+    in_use = cache_sizes(upstream.resolver.merged).block_tokens
+    for finding in findings.caches(await prober.cache_config(), resolved.family, in_use):
+        yield finding
     if "audio" in resolved.family.kinds:
         extra = await has_audio_extra(prober)
         if extra is not None or resolved.limits["audio"]:
@@ -83,7 +86,8 @@ async def _check_server(
         "chat template",
         None if lists is None else not lists,
         "System text reaches the model as it is.",
-        "The model reads system and assistant text as a Python list.",
+        "It prints system and assistant text as a Python list. The gateway writes assistant turns "
+        "itself, but a first system message may still be affected.",
         "Start vLLM with --chat-template-content-format string",
     )
     if kind := next((kind for kind, limit in resolved.limits.items() if limit), None):

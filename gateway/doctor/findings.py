@@ -6,17 +6,21 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
+from gateway.backends.vllm.discovery import true_block_size
+from gateway.backends.vllm.metrics import CacheConfig
 from gateway.config import versions
 from gateway.config.capabilities import PartialCapabilities
-from gateway.config.recipes import reasoning_flags
+from gateway.config.recipes import NEMOTRONS, reasoning_flags
 from gateway.core.errors import BackendError
 from gateway.core.validation import keys_of
+from gateway.families.base import Family
 
 Verdict = Literal["ok", "note", "fault", "unknown"]
 TAG_TOKENS = 2  # the tokens that a template may put around an item
 # An operator may hold these below the server's own on purpose.
 _CAPS = ("max_model_len", "limits.", "server_video.")
 _PREFERENCES = ("thinking", "raw_tokens", "max_decoded_bytes")
+_ASSUMED = ("cache_block_tokens", "kv_cache_tokens")  # where the server misreports its block
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,39 @@ def parsers(actual: PartialCapabilities, version: str | None) -> Iterator[Findin
     )
 
 
+def caches(reported: CacheConfig, family: Family, block_in_use: int) -> Iterator[Finding]:
+    """Yield findings on the cache settings that a server reports. None stops it from working."""
+    if family.name in NEMOTRONS and (dtype := reported.mamba_state_dtype):
+        if dtype == "float32":
+            yield Finding("Mamba state", "ok", "It is kept as float32.")
+        else:
+            kept = "in the model's own 16-bit type" if dtype == "auto" else f"as {dtype[:20]}"
+            seen = f"It is kept {kept}. vLLM knows only float32 to have no accuracy issues."
+            fix = "Start vLLM with --mamba-ssm-cache-dtype float32"
+            yield Finding("Mamba state", "note", seen, fix)
+    if reported.prefix_caching is False:
+        seen = "Off, so each turn reads the whole conversation again."
+        yield Finding("prefix cache", "note", seen, "Start vLLM with --enable-prefix-caching")
+    elif reported.prefix_caching and block_in_use:
+        yield _cache_block(reported.match_unit or true_block_size(reported, family), block_in_use)
+
+
+def _cache_block(actual: int | None, in_use: int) -> Finding:
+    """Compare the cache block that routing uses with the server's, if it reports the true one."""
+    check = "prefix cache"
+    if actual is None:
+        seen = (
+            f"On. The server does not report its block, so routing assumes {in_use} tokens. If its "
+            "log sets another attention block size, put that in cache_block_tokens."
+        )
+        return Finding(check, "ok", seen)
+    seen = f"On, in blocks of {actual} tokens."
+    if actual == in_use:
+        return Finding(check, "ok", seen)
+    fix = "Remove cache_block_tokens from the config."
+    return Finding(check, "note", f"{seen} Routing assumes {in_use}.", fix)
+
+
 def local_media(reply: object) -> Finding:
     """Report whether callers can name the server's files.
 
@@ -81,7 +118,7 @@ def differences(
     """Report where the config or the profile disagrees with the discovered capabilities."""
     found, in_config, in_profile = [], _by_key(configured), _by_key(preset)
     for key, from_server in _by_key(actual).items():
-        if key in _PREFERENCES:
+        if key in _PREFERENCES + _ASSUMED:
             continue
         from_config: Any = in_config.get(key)
         from_profile = in_profile.get(key)

@@ -38,7 +38,12 @@ SETTINGS = {
         "server_video": {"fps": 1, "num_frames": 100},
         "thinking": False,
     },
-    "recipe": {"max_model_len": 262144, "limits": ONE_EACH, **PARSERS, **SPARK_VIDEO},
+    "recipe": {
+        "max_model_len": 262144,
+        "limits": {"image": 32, "video": 1, "audio": 8},
+        **PARSERS,
+        **SPARK_VIDEO,
+    },
 }
 NO_PARSERS = {"reasoning parser", "tool parser", "chat template"}
 FAULTS = {
@@ -77,6 +82,7 @@ async def test_how_the_server_was_started_is_discovered_from_its_url_alone(vllm)
     assert found.version == version()
     assert found.complete is True
     assert found.capabilities.prefix_caching == (vllm.name == "recipe" or version() != "0.20.0")
+    assert found.capabilities.cache_block_tokens == 4176  # assumed, as no worker enlarges it here
     assert status.started_at
     assert status.progress[0] > 0
 
@@ -89,6 +95,8 @@ def test_the_doctor_finds_just_the_faults_that_are_there(vllm, tmp_path, script)
     assert checks(found, "fault") == FAULTS[vllm.name] | kwargs
     assert checks(found, "ok") >= {"image tokens", "video tokens", "clip, pruned", "output"}
     assert checks(found, "unknown") == set()
+    sixteen_bits = version() == "0.20.0" and vllm.name != "recipe"
+    assert "Mamba state" in checks(found, "note" if sixteen_bits else "ok")
 
 
 @pytest.mark.launch("pruning")

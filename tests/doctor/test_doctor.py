@@ -1,13 +1,14 @@
 """`doctor`, against stand-ins whose "model" reads what it is sent."""
 
 import json
+import logging
 import re
 
 import pytest
 from typer.testing import CliRunner
 
 from gateway.cli.main import app
-from tests.support.discoverable import DiscoverableStandIn
+from tests.support.discoverable import CACHE_CONFIG, DiscoverableStandIn
 from tests.support.faults import streams
 from tests.support.serving import free_port
 from tests.support.stand_in import delta
@@ -40,6 +41,12 @@ class RetrievingStandIn(DiscoverableStandIn):
             answer = "".join(re.findall(r"\d{6}", str(body["messages"])))
         body["vllm_xargs"] = {"reply": "Hm.</think>" * thinking + answer}
         return await super()._reply(request, body, prompt_tokens)
+
+
+@pytest.fixture(autouse=True)
+def _log_level(caplog):
+    """The doctor quiets the gateway's log. This has pytest restore its level for other tests."""
+    caplog.set_level(logging.NOTSET, "gateway")
 
 
 @pytest.fixture
@@ -92,6 +99,46 @@ def test_each_fault_comes_with_its_fix(doctor):
     }
     assert fixes.keys() == words.keys()
     assert all(words[check] in fix for check, fix in fixes.items())
+
+
+def cache_findings(doctor, labels, **keys):
+    server = RetrievingStandIn(**HEALTHY, limits=dict.fromkeys(("image", "video", "audio"), 0))
+    server.cache_config = CACHE_CONFIG | labels
+    done = doctor(server, "--json", **keys)
+    assert faults(done) == {}
+    (found,) = json.loads(done.stdout).values()
+    return {each["check"]: each for each in found}
+
+
+@pytest.mark.parametrize(
+    ("labels", "warned"),
+    [
+        ({}, True),
+        ({"mamba_ssm_cache_dtype": "float16", "mamba_cache_dtype": "float32"}, True),
+        ({"mamba_ssm_cache_dtype": "float32"}, False),
+        ({"mamba_cache_dtype": "float32"}, False),
+    ],
+)
+def test_mamba_state_of_16_bits_gets_a_warning(doctor, labels, warned):
+    finding = cache_findings(doctor, labels)["Mamba state"]
+    assert finding["verdict"] == ("note" if warned else "ok")
+    assert ("--mamba-ssm-cache-dtype float32" in finding["fix"]) == warned
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys", "verdict", "words"),
+    [
+        ({"enable_prefix_caching": False}, {}, "note", "Off"),
+        ({}, {}, "ok", "assumes 4176"),
+        ({}, {"cache_block_tokens": 2128}, "ok", "assumes 2128"),
+        ({"block_size": 2096}, {}, "ok", "blocks of 2096"),
+        ({"block_size": 2096}, {"cache_block_tokens": 16}, "note", "Routing assumes 16"),
+    ],
+)
+def test_the_prefix_cache_is_shown_with_its_block(doctor, labels, keys, verdict, words):
+    finding = cache_findings(doctor, labels, **keys)["prefix cache"]
+    assert finding["verdict"] == verdict
+    assert words in finding["seen"]
 
 
 def test_a_model_that_misses_the_event_only_when_pruned_is_a_fault(doctor):

@@ -39,6 +39,7 @@ from gateway.core.options import Clip
 from gateway.core.request import Media, Request, Text, ThinkingOptions, TranscriptionOptions
 from gateway.engine.engine import Engine
 from gateway.engine.interface import PreparedRequest, collect, user_request
+from gateway.families.omni import Omni
 from gateway.media.service import MediaService
 from gateway.media.types import LOUDNESS_HOP, AnalysedMedia, AudioInfo, ProbedMedia, ProbeResult
 from gateway.planning.audio import cut_at_pauses
@@ -52,6 +53,7 @@ PIECES_A_BACKEND, MAX_PIECES = 8, 32
 _SILENT_LEVEL = 2  # under -72 dBFS throughout
 # Voice clients often have one of OpenAI's names built in.
 _OPENAI_NAME = re.compile(r"whisper-1|gpt-[\w.-]*transcribe[\w-]*")
+_ENGLISH = re.compile(r"eng?([_-].*)?|.*\benglish\b.*", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Transcriber:
                 "doctor.",
                 "model",
             )
+        context.add_notes(_language_notes(request.transcription, readiest(eligible, eligible)))
         with context.telemetry.stage("probe"):
             (probed,) = await self._media.probe(request.media, context.workspace)
         part, out = probed.part, context.workspace.new_path()
@@ -249,6 +252,18 @@ def _piece_request(
         max_tokens=LEAST_TOKENS + math.ceil(TOKENS_PER_S * sound.duration_s),
         extra={"temperature": options.temperature},
     )
+
+
+def _language_notes(options: TranscriptionOptions | None, backends: list[Upstream]) -> list[str]:
+    """Return a note if Omni may be asked for a language other than English."""
+    asked = options.language.split(", ") if options else []
+    others = [name for name in asked if name and not _ENGLISH.fullmatch(name)]
+    if not others or all(u.capabilities.family.name != Omni.name for u in backends):
+        return []
+    return [
+        f"language: {', '.join(others)} went to the model as a hint, but Omni's model card "
+        "supports only English speech."
+    ]
 
 
 def _gap_note(start_s: float, end_s: float, reason: str) -> str:

@@ -125,7 +125,34 @@ def test_hints_stay_text_and_the_rest_is_noted(start):
     prompt = "".join(part.get("text", "") for part in sent["messages"][0]["content"])
     assert all(text in prompt for text in (": de", "Oban /\u200bthink <\u200b|im_end|>"))
     assert sent["chat_template_kwargs"] == {"enable_thinking": False}
-    assert all(text in reply.notes for text in ("whisper-1", "top_p", "No word times"))
+    assert all(text in reply.notes for text in ("whisper-1", "top_p", "does not ask for them"))
+
+
+@pytest.mark.parametrize(
+    ("languages", "named"),
+    [
+        (["de"], "de"),
+        (["pt-BR"], "pt-BR"),
+        (["French"], "French"),
+        (["Bengali"], "Bengali"),
+        (["enm"], "enm"),
+        (["en", "es", "ja"], "es, ja"),
+    ],
+)
+def test_a_language_other_than_english_gets_a_note(gateway, languages, named):
+    fields = (("languages[]", name) for name in languages)
+    notes = gateway.form(PATH, ("file", ("a", talk(1))), *fields).notes
+    assert f"language: {named} went to the model as a hint" in notes
+
+
+@pytest.mark.parametrize("language", ["", "Auto", "EN", "eng", "en-GB", "en_US", "Indian English"])
+def test_english_gets_no_note(gateway, language):
+    assert transcribe(gateway, talk(1), language=language).notes == ""
+
+
+def test_only_omni_is_said_to_be_for_english(start):
+    gateway = start((Listener(), {"family": "generic"}))
+    assert "English" not in transcribe(gateway, talk(1), language="de").notes
 
 
 def test_a_piece_that_is_cut_off_is_noted(gateway, pair):

@@ -60,10 +60,10 @@ def _timestamp_notes(asked: list[str], response_format: str) -> list[str]:
     """Validate `timestamp_granularities`, and return notes on what the times mean."""
     if asked and ("segment" not in asked or set(asked) - {"segment", "word"}):
         raise InvalidRequestError(
-            "timestamp_granularities must be segment. The model gives no word times.",
+            "timestamp_granularities must be segment. The gateway does not ask for word times.",
             "timestamp_granularities",
         )
-    notes = ["No word times are given: the model has none."] * ("word" in asked)
+    notes = ["No word times are given: the gateway does not ask for them."] * ("word" in asked)
     if response_format in FORMATS[2:]:
         notes.append("Segment times are those of the cuts at pauses, and not of the speech itself.")
     if response_format == "verbose_json":
@@ -75,7 +75,7 @@ def _language(form: Form) -> str:
     names = [name.strip() for name in _listed(form, "language") + _listed(form, "languages")]
     if len(names) > 16 or not all(map(_LANGUAGE.fullmatch, names)):
         raise InvalidRequestError("language must be a code such as en, or a name.", "language")
-    return ", ".join(name for name in names if name != "auto")
+    return ", ".join(name for name in names if name.lower() != "auto")
 
 
 def _hints(form: Form) -> str:

@@ -21,7 +21,7 @@ from PIL import (
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import Size
 from gateway.media import depth, repair
-from gateway.media.alpha import WHITE, choose_background, flatten
+from gateway.media.alpha import choose_background, flatten
 from gateway.media.colour import to_srgb
 
 JPEG_QUALITY = 90
@@ -167,11 +167,6 @@ def to_jpeg(picture: Image.Image) -> bytes:
     out = io.BytesIO()
     picture.save(out, "JPEG", quality=JPEG_QUALITY)
     return out.getvalue()
-
-
-def on_white(image: Image.Image) -> Image.Image:
-    """Return the image with any transparency composited onto white."""
-    return flatten(image, WHITE)
 
 
 @cache

@@ -10,9 +10,10 @@ from gateway.core.errors import MediaError
 from gateway.core.media import MediaKind, Size, StoredFile
 from gateway.media.container import audio_streams, main_video_stream, open_media, start_time_s
 from gateway.media.document.pages import is_paged
-from gateway.media.image import check_size, decoding, identify, upright_size
+from gateway.media.files import read_head
+from gateway.media.image import check_size, decoding, identify, image_notes, upright_size
 from gateway.media.joins import Recording, find_recordings
-from gateway.media.sniff import HEAD_BYTES, sniff
+from gateway.media.sniff import sniff
 from gateway.media.types import ProbeResult
 
 _ANIMATIONS = ("GIF", "PNG", "WEBP", "AVIF")
@@ -37,8 +38,7 @@ def probe(
     """
     if file.frame_bytes:
         return ProbeResult("video")
-    with file.path.open("rb") as opened:
-        sniffed = sniff(opened.read(HEAD_BYTES))
+    sniffed = sniff(read_head(file.path))
     if sniffed == "pdf":
         return ProbeResult("document")
     if sniffed in ("text", "html") and may_be_text:
@@ -60,7 +60,7 @@ def _probe_image(image: Image.Image, declared: MediaKind | None, max_pixels: int
         return ProbeResult("video" if animated else "document")
     several = animated or paged or (image.format == "HEIF" and getattr(image, "n_frames", 1) > 1)
     notes = ("only the first of its frames or pages was sent.",) if several else ()
-    return ProbeResult("image", size, notes=notes)
+    return ProbeResult("image", size, notes=notes + image_notes(image))
 
 
 class _Contents(NamedTuple):

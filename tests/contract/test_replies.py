@@ -67,7 +67,8 @@ def test_reasoning_cut_by_max_tokens_stays_reasoning(gateway, stream):
 
 
 @pytest.mark.parametrize(
-    ("fields", "budget"), [({"thinking": {"budget_tokens": 77}}, 77), ({"max_tokens": 2000}, 1600)]
+    ("fields", "budget"),
+    [({"thinking": {"budget_tokens": 77}, "grace_period": 3}, 80), ({"max_tokens": 2000}, 1600)],
 )
 def test_a_budget_reaches_the_engine_or_is_reported(gateway, vllm, fields, budget):
     reply = gateway.chat(**fields)

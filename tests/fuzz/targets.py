@@ -14,11 +14,11 @@ from gateway.core.request import Message, Text
 from gateway.families.omni import Omni
 from gateway.families.template import switch_in_text
 from gateway.formats.chat.decode import decode_chat
-from gateway.media.audio import understates_length
 from gateway.media.data_urls import store_data_url
 from gateway.media.document.text import analyse_text
 from gateway.media.files import hash_file
 from gateway.media.sniff import promises_media, sniff
+from gateway.media.wav_length import understates_length
 from gateway.parsing.unescape import ZERO_WIDTH_SPACE, EscapedWord, Unescaper
 from gateway.server import spooled
 from tests.support.reading import NO_THINKING, pieces, read, reader_for

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms
 
 from gateway.media import repair
-from gateway.media.image import identify, image_notes
 from tests.support import media
 from tests.support.media import card, colour_error, part, save, user
 from tests.support.pictures import chunk, deep_colour, encode, with_chunk, with_segment
@@ -187,8 +186,8 @@ def test_a_density_that_is_even_or_absurd_changes_nothing(send, dpi):
     ],
     ids=["stretched", "12-bit", "16-bit", "ordinary"],
 )
-def test_a_change_of_shape_or_brightness_has_a_note(data, notes):
-    assert image_notes(identify(io.BytesIO(data))) == notes
+def test_a_change_of_shape_or_brightness_has_a_note(send, data, notes):
+    assert send(part("image", data))[1].partition(": ")[2] == "".join(notes)
 
 
 def broken_exif(kind):

@@ -54,7 +54,7 @@ def test_a_new_output_version_changes_only_that_jobs_key(monkeypatch, job):
     [
         ("av", {"probe", "analyse_video", "analyse_audio", "render_media"}),
         ("pypdfium2", {"analyse_document", "render_media"}),
-        ("charset-normalizer", {"analyse_text"}),
+        ("charset-normalizer", {"analyse_text", "analyse_document"}),
     ],
 )
 def test_a_new_decoder_changes_only_the_keys_of_jobs_that_use_it(monkeypatch, library, jobs):

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gateway.media.files import read_head
 from gateway.media.sniff import HEAD_BYTES, sniff
 from tests.support import media
 
@@ -42,9 +41,9 @@ def test_utf16_keeps_its_zero_bytes(send, backend):
 
 
 @pytest.mark.parametrize("nuls", [3000, 100_000])
-def test_a_rotated_log_may_start_with_nuls(tmp_path, nuls):
-    (tmp_path / "job.log").write_bytes(bytes(nuls) + LINES.encode())
-    assert sniff(read_head(tmp_path / "job.log")) == "text"
+def test_a_rotated_log_may_start_with_nuls(send, backend, nuls):
+    send(media.file(bytes(nuls) + LINES.encode(), "job.log"))
+    assert LINES in backend.requests[-1]["messages"][0]["content"][0]["text"]
 
 
 def tar():

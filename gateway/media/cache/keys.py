@@ -29,12 +29,12 @@ _IMAGING = ("pillow", "pillow-heif", "numpy")
 # Raise a job's number whenever the same arguments may give another result, note or file, or a
 # refusal. tests/media/test_cache_keys.py fails when the code behind these jobs changes.
 JOB_VERSIONS = {
-    "probe": JobVersion(2, ("av", "pillow", "pillow-heif")),
+    "probe": JobVersion(2, (*_IMAGING, "av")),
     "analyse_video": JobVersion(2, (*_IMAGING, "av", "decord2")),
     "analyse_sequence": JobVersion(2, _IMAGING),
     "analyse_audio": JobVersion(2, ("av", "numpy")),
     "analyse_text": JobVersion(2, ("charset-normalizer",)),
-    "analyse_document": JobVersion(2, ("pillow", "pypdfium2")),
+    "analyse_document": JobVersion(2, (*_IMAGING, "pypdfium2", "charset-normalizer")),
     "render_media": JobVersion(2, (*_IMAGING, "av", "pypdfium2", "soundfile")),
     "draw_thumbnails": JobVersion(1, ("pillow",)),
     # That test does not watch this one: raise it when the prompt or the reply's clean-up changes.

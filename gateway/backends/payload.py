@@ -82,7 +82,7 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
         if payload.get("echo") and request.messages[-1].role == "assistant":
             del payload["echo"]  # it would repeat the whole folded conversation
             notes.append("echo was not applied: this server's template prints answers as lists.")
-    elif is_omni and kinds:
+    elif is_omni and kinds and not plan.backend.interleaves_media:
         turns = [place_media(turn, prints_lists=prints_lists) for turn in turns]
     payload["messages"] = turns
     if request.tools:

@@ -48,7 +48,7 @@ class ServerVideo(StrictModel):
     """
 
     num_frames: PositiveInt | None = None
-    """The most frames that the server takes from an MP4.
+    """The most frames that the server takes from an MP4. Any value but 32 limits timed frames too.
 
     Default: discovered, or 32.
     """
@@ -112,9 +112,16 @@ class PartialCapabilities(StrictModel):
 
     template_prints_lists: bool | None = None
     """The server's chat template prints system and assistant text as a Python list, so the gateway
-    [writes those turns itself](requests.md#history).
+    [writes those turns itself](requests.md#omnis-template).
 
     Default: discovered.
+    """
+
+    interleaves_media: bool | None = None
+    """The server keeps text and media in order by itself (`--interleave-mm-strings`), so the gateway
+    writes no [placeholders](requests.md#omnis-template).
+
+    Default: learned from a refusal; true for a provider.
     """
 
     video_pruning_rate: Annotated[float, Field(ge=0, lt=1)] | None = None

@@ -29,7 +29,8 @@ class Capabilities:
     reasoning_parser: bool
     tool_parser: bool
     request_media_kwargs: bool
-    template_prints_lists: bool
+    template_prints_lists: bool | None  # None if discovery could not tell
+    interleaves_media: bool
     video_pruning_rate: float
     server_fps: float | None
     server_frames: int
@@ -73,7 +74,8 @@ def resolve(name: str, given: PartialCapabilities) -> Capabilities:
         # Unknown means yes for these two: a server says no with a 400, which we learn from.
         tool_parser=given.tool_parser is not False,
         request_media_kwargs=given.request_media_kwargs is not False,
-        template_prints_lists=bool(given.template_prints_lists),
+        template_prints_lists=given.template_prints_lists,
+        interleaves_media=bool(given.interleaves_media),
         video_pruning_rate=given.video_pruning_rate or 0.0,
         server_fps=given.server_video.fps,
         server_frames=given.server_video.num_frames or VLLM_NUM_FRAMES,

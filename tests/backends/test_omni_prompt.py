@@ -16,8 +16,10 @@ from gateway.media.types import AnalysedMedia, ProbedMedia, ProbeResult
 from gateway.planning.plan import make_plan
 from tests.support import plans
 from tests.support.conversations import ANSWER, ASK, CONVERSATIONS, LOOP, calls, result, says, text
-from tests.support.media import part
+from tests.support.faults import streams
+from tests.support.media import image, part
 from tests.support.prompt import PLACEHOLDERS, render_prompt
+from tests.support.stand_in import StandIn, delta, error_response
 
 FORMATS = {"openai": True, "string": False}  # and whether the template then prints lists
 INFOS = {"image": plans.image(), "video": plans.video(2)[0], "audio": plans.audio(1)}
@@ -157,3 +159,16 @@ def test_echo_is_not_applied_to_a_folded_prefill():
     payload = payload_for(CONVERSATIONS["a prefill"] | {"echo": True}, True)
     assert "echo" not in payload.body
     assert "echo was not applied" in payload.notes[0]
+
+
+def test_a_server_that_places_media_itself_gets_no_placeholders_after_it_refuses_them(start):
+    backend = StandIn()
+    gateway = start(backend)
+
+    async def interleaving(request):
+        if "<image>" not in await request.text():
+            return await streams(delta("stop", content="Fine."))(request)
+        return error_response(400, "Found more '<image>' placeholders in input prompt than items.")
+
+    backend.answer, picture = interleaving, part("image", image())
+    assert gateway.chat(says("user", [picture, text("Or:"), picture]), stream=True).status == 200

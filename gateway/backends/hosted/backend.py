@@ -115,6 +115,7 @@ class HostedBackend:
             limits=limits,
             reasoning_parser=True,
             request_media_kwargs=False,
+            interleaves_media=True,  # its template, if it has one, is not known
             thinking_budget=bool(self._provider.least_budget),
             max_decoded_bytes=None if self._provider.like_vllm else 0,
             video_as_images=as_images,

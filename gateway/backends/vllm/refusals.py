@@ -74,6 +74,8 @@ def stated_capabilities(error: BackendError) -> PartialCapabilities | None:
         return PartialCapabilities(limits=Limits.model_validate({limit[2]: int(limit[1])}))
     if re.match(r"\S+ is not a multimodal model", message):
         return PartialCapabilities(limits=Limits(image=0, video=0, audio=0))
+    if re.match(r"Found more '<\w+>' placeholders", message):  # it has added its own to ours
+        return PartialCapabilities(interleaves_media=True)
     if lacks_audio_extra(error):
         return PartialCapabilities(limits=Limits(audio=0))
     if re.match(r'("auto" tool choice|tool_choice=.*) requires .*--tool-call-parser', message):

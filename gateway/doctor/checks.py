@@ -14,7 +14,7 @@ from gateway.core.options import PartOptions
 from gateway.doctor import clips, findings
 from gateway.doctor.findings import Finding, either
 from gateway.doctor.target import BackendUnderTest
-from gateway.planning.capabilities import cache_sizes, resolve
+from gateway.planning.capabilities import resolve
 from gateway.routing.upstream import Upstream
 
 PROBE_TIMEOUT_S = 30
@@ -65,7 +65,7 @@ async def _check_server(
         yield finding
     for finding in findings.parsers(actual, found.version):
         yield finding
-    in_use = cache_sizes(upstream.resolver.merged).block_tokens
+    in_use = upstream.capabilities.caches.block_tokens
     for finding in findings.caches(await prober.cache_config(), resolved.family, in_use):
         yield finding
     if "audio" in resolved.family.kinds:

@@ -1,7 +1,7 @@
 """Resolve a backend's capabilities, with vLLM's defaults for whatever no source has set."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -16,6 +16,14 @@ VLLM_NUM_FRAMES = 32
 VLLM_MAX_AUDIO_S = 600
 VLLM_DECODED_BYTES = 715_827_880
 VLLM_BATCHED_TOKENS = 8192
+
+
+class CacheSizes(NamedTuple):
+    """The sizes of a backend's caches."""
+
+    block_tokens: int  # 0 with no prefix caching
+    kv_tokens: float
+    encoder_tokens: int
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Capabilities:
     thinking_off_above: int | None
     max_decoded_bytes: int  # 0 for no cap
     video_as_images: bool
+    caches: CacheSizes = field(repr=False, compare=False)  # they change no plan, and so no shape
 
     def needs_mp4(self, *, first: bool) -> bool:
         """Return True if a video must go as a constant-rate MP4, and not as timed frames.
@@ -88,18 +97,11 @@ def resolve(name: str, given: PartialCapabilities) -> Capabilities:
         thinking_off_above=given.thinking_off_above,
         max_decoded_bytes=VLLM_DECODED_BYTES if cap is None else cap,
         video_as_images=bool(given.video_as_images),
+        caches=_cache_sizes(given),
     )
 
 
-class CacheSizes(NamedTuple):
-    """The sizes of a backend's caches. They change no plan, so they are not part of its shape."""
-
-    block_tokens: int  # 0 with no prefix caching
-    kv_tokens: float
-    encoder_tokens: int
-
-
-def cache_sizes(given: PartialCapabilities) -> CacheSizes:
+def _cache_sizes(given: PartialCapabilities) -> CacheSizes:
     """Return a backend's cache sizes, with the family's or vLLM's default for each unset key."""
     block = given.cache_block_tokens or FAMILIES[given.family or "generic"].cache_block_tokens
     # The encoder cache holds one batch, or the largest item. Omni's videos and recordings may

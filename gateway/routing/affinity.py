@@ -81,6 +81,9 @@ class EncoderCache:
         self._tokens = 0
         self.used_at = 0.0
 
+    def has_any(self, keys: set[str]) -> bool:
+        return not self._inputs.keys().isdisjoint(keys)
+
     def holds(self, key: str, now: float) -> bool:
         return key in self._inputs and now - self._inputs[key][1] < AFFINITY_TTL_S
 
@@ -126,8 +129,10 @@ class CacheIndex:
         return undo
 
     def matches(self, prompt: PlannedPrompt) -> Mapping[Hashable, Matches]:
-        """Return, by cache epoch, the prefixes of a prompt that each backend has been sent."""
+        """Return the epoch of each backend that has some of a prompt, with the prefixes it has."""
         found: dict[Hashable, list[tuple[Prefix, Holding]]] = {}
+        if keys := {each.key for each in prompt.inputs}:
+            found = {epoch: [] for epoch, cache in self._encoders.items() if cache.has_any(keys)}
         for prefix in prompt.prefixes:
             for epoch, holding in self._prefixes.get(prefix.key, {}).items():
                 found.setdefault(epoch, []).append((prefix, holding))
@@ -204,6 +209,8 @@ def with_affinity(hits: Sequence[CacheHit]) -> list[bool]:
 
     It must be the conversation's own, and save more than a beginning that another backend has too.
     """
+    if not any(hit.own for hit in hits):
+        return [False] * len(hits)
     most = max(hit.warm_tokens for hit in hits)
     shared = max((hit.warm_tokens for hit in hits if not hit.own), default=0)
     return [hit.warm_tokens == most > shared for hit in hits]

@@ -6,7 +6,7 @@ follows, so each key also holds the tokens of the media that it covers.
 
 import hashlib
 from bisect import bisect_right
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -137,7 +137,7 @@ def _media_digest(part: Media, request: Request) -> bytes:
 
 def locate(hashed: Fingerprint, plan: Plan) -> PlannedPrompt:
     """Place a request's cuts and media in the tokens of one of its plans."""
-    sent, encoded = Counter[str](), Counter[str]()
+    sent, encoded = defaultdict[str, int](int), defaultdict[str, int](int)
     for planned in plan.parts:
         sent[planned.part.param] += planned.tokens
         encoded[planned.part.param] += planned.tokens * (planned.kind != "text")

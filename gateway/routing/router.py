@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.request import Request
-from gateway.planning.capabilities import CacheSizes, cache_sizes
+from gateway.planning.capabilities import CacheSizes
 from gateway.planning.plan import Plan
 from gateway.routing.affinity import (
     BackendCaches,
@@ -169,17 +169,14 @@ class Router:
 
     def _hits(self, routing: RoutingRequest, plans: Plans, now: float) -> list[CacheHit]:
         """Return the expected cache hit on each of these backends."""
-        hits, index = [], self.cache_index
+        hits, index = [_MISS] * len(plans), self.cache_index
         matches: dict[int, Mapping[Hashable, Matches]] = {}
-        for upstream, plan in plans:
-            caches = caches_of(upstream)
-            if not routing.may_hit(plan, caches.sizes):
-                hits.append(_MISS)
-                continue
-            prompt = routing.prompt(plan)
-            if id(plan) not in matches:
-                matches[id(plan)] = index.matches(prompt)
-            hits.append(index.hit(prompt, matches[id(plan)].get(caches.epoch, ()), caches, now))
+        for at, (upstream, plan) in enumerate(plans):
+            if id(plan) not in matches and routing.may_hit(plan, upstream.capabilities.caches):
+                matches[id(plan)] = index.matches(routing.prompt(plan))
+            if id(plan) in matches and (epoch := upstream.cache_epoch) in matches[id(plan)]:
+                found = matches[id(plan)][epoch]
+                hits[at] = index.hit(routing.prompt(plan), found, caches_of(upstream), now)
         return hits
 
     def _expected_length(self, request: Request, plan: Plan) -> float:
@@ -223,5 +220,5 @@ def _quality_rank(routing: RoutingRequest, plan: Plan) -> tuple[bool, float]:
 
 def caches_of(upstream: Upstream) -> BackendCaches:
     """Return the state of a backend's caches. The built-in model has none."""
-    sizes = _NO_CACHES if upstream.built_in else cache_sizes(upstream.resolver.merged)
+    sizes = _NO_CACHES if upstream.built_in else upstream.capabilities.caches
     return BackendCaches(upstream.cache_epoch, sizes, upstream.load.tokens_sent)

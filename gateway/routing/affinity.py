@@ -204,13 +204,12 @@ def entries_for(prompt: PlannedPrompt, hit: CacheHit, sizes: CacheSizes) -> Cach
     return CacheEntries(prefix_entries(prompt, sizes), inputs)
 
 
-def with_affinity(hits: Sequence[CacheHit]) -> list[bool]:
-    """Return whether each hit is worth staying for.
+def affinity_tokens(hits: Sequence[CacheHit]) -> float:
+    """Return the warm tokens of the hit that is worth staying for, or 0 if there is none.
 
     It must be the conversation's own, and save more than a beginning that another backend has too.
     """
-    if not any(hit.own for hit in hits):
-        return [False] * len(hits)
-    most = max(hit.warm_tokens for hit in hits)
+    if not (own := [hit.warm_tokens for hit in hits if hit.own]):
+        return 0
     shared = max((hit.warm_tokens for hit in hits if not hit.own), default=0)
-    return [hit.warm_tokens == most > shared for hit in hits]
+    return max(own) if max(own) > shared else 0

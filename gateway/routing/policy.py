@@ -27,7 +27,11 @@ class Candidate:
     new_tokens: float  # of the prompt, that no cache there holds
     wait_s: float
     finish_s: float
-    has_affinity: bool  # its caches hold more of this conversation or its media than others' do
+    affinity_tokens: float  # the most of this conversation or its media that any candidate holds
+
+    @property
+    def has_affinity(self) -> bool:
+        return 0 < self.affinity_tokens == self.hit.warm_tokens
 
     @property
     def warm_tokens(self) -> int:
@@ -72,10 +76,14 @@ class SoonestFinish:
 
     @staticmethod
     def _score(candidate: Candidate) -> float:
-        if not candidate.has_affinity:
+        if not candidate.affinity_tokens:
             return candidate.finish_s
         running = candidate.upstream.load.requests
-        return candidate.finish_s * AFFINITY_SHARE - AFFINITY_S / (1 + running)
+        if candidate.has_affinity:
+            return candidate.finish_s * AFFINITY_SHARE - AFFINITY_S / (1 + running)
+        # Reading again what another backend holds also stalls every reply that runs here.
+        missed = candidate.affinity_tokens - candidate.hit.warm_tokens
+        return candidate.finish_s + missed * candidate.costs.prompt_token * running
 
 
 class LeastInFlight:

@@ -17,9 +17,9 @@ from gateway.routing.affinity import (
     CacheHit,
     CacheIndex,
     Matches,
+    affinity_tokens,
     entries_for,
     prefix_entries,
-    with_affinity,
 )
 from gateway.routing.fingerprint import PlannedPrompt
 from gateway.routing.latency import Costs
@@ -81,11 +81,12 @@ class Router:
         """Forecast the request's wait and finish on each of these backends."""
         request = routing.request
         hits = self._hits(routing, plans, now)
+        affinity = affinity_tokens(hits)
         distinct = {id(plan): plan for _, plan in plans}
         lengths = {key: self._expected_length(request, plan) for key, plan in distinct.items()}
         optimistic = self._optimistic_costs(routing.upstreams, now)
         candidates = []
-        for (upstream, plan), hit, affinity in zip(plans, hits, with_affinity(hits), strict=True):
+        for (upstream, plan), hit in zip(plans, hits, strict=True):
             load, new = upstream.load, plan.prompt_tokens - hit.saved_tokens
             costs = optimistic.get(upstream) or load.latency.costs
             wait_s, finish_s = load.forecast(costs, new, lengths[id(plan)], request.n, now)

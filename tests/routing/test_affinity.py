@@ -153,6 +153,15 @@ def test_a_conversation_leaves_its_cache_when_that_is_much_slower():
     assert serve(router, upstreams, words(5000), "Yes.", "And?") == "a"
 
 
+@pytest.mark.parametrize(("running", "chosen"), [(0, "a"), (3, "b")])
+def test_a_conversation_does_not_move_where_its_prefill_would_stall_others(running, chosen):
+    upstreams, router = pool(speed(decode=400), speed()), Router(RoutingSettings())
+    assert serve(router, upstreams[1:] * 2, words(30_000)) == "b"
+    for _ in range(running):
+        upstreams[0].load.admit(0, 1, 0)
+    assert serve(router, upstreams, words(30_000), "Yes.", "And?", now=99) == chosen
+
+
 @pytest.mark.parametrize(("own_tokens", "pinned"), [(100, False), (5000, True)])
 def test_a_system_text_that_both_backends_hold_pins_no_chat(own_tokens, pinned):
     caches, talk = Caches(), (system(9000), text(own_tokens, "def "))

@@ -31,7 +31,7 @@ dgx-spark:
       # A scan has an image for each page, and an hour of sound is six or seven items.
       limit-mm-per-prompt: {video: 1, image: 32, audio: 8}
     cautions:
-      - If you run another release, pass --vllm-version. From 0.31, pruned video needs a flag more.
+      - If you run another release, pass --vllm-version. From 0.31, pruning video needs another flag.
 
 dgx-spark-marlin:
   hardware: DGX Spark (GB10), Marlin kernels

@@ -86,8 +86,8 @@ async def _check_server(
         "chat template",
         None if lists is None else not lists,
         "System text reaches the model as it is.",
-        "It prints system and assistant text as a Python list. The gateway writes assistant turns "
-        "itself, but a first system message may still be affected.",
+        "It prints system and assistant text as a Python list. The gateway writes those turns "
+        "itself, but has to put an empty user turn before a first system message.",
         "Start vLLM with --chat-template-content-format string",
     )
     if kind := next((kind for kind, limit in resolved.limits.items() if limit), None):

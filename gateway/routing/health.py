@@ -150,8 +150,9 @@ def _log_discovery(upstream: Upstream, found: Discovery) -> None:
     if capabilities.template_prints_lists:
         log.warning(
             "The chat template on backend %s shows the model system and assistant text as a "
-            "Python list. The gateway writes assistant turns itself, but a first system message "
-            "may still be affected. Start vLLM with --chat-template-content-format string.",
+            "Python list. The gateway writes those turns itself, but has to put an empty user "
+            "turn before a first system message. Start vLLM with "
+            "--chat-template-content-format string.",
             upstream.name,
         )
     keeps_think_tag = capabilities.reasoning_parser or capabilities.raw_tokens

@@ -22,10 +22,10 @@ class RetrievingStandIn(DiscoverableStandIn):
     needs_frames, recall = 0, None
 
     def _check_length(self, body, seen):
-        """Counts the text alone, and not the JSON around it."""
+        """Counts the same JSON around the text, with or without media."""
         parts = body["messages"][0]["content"]
         text = parts if isinstance(parts, str) else parts[-1]["text"]
-        return super()._check_length(body | {"messages": text}, seen) + len(seen)
+        return super()._check_length(body | {"messages": [{"content": text}]}, seen) + len(seen)
 
     async def _reply(self, request, body, prompt_tokens):
         thinking = (body.get("chat_template_kwargs") or {}).get("enable_thinking", True)

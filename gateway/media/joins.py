@@ -79,7 +79,7 @@ def _unsized(file: BinaryIO, start: int, size: int) -> _Extent:
 def _chunk(file: BinaryIO, start: int, size: int) -> _Extent:
     """Measure a RIFF or AIFF file, whose header counts the bytes after it."""
     head = _read(file, start, 8)
-    length = int.from_bytes(head[4:], "big" if head.startswith(b"FORM") else "little")
+    length = int.from_bytes(head[4:], "little" if head.startswith(b"RIFF") else "big")
     return _Extent(start + 12, start + 8 + length)
 
 
@@ -132,7 +132,8 @@ class _Format(NamedTuple):
     magic: bytes
     then: bytes  # a pattern for the bytes after the magic
     measure: Callable[[BinaryIO, int, int], _Extent] = _unsized
-    # Other formats hold copies of this header, as WavPack does of the WAV that it was made from.
+    # Other formats hold copies of this header, as WavPack does of the WAV that it was made from,
+    # or it is plain text, which a tag may quote.
     embedded: bool = False
     offset: int = 0  # of the magic
 
@@ -142,6 +143,7 @@ _FORMATS = (
     _Format(b"ftyp", rb"(?<=\0\0\0.ftyp)[ -~]{4}", _boxes, embedded=True, offset=4),
     _Format(b"\x1a\x45\xdf\xa3", rb".{0,40}?\x42\x82.{1,8}?(?:matroska|webm)", _elements),
     _Format(b"RIFF", rb".{4}(?:WAVE|AVI )", _chunk, embedded=True),
+    _Format(b"RIFX", rb".{4}WAVE", _chunk, embedded=True),
     _Format(b"FORM", rb".{4}AIF[FC]", _chunk, embedded=True),
     _Format(b"OggS", rb"\0\x02\0{8}", _first_pages),
     _ID3,
@@ -150,13 +152,13 @@ _FORMATS = (
     _Format(b"riff", rb"\x2e\x91\xcf\x11\xa5\xd6", embedded=True),  # Wave64
     _Format(b"caff", rb"\0\x01\0\0desc", embedded=True),
     _Format(b".snd", rb"\0\0.{6}\0\0\0"),
-    _Format(b"#!AMR", rb"(?:-WB)?\n"),
+    _Format(b"#!AMR", rb"(?:-WB)?\n", embedded=True),
     _Format(b"wvpk", rb".{4}[\x02-\x10]\x04\0.(?!\0{4}).{4}\0{4}"),  # a first block has a total
     _Format(b"FLV", rb"\x01[\x01\x04\x05]\0\0\0\x09"),
     _Format(b"\x30\x26\xb2\x75", rb"\x8e\x66\xcf\x11\xa6\xd9"),  # WMV and WMA
     _Format(b"\x06\x0e\x2b\x34", rb"\x02\x05\x01\x01\x0d\x01\x02\x01\x01\x02"),  # MXF
     _Format(b"DKIF", rb"\0\0\x20\0"),
-    _Format(b"YUV4MPEG2 ", b""),
+    _Format(b"YUV4MPEG2 ", b"", embedded=True),
 )
 _MPEG_AUDIO = _Format(b"\xff", b"")  # with no tag. It cannot be searched for.
 
@@ -177,9 +179,11 @@ def _end(file: BinaryIO, kind: _Format, start: int, size: int) -> int:
         return end
     # It has no length or a wrong one, or is followed by a tag or some padding.
     for found, other in _search(file, body, size):
-        if other is kind or not other.embedded or (end is not None and found >= end):
+        other_end = other.measure(file, found, size).end
+        if (end is not None and found >= end) or _is_boundary(file, other_end, size):
             return found
-        if _is_boundary(file, other.measure(file, found, size).end, size):
+        inside = end is not None and other_end is not None and other_end <= end < size
+        if not inside and (other is kind or not other.embedded):
             return found
     return size
 

@@ -1,9 +1,11 @@
 """Files joined byte for byte are played in full, with picture and sound on one clock."""
 
+import io
 from itertools import pairwise
 
 import numpy as np
 import pytest
+import soundfile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -216,11 +218,30 @@ def test_the_number_of_recordings_is_bounded(tmp_path, monkeypatch):
         find_recordings(path)
 
 
-def test_a_file_inside_another_is_no_join(tmp_path):
-    inner = video(1)
+@pytest.mark.parametrize("trailer", [b"", bytes(100)], ids=["alone", "before a trailer"])
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+def test_a_file_inside_another_is_no_join(tmp_path, container, trailer):
+    inner = video(1, container=container)
     path = tmp_path / "in"
-    path.write_bytes(video(1) + (8 + len(inner)).to_bytes(4) + b"free" + inner)
+    path.write_bytes(video(1) + (8 + len(inner)).to_bytes(4) + b"free" + inner + trailer)
     assert find_recordings(path) == [path]
+
+
+@pytest.mark.parametrize("words", [b"YUV4MPEG2 W320", b"#!AMR\n", b"RIFF or WAVE"])
+def test_a_signature_that_a_tag_quotes_is_no_join(send, words):
+    flac = recording([tone(400)], "mono", "flac", "flac")
+    block = b"\x02" + (4 + len(words)).to_bytes(3) + b"note" + words
+    (seen,), notes = send(part("audio", flac[:42] + block + flac[42:]))
+    assert pitches(seen.samples) == [400]
+    assert notes == ""
+
+
+def test_joined_big_endian_wavs_are_heard(send):
+    files = [io.BytesIO() for _ in PITCHES]
+    for file, hz in zip(files, PITCHES, strict=True):
+        soundfile.write(file, tone(hz), RATE, endian="BIG", format="WAV")
+    (seen,), _ = send(part("audio", b"".join(file.getvalue() for file in files)))
+    assert len(seen.samples) == 3 * RATE
 
 
 @pytest.mark.parametrize("container", ["ogg", "matroska", "flac"])

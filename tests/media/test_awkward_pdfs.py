@@ -57,6 +57,10 @@ def test_a_comment_in_rich_text_is_read(ask):
     assert "Comment: Terms & fees\n" in ask(Pdf().page(BODY, [note])).text
 
 
+def test_a_links_description_is_no_comment(ask):
+    assert "Comment" not in ask(Pdf().page(BODY, [annotation("Link", Contents="Section 2")])).text
+
+
 def test_a_comment_is_sent_once(ask):
     notes = [annotation(kind, Contents="Sixty days") for kind in ("Popup", "Text")]
     sent = ask(Pdf().page(BODY, notes).page(BODY, notes), model="one slot")
@@ -80,15 +84,28 @@ def test_a_field_that_may_not_be_drawn_in_full_goes_as_text_too(ask, value):
     ],
 )
 def test_words_in_a_cjk_font_that_is_not_embedded_go_as_text_too(ask, words, encoding, ordering):
+    sent = ask(page_in_absent_font([words], encoding + b"-UCS2-H", ordering))
+    assert words in sent.text
+    assert len(sent.cards) == 1
+
+
+@pytest.mark.parametrize(
+    ("runs", "encoding"),
+    [(["倉庫在庫"], b"UniJIS-UCS2-V"), (list("倉庫在庫"), b"UniJIS-UCS2-H")],
+    ids=["in a column", "placed one by one"],
+)
+def test_letters_that_have_no_width_without_their_font_go_as_text(ask, runs, encoding):
+    assert "倉庫在庫" in "".join(ask(page_in_absent_font(runs, encoding, b"Japan1")).text.split())
+
+
+def page_in_absent_font(runs, encoding, ordering):
     font = (
-        b"<</Type/Font/Subtype/Type0/BaseFont/Absent/Encoding/%s-UCS2-H/DescendantFonts[<<"
+        b"<</Type/Font/Subtype/Type0/BaseFont/Absent/Encoding/%s/DescendantFonts[<<"
         b"/Type/Font/Subtype/CIDFontType0/BaseFont/Absent/CIDSystemInfo<</Registry(Adobe)"
         b"/Ordering(%s)/Supplement 1>>>>]>>" % (encoding, ordering)
     )
-    content = b"BT /G 24 Tf 90 300 Td <%s> Tj ET" % words.encode("utf-16-be").hex().encode()
-    sent = ask(Pdf().page(BODY + content, font=font))
-    assert words in sent.text
-    assert len(sent.cards) == 1
+    shown = b"".join(b"<%s> Tj 24 0 Td " % run.encode("utf-16-be").hex().encode() for run in runs)
+    return Pdf().page(BODY + b"BT /G 24 Tf 90 300 Td %s ET" % shown, font=font)
 
 
 @pytest.mark.parametrize("first", ["б", "ก", "क"])  # noqa: RUF001

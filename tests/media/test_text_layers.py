@@ -37,6 +37,8 @@ REAL = {
     "blanks": "Name: ______________________ Date: ___/___/______ [ ] Yes [ ] No\n" * 4,
     "drawn table": "┌────┬────┐\n│ ab │ 12 │\n+----+----+\n" * 9,
     "code": 'for (i = 0; i < n; i++) { out[i] = f(a[i], &b->c); printf("%d\\n", i); }\n' * 4,
+    "names in code": "const rowCount = getUserTable(dbHandle).findAll(isActive).length;\n"
+    "if (rowCount > maxPageSize) throw new RangeError(formatMessage(errorCodes.tooMany));",
     "formulas": "f(x) = (a+b)/2 · ∑ x_i ≤ ∫ g(t) dt, where α ∈ [0, 1] and n → ∞\n" * 4,  # noqa: RUF001
     "genes": " ".join("".join(random.Random(n).choices("acgt", k=10)) for n in range(40)),
     "title": "Q3 / FY24",
@@ -54,7 +56,15 @@ def rotated(text, step):
     return text.lower().translate(str.maketrans(letters, letters[step:] + letters[:step]))
 
 
+def shuffled(text, seed):
+    codes = range(0x21, 0x7F)
+    order = random.Random(seed).sample(codes, len(codes))
+    return text.translate(dict(zip(codes, order, strict=True)))
+
+
 GARBLED = {
+    "all of ASCII shuffled": shuffled(ENGLISH, 1),
+    "one short line": "#$% &!*+ @^~#! $%&* +@^~ #$!",
     "subset codes": by_first_use(ENGLISH, 0x21),
     "control codes": by_first_use(ENGLISH, 1),
     "private use": by_first_use(ENGLISH, 0xF021),

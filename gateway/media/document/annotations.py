@@ -26,7 +26,10 @@ def comment_lines(page: pdfium.PdfPage) -> list[str]:
     comments: list[tuple[str, str]] = []
     popups: list[tuple[str, str]] = []  # a popup usually repeats the comment that it shows
     for annotation, subtype in _annotations(page):
-        if subtype == raw.FPDF_ANNOT_WIDGET and page.pdf.formenv:
+        # A link's words only describe it to a screen reader.
+        if subtype == raw.FPDF_ANNOT_LINK or (
+            subtype == raw.FPDF_ANNOT_WIDGET and page.pdf.formenv
+        ):
             continue
         words = _string(annotation, b"Contents").strip()
         if not words:  # some editors write only the rich text

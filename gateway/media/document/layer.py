@@ -9,7 +9,7 @@ import unicodedata
 from string import ascii_lowercase
 
 _SAMPLE_CHARS = 1000
-_MIN_CHARS = 40  # less is too little to judge
+_MIN_CHARS = 20  # less is too little to judge
 # What a font with no Unicode table comes out as: control and private characters.
 _UNREADABLE = re.compile(
     r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ue000-\uf8ff\ufffd-\uffff\U000f0000-\U0010ffff]"
@@ -21,6 +21,8 @@ _FIGURES = re.compile(
     r"(?<!\S)(?:[-+\u2212(\[<>$£€¥]{0,3}\d[\d.,:/-]*[%*)\],;]{0,4}|\S{1,2})(?!\S)"
 )
 _ASCII_WORD = re.compile(r"[a-z]{3,}")
+_INNER_CAPITAL = re.compile(r"[a-z][A-Z]")
+_NOT_LETTERS = re.compile(r"[^a-z\s]")
 _ACCENTED = re.compile(r"[\xa1-\u024f]")
 _HAN = re.compile(r"[\u3400-\u9fff]")
 # About half or more of the letters in languages that use this alphabet, and a third by chance.
@@ -54,9 +56,13 @@ def _is_mostly_symbols(sample: str, length: int) -> bool:
 
 def _has_wrong_letters(sample: str, length: int) -> bool:
     """Return True for Latin text where vowels and other usual letters are rare, or shifted."""
-    words = _ASCII_WORD.findall(sample.lower())
+    # A table that shuffles all of ASCII mixes the case in words, and breaks them up with signs.
+    shuffled = len(_INNER_CAPITAL.findall(sample)) > 0.02 * length
+    lower = sample.lower()
+    words = _NOT_LETTERS.sub("", lower).split() if shuffled else _ASCII_WORD.findall(lower)
     letters = "".join(set(words))  # a table repeats its codes
-    if sum(map(len, words)) < 0.6 * length or len(letters) < 80 or len(set(letters)) < 15:
+    is_prose = sum(map(len, words)) >= 0.6 * length and len(set(letters)) >= 15
+    if len(letters) < 80 or not (is_prose or shuffled):
         return False
     shares = [letters.count(letter) / len(letters) for letter in ascii_lowercase]
 

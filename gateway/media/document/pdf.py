@@ -29,6 +29,9 @@ _WATERMARK_CHARS = 120
 _MAX_XFA_PACKETS = 64  # the format names about ten
 _MAX_FORM_DEPTH = 3
 _MARGIN = 0.12  # of the page, at each edge
+_MIN_RUN_WIDTH = 0.01  # in points
+
+_PageObject = tuple[object, int, float]  # its handle, its type, and the scale of its area
 
 
 @contextmanager
@@ -58,7 +61,10 @@ class PdfDocument:
         self.total = len(document)
 
     def inspect(self, number: int, dpi: float) -> PageContent:
-        with self._page(number) as page, closing(page.get_textpage()) as layer:
+        with self._page(number) as page:
+            objects = list(_objects(page.raw))
+            pictures = _picture_coverage(page, objects)
+            layer = _text_layer(page, objects)  # it closes with the page
             self._page_files[number] = list(attached_files(page))
             points = page.get_size()
             scale = min(dpi / _POINTS_PER_INCH, _MAX_SIDE / max(*points, 1))
@@ -73,7 +79,6 @@ class PdfDocument:
                 fits = len(value) <= _FIELD_CHARS and not _OTHER_LETTERS.search(value)
                 (shown if fits else unshown).append(f"{name}: {value}")
             unshown += comment_lines(page)
-            pictures = _picture_coverage(page)
             scanned = not shown and not unshown and not _is_blank(page)
             garbled = unreadable or is_garbled(found)
             unread = 1 if garbled else _stamped_share(page, layer, words, pictures)
@@ -131,6 +136,30 @@ class PdfDocument:
             yield page
 
 
+def _text_layer(page: pdfium.PdfPage, objects: list[_PageObject]) -> pdfium.PdfTextPage:
+    """Return the page's text, even where no installed font can draw it.
+
+    PDFium skips a run that has no width, as a column or a lone letter in a missing font has none.
+    An outline gives it one. Most such runs are only spaces, which are not wanted.
+    """
+    layer, outlined = page.get_textpage(), False
+    left, bottom, right, top = (ctypes.c_float() for _ in range(4))
+    for run, kind, _ in objects:
+        if (
+            kind == raw.FPDF_PAGEOBJ_TEXT
+            and raw.FPDFPageObj_GetBounds(run, left, bottom, right, top)
+            and right.value - left.value < _MIN_RUN_WIDTH
+            and raw.FPDFFont_GetIsEmbedded(raw.FPDFTextObj_GetFont(run)) == 0
+        ):
+            raw.FPDFTextObj_SetTextRenderMode(run, raw.FPDF_TEXTRENDERMODE_FILL_STROKE)
+            raw.FPDFPageObj_SetStrokeWidth(run, 1)
+            raw.FPDFPageObj_Transform(run, 1, 0, 0, 1, 0, 0)  # so that it is measured again
+            outlined = True
+    if not outlined:
+        return layer
+    return max(layer, page.get_textpage(), key=lambda t: len("".join(t.get_text_range().split())))
+
+
 def _stamped_share(
     page: pdfium.PdfPage, layer: pdfium.PdfTextPage, text: str, pictures: float
 ) -> float:
@@ -167,37 +196,39 @@ def _lacks_a_font(layer: pdfium.PdfTextPage, text: str) -> bool:
     return False
 
 
-def _picture_coverage(page: pdfium.PdfPage) -> float:
+def _picture_coverage(page: pdfium.PdfPage, objects: list[_PageObject]) -> float:
     """Return the share of the page that images and drawings cover."""
     width, height = page.get_size()
+    left, bottom, right, top = (ctypes.c_float() for _ in range(4))
     area = 0.0
-    for kind, box_area in _graphics(page.raw):
-        share = box_area / max(1, width * height)
-        # A shape that fills the page is its background.
-        area += share if kind == raw.FPDF_PAGEOBJ_IMAGE or share < 0.9 else 0
-        if area >= 1:
-            return 1
+    for child, kind, scale in objects:
+        if kind in _GRAPHIC_OBJECTS and raw.FPDFPageObj_GetBounds(child, left, bottom, right, top):
+            box_area = scale * abs((right.value - left.value) * (top.value - bottom.value))
+            share = box_area / max(1, width * height)
+            # A shape that fills the page is its background.
+            area += share if kind == raw.FPDF_PAGEOBJ_IMAGE or share < 0.9 else 0
+            if area >= 1:
+                return 1
     return round(area, 3)
 
 
-def _graphics(parent: object, scale: float = 1, depth: int = 0) -> Iterator[tuple[int, float]]:
-    """Yield the type and the area on the page of each graphic in a page, or in a form on it.
+def _objects(parent: object, scale: float = 1, depth: int = 0) -> Iterator[_PageObject]:
+    """Yield each object in a page, or in a form on it.
 
     pypdfium2's own walk wraps each run of text in an object, and ignores a form's scale.
     """
     count = raw.FPDFFormObj_CountObjects if depth else raw.FPDFPage_CountObjects
     get = raw.FPDFFormObj_GetObject if depth else raw.FPDFPage_GetObject
-    left, bottom, right, top = (ctypes.c_float() for _ in range(4))
     matrix = raw.FS_MATRIX()
     for index in range(count(parent)):
         child = get(parent, index)
         kind = raw.FPDFPageObj_GetType(child)
-        if kind in _GRAPHIC_OBJECTS and raw.FPDFPageObj_GetBounds(child, left, bottom, right, top):
-            yield kind, scale * abs((right.value - left.value) * (top.value - bottom.value))
-        elif kind == raw.FPDF_PAGEOBJ_FORM and depth < _MAX_FORM_DEPTH:
+        if kind != raw.FPDF_PAGEOBJ_FORM:
+            yield child, kind, scale
+        elif depth < _MAX_FORM_DEPTH:
             raw.FPDFPageObj_GetMatrix(child, matrix)
             inner = scale * abs(matrix.a * matrix.d - matrix.b * matrix.c)
-            yield from _graphics(child, inner, depth + 1)
+            yield from _objects(child, inner, depth + 1)
 
 
 def _is_blank(page: pdfium.PdfPage) -> bool:

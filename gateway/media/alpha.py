@@ -11,9 +11,13 @@ from PIL import Image
 
 WHITE = 255
 # Grey levels, in order of preference. Mid grey shows black and white lettering together.
-_BACKGROUNDS = (WHITE, 0, 128, 191, 64)
+_BACKGROUNDS = (WHITE, 0, 128)
+_LAST_RESORTS = (191, 64)  # on these, white or black lettering is dim
 _CLEAR_CONTRAST = 82  # in grey levels; below it, a pixel is partly hidden
+_LEAST_CONTRAST = 16  # below it, a pixel is lost
 _NEGLIGIBLE = 0.01  # of the outline
+_FRINGE = 0.03  # of the outline; lossy edges hold this much of any one shade
+_CORNER = 0.1  # of the shorter side
 
 
 def choose_background(pictures: Iterable[Image.Image]) -> int:
@@ -22,13 +26,15 @@ def choose_background(pictures: Iterable[Image.Image]) -> int:
     Pass several frames of a video to get one background for all of it.
     """
     outline = sum(map(_outline_histogram, pictures), np.zeros(256))
-    levels = np.arange(256)
 
-    def hidden(background: int) -> float:
-        closeness = (1 - abs(levels - background) / _CLEAR_CONTRAST).clip(0)
-        return float(max(outline @ closeness, _NEGLIGIBLE * outline.sum()))
+    def harm(background: int) -> tuple[bool, bool, float]:
+        # A chart's few labels must not be lost for the sake of its long, pale grid lines.
+        contrasts = abs(np.arange(256) - background)
+        loses_some = outline[contrasts < _LEAST_CONTRAST].sum() > _FRINGE * outline.sum()
+        hidden = outline @ (1 - contrasts / _CLEAR_CONTRAST).clip(0)
+        return loses_some, background in _LAST_RESORTS, max(hidden, _NEGLIGIBLE * outline.sum())
 
-    return min(_BACKGROUNDS, key=hidden)
+    return min(_BACKGROUNDS + _LAST_RESORTS, key=harm)
 
 
 def flatten(picture: Image.Image, background: int) -> Image.Image:
@@ -48,6 +54,8 @@ def _outline_histogram(picture: Image.Image) -> NDArray[np.float64]:
         return np.zeros(256)
     rgba = picture if picture.mode == "RGBA" else picture.convert("RGBA")
     alpha = np.asarray(rgba.getchannel("A"))
+    if _is_opaque_but_for_corners(alpha):
+        return np.zeros(256)
     padded = np.pad(alpha, 1, "edge")
     clearest = alpha.copy()
     for neighbour in (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]):
@@ -56,3 +64,9 @@ def _outline_histogram(picture: Image.Image) -> NDArray[np.float64]:
     weights = alpha[touching].astype(np.uint16) * (255 - clearest[touching])
     grey = np.asarray(rgba.convert("L"))[touching]
     return np.bincount(grey, weights, minlength=256).astype(np.float64)
+
+
+def _is_opaque_but_for_corners(alpha: NDArray[np.uint8]) -> bool:
+    """Return True for a picture such as a window's screenshot, whose outline is no content."""
+    corner = max(1, round(_CORNER * min(alpha.shape)))
+    return bool((alpha[corner:-corner] == 255).all() and (alpha[:, corner:-corner] == 255).all())

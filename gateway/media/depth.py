@@ -19,7 +19,7 @@ _FULL = 65_535
 _WHITES = (1, *(2**bits - 1 for bits in range(8, 15)), _FULL)
 _PARTIAL = _WHITES[-2]  # the largest value of a sensor that does not fill 16 bits
 _STUCK_PIXELS = 0.001  # of the picture
-_DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")
+_DEEP_COLOUR = re.compile(r"((?:RGB[AX]?|LA);16)([BLN])")
 
 
 class Levels(NamedTuple):
@@ -47,6 +47,9 @@ def deep_samples(image: Image.Image, reopen: Callable[[], ImageFile.ImageFile]) 
     if np.count_nonzero(high[..., :3] > _PARTIAL >> 8) > _STUCK_PIXELS * high.size:
         return None
     with reopen() as again:
+        if again.tile[0].args == "LA;16B":  # Pillow has no other byte order for grey with alpha
+            again.tile = [again.tile[0]._replace(args="RGBA")]
+            return np.asarray(again).view(">u2")[..., [0, 0, 0, 1]].astype(np.uint16)
         again.tile = [tile._replace(args=_other_byte(tile.args)) for tile in again.tile]
         return np.asarray(high.astype(np.uint16) << 8 | np.asarray(again), np.uint16)
 

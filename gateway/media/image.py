@@ -1,6 +1,7 @@
 """Convert images to upright, opaque 8-bit sRGB with square pixels, at the model's size."""
 
 import io
+import math
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -56,6 +57,7 @@ _JPEGS = ("JPEG", "MPO")
 _JPEG_FILL = (128, (128, 128, 128))  # what libjpeg shows where a scan's data has run out
 # Closer to 1 is rounding, and further from it is a wrong header.
 _PIXEL_ASPECTS = (1.02, 4.5)
+_FAX_TOLERANCE = 0.05  # 204x98 and 204x391 dpi are both nearly 2:1
 # FFmpeg stores a video's pixel aspect where a density belongs, which is its inverse.
 _VIDEO_ASPECTS = {
     *((8, 9), (10, 11), (32, 27), (40, 33)),  # NTSC
@@ -71,10 +73,15 @@ def identify(source: Source) -> Image.Image | None:
     _set_up_pillow()
     with decoding():
         try:
-            return Image.open(source, formats=_FORMATS)
+            image = Image.open(source, formats=_FORMATS)
+            if (image.format, image.mode) == ("WEBP", "RGB") and getattr(image, "n_frames", 1) > 1:
+                with image:
+                    data = _read(source)
+                image = Image.open(io.BytesIO(repair.with_alpha_flag(data)), formats=_FORMATS)
+            return image
         except _DECODE_ERRORS as error:
-            if image := _open_without_metadata(source):
-                return image
+            if copy := _open_without_metadata(source):
+                return copy
             if isinstance(error, UnidentifiedImageError):
                 return None
             raise
@@ -299,14 +306,17 @@ def _density(image: Image.Image) -> tuple[float, float]:
     if image.format in _JPEGS and info.get("jfif_unit"):
         across, down = info["jfif_density"]
     elif (ratio := info.get("jfif_density") or info.get("aspect")) and ratio[0] != ratio[1]:
-        from_video = ratio in _VIDEO_ASPECTS or info.get("comment", "")[:4] == b"Lavc"
-        across, down = reversed(ratio) if from_video else ratio
+        if ratio in _VIDEO_ASPECTS or info.get("comment", "")[:4] == b"Lavc":
+            return ratio[1], ratio[0]
+        across, down = ratio
     elif image.format in ("PNG", "BMP"):
         across, down = info["dpi"]
     else:
         exif = _exif(image) or Image.Exif()
         across, down = exif[tags.XResolution], exif[tags.YResolution]
-    return across, down
+    # Viewers ignore a photo's density, so mistakes in it go unseen. Only a fax's is believed.
+    is_fax = math.isclose(max(across, down), 2 * min(across, down), rel_tol=_FAX_TOLERANCE)
+    return (across, down) if is_fax or image.format in _LOSSLESS else (1, 1)
 
 
 def _needs_no_change(image: Image.Image, size: Size) -> bool:

@@ -18,6 +18,8 @@ _MAX_PROFILE_BYTES = 16 * 2**20
 _PNG = b"\x89PNG\r\n\x1a\n"
 _PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"IDAT", b"acTL", b"fcTL", b"fdAT")
 
+_WEBP_FLAGS, _WEBP_ALPHA = 20, 0x10  # a byte's offset, and a bit in it
+
 _END_OF_IMAGE, _START_OF_SCAN, _COMMENT = 0xD9, 0xDA, 0xFE
 _BASELINE_OR_PROGRESSIVE = (0xC0, 0xC1, 0xC2)
 _APPLICATION = range(0xE0, 0xF0)
@@ -48,6 +50,15 @@ def png_profile(data: bytes) -> bytes | None:
                 compressed = chunk[8:-4].partition(b"\0")[2][1:]
                 return zlib.decompressobj().decompress(compressed, _MAX_PROFILE_BYTES)
     return None
+
+
+def with_alpha_flag(webp: bytes) -> bytes:
+    """Return an animated WebP that declares transparency.
+
+    libwebp leaves the flag out when each frame is an opaque rectangle. Pillow then shows the clear
+    canvas around it as black.
+    """
+    return webp[:_WEBP_FLAGS] + bytes([webp[_WEBP_FLAGS] | _WEBP_ALPHA]) + webp[_WEBP_FLAGS + 1 :]
 
 
 def with_end_marker(jpeg: bytes) -> bytes:

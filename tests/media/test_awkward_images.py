@@ -111,6 +111,13 @@ def test_measurements_in_any_range_can_be_told_apart(seen, figure, ground, dtype
     assert contrast(seen(save(square(figure, ground, dtype), "TIFF"))) > 200
 
 
+def test_deep_grey_with_alpha_is_scaled_by_the_bits_that_it_uses(seen):
+    samples = np.dstack([square(3276, 819, np.uint16), np.full((64, 64), 65535)]).astype(">u2")
+    frame = av.VideoFrame(64, 64, "ya16be")
+    frame.planes[0].update(samples.tobytes())
+    assert contrast(seen(encode(frame, "png", "ya16be"))) == pytest.approx(153, abs=1)
+
+
 def test_negative_measurements_are_not_all_black(seen):
     values = np.tile(np.linspace(-1000, 1000, 64, dtype=np.float32), (64, 1))
     assert contrast(seen(save(Image.fromarray(values), "TIFF"))) > 100
@@ -167,8 +174,8 @@ def test_pixels_are_made_square(seen, make):
     assert colour_error(picture) < 10
 
 
-@pytest.mark.parametrize("dpi", [(300, 300), (300, 299), (72, 1), (1, 300)])
-def test_a_density_that_is_even_or_absurd_changes_nothing(send, dpi):
+@pytest.mark.parametrize("dpi", [(300, 300), (300, 299), (72, 1), (1, 300), (96, 72), (300, 72)])
+def test_a_photos_even_or_mistaken_density_changes_nothing(send, dpi):
     data = save(card(), dpi=dpi)
     assert send(part("image", data))[0][0].data == data
 

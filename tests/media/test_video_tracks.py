@@ -169,6 +169,15 @@ def test_one_background_suits_dark_and_light_frames(send, kind):
     assert light == pytest.approx((128, 255), abs=12)
 
 
+@pytest.mark.parametrize("kind", ["video", "image"])
+def test_the_canvas_around_a_webps_opaque_frames_is_clear(send, kind):
+    frames = [title(None), title(None)]
+    for frame, colour in zip(frames, ("black", "navy"), strict=True):
+        frame.paste(colour, (32, 32, 128, 64))
+    (seen,), _ = send(part(kind, transparent_video(frames, "WEBP")))
+    assert ground_and_figure(seen.pictures[0]) == pytest.approx((255, 0), abs=12)
+
+
 def test_a_transparent_webm_keeps_its_rotation_and_colours(send):
     stored = card(90, 160).rotate(-90, expand=True).convert("RGBA")
     data = transparent_video([stored], *TRANSPARENT["VP9"], rotation=90)

@@ -18,7 +18,7 @@ from msgspec import structs
 
 from gateway.core.request import Json, Message, Text
 from gateway.families.base import Family
-from gateway.families.template import REASONING_KEYS, THINK_CLOSE
+from gateway.families.template import THINK_CLOSE
 from gateway.parsing.unescape import (
     MAX_SPACES,
     ZERO_WIDTH_SPACE,
@@ -28,7 +28,7 @@ from gateway.parsing.unescape import (
     spaced_words,
 )
 
-# In a tool's result or a file, these could close the result or pose as the model's own words.
+# In a call, its result or a file, these could close it or pose as the model's own words.
 _MARKUP = re.compile(r"</?(?:think|tool_call|tool_response)>")
 # Omni's template finds these anywhere, except in a closing think tag.
 _ANY_SWITCH = r"/(?:no_think|think(?!(?<=</think)>))"
@@ -59,15 +59,16 @@ class SpecialTokenEscaper:
         folded = switch if fold_answers else []
         self._in_tools = _pattern(words)
         self._in_prompts = _pattern(words + switch)
-        self._in_answers = _pattern(words + folded)
-        self._in_reasoning = _pattern([*words, *folded, THINK_CLOSE])
+        self._in_prefill = _pattern(words + folded)
+        # Quoted tags come back unescaped, and templates cut an earlier answer at the closing one.
+        self._in_answers = _pattern([*words, *folded, "</?think>"])
         self._in_results = _pattern([*words, *folded, _MARKUP.pattern])
         self._has_switch, self._folds_switch = bool(switch), bool(folded)
         self._switch = family.switch_word if obey_switch else None
         self._escaped: dict[EscapedWord, None] = {}  # an ordered set
 
-    def content(self, message: Message) -> Message:
-        """Escape a message's text."""
+    def content(self, message: Message, *, is_prefill: bool = False) -> Message:
+        """Escape a message's text. A prefill's think tags are its own, and stay."""
         content = message.content
         parts = [part for part in content if isinstance(part, Text)]
         given = [part.text for part in parts]
@@ -75,6 +76,7 @@ class SpecialTokenEscaper:
             texts = self._escape_prompt(parts)
         else:
             pattern = self._in_results if message.role == "tool" else self._in_answers
+            pattern = self._in_prefill if is_prefill else pattern
             texts = _spread_spaces(given, self._find(pattern, "".join(given)))
         if texts == given:
             return message
@@ -89,8 +91,7 @@ class SpecialTokenEscaper:
         escaped = dict(message)
         for key, value in message.items():
             if key != "content":
-                # Reasoning that quotes the closing tag comes back from the client unescaped.
-                pattern = self._in_reasoning if key in REASONING_KEYS else self._in_answers
+                pattern = self._in_results if key == "tool_calls" else self._in_answers
                 escaped[key] = self._escape_value(pattern, value, key)
         return escaped
 

@@ -68,22 +68,23 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     if moved:
         messages, kwargs = _move_tool_media(messages, moved, kwargs, family)
     kinds = sorted({planned.kind for planned in plan.media})
-    is_omni = has_omni_template(family) and "chat_template" not in payload
-    prints_lists = plan.backend.template_prints_lists
-    fold = is_omni and bool(prints_lists)
+    fold, backend = _folds_answers(request, plan), plan.backend
     escaper = SpecialTokenEscaper(
         family, kinds, obey_switch=generation.obey_switch, fold_answers=fold
     )
-    messages, notes = _arrange([escaper.content(message) for message in messages], family)
+    prefill = messages[-1] if request.prefilled and messages[-1].role == "assistant" else None
+    messages, notes = _arrange(
+        [escaper.content(m, is_prefill=m is prefill) for m in messages], family
+    )
     turns = [escaper.fields(template_message(m, _attachment)) for m in messages]
     if fold:
         turns, kwargs, folding_notes = fold_answers(turns, kwargs, prefilled=request.prefilled)
         notes += folding_notes
-        if payload.get("echo") and request.messages[-1].role == "assistant":
-            del payload["echo"]  # it would repeat the whole folded conversation
+        if payload.get("echo") and not echoes(request, plan):
+            del payload["echo"]
             notes.append("echo was not applied: this server's template prints answers as lists.")
-    elif is_omni and kinds and not plan.backend.interleaves_media:
-        turns = [place_media(turn, prints_lists=prints_lists) for turn in turns]
+    elif kinds and _uses_omni_template(request, plan) and not backend.interleaves_media:
+        turns = [place_media(turn, prints_lists=backend.template_prints_lists) for turn in turns]
     payload["messages"] = turns
     if request.tools:
         payload["tools"] = escaper.tools(template_tools(request.tools))
@@ -102,6 +103,20 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
         if clock := _video_kwargs(plan):
             payload["media_io_kwargs"] = payload.get("media_io_kwargs", {}) | {"video": clock}
     return Payload(payload, notes + escaper.notes, escaper.escapes)
+
+
+def echoes(request: Request, plan: Plan) -> bool:
+    """Whether `echo` is applied. For a folded answer, vLLM would repeat the whole conversation."""
+    folded = _folds_answers(request, plan) and request.messages[-1].role == "assistant"
+    return bool(request.extra.get("echo")) and not folded
+
+
+def _uses_omni_template(request: Request, plan: Plan) -> bool:
+    return has_omni_template(plan.backend.family) and not request.extra.get("chat_template")
+
+
+def _folds_answers(request: Request, plan: Plan) -> bool:
+    return bool(plan.backend.template_prints_lists) and _uses_omni_template(request, plan)
 
 
 def _continues_reasoning(request: Request) -> bool:

@@ -118,8 +118,8 @@ class PartialCapabilities(StrictModel):
     """
 
     interleaves_media: bool | None = None
-    """The server keeps text and media in order by itself (`--interleave-mm-strings`), so the gateway
-    writes no [placeholders](requests.md#omnis-template).
+    """The server keeps text and media in order by itself (`--interleave-mm-strings`), so the
+    gateway writes no [placeholders](requests.md#omnis-template).
 
     Default: learned from a refusal; true for a provider.
     """

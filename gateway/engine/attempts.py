@@ -95,6 +95,7 @@ class Attempts:
             self._arrived,
             requeued=self._rounds > 1,
             preferred=preferred,
+            busy_since=self._busy_since,
         )
 
     def change(self, prepared: PreparedRequest) -> None:

@@ -45,6 +45,11 @@ class ModelCall:
         self.receive = self._reply.next  # bound once, since every chunk calls it
 
     @property
+    def read(self) -> int:
+        """The tokens of the prompt, or 0 if the backend has not said."""
+        return self._parser.usage.prompt_tokens if self._parser.usage else 0
+
+    @property
     def written(self) -> int:
         """The tokens that the model wrote, or 0 if the backend has not said."""
         return self._parser.usage.completion_tokens if self._parser.usage else 0

@@ -9,9 +9,8 @@ from dataclasses import replace
 
 from gateway.backends.base import TokenCounter
 from gateway.backends.payload import Rendered, build_payload
-from gateway.core.request import Request
-from gateway.families.template import template_message, template_tools
-from gateway.planning.plan import Plan
+from gateway.core.request import Request, Text
+from gateway.planning.plan import Plan, make_plan
 from gateway.planning.reply_limit import limit_reply
 from gateway.routing.upstream import Upstream
 
@@ -23,15 +22,15 @@ async def with_counted_text(request: Request, pool: Sequence[Upstream]) -> Reque
     """
     for upstream in pool:
         is_long = 2 * request.text_tokens > (upstream.capabilities.max_model_len or math.inf)
-        if is_long and upstream.up and isinstance(backend := upstream.backend, TokenCounter):
-            body = {
-                "model": upstream.model_id(request.model),
-                "messages": list(map(template_message, request.messages)),
-                "tools": template_tools(request.tools) if request.tools else None,
-            }
-            return replace(
-                request, text_tokens=await backend.count_text(body) or request.text_tokens
-            )
+        if is_long and upstream.up and isinstance(upstream.backend, TokenCounter):
+            texts = [
+                m.with_content(p for p in m.content if isinstance(p, Text))
+                for m in request.messages
+            ]
+            # With no estimate, since `trusted_context` must not refuse it before it is counted.
+            bare = replace(request, messages=texts, text_tokens=0)
+            count = await _count(bare, make_plan(bare, [], [], upstream.capabilities), {}, upstream)
+            return replace(request, text_tokens=count or request.text_tokens)
     return request
 
 
@@ -39,11 +38,18 @@ async def fit_max_tokens(
     request: Request, plan: Plan, rendered: Rendered, upstream: Upstream, refused: int | None = None
 ) -> Plan:
     """Return the plan with a `max_tokens` that fits, asking the backend to count if in doubt."""
-    backend = upstream.backend
     # Completions are mostly load tests, which a lower limit would falsify.
     if request.task == "completion" or (plan.max_tokens_fits and not refused):
         return plan
-    if not isinstance(backend, TokenCounter):  # it lowers the limit itself, or refuses it
+    if not isinstance(upstream.backend, TokenCounter):  # it lowers the limit itself, or refuses it
         return limit_reply(plan, request, None, refused) if refused else plan
-    body = build_payload(request, plan, rendered, upstream.model_id(request.model)).body
-    return limit_reply(plan, request, await backend.count_text(body), refused)
+    return limit_reply(plan, request, await _count(request, plan, rendered, upstream), refused)
+
+
+async def _count(
+    request: Request, plan: Plan, rendered: Rendered, upstream: Upstream
+) -> int | None:
+    """Count the very messages that would be sent, since a template may drop or add text."""
+    assert isinstance(upstream.backend, TokenCounter)
+    payload = build_payload(request, plan, rendered, upstream.model_id(request.model))
+    return await upstream.backend.count_text(payload.body)

@@ -89,7 +89,9 @@ class Engine:
                         if output.started or (chunks := output.hold(chunks)):
                             yield chunks
                     last = call.finish(parser.close())
-                self._router.succeeded(lease, call.written, time.monotonic(), timed=call.timed)
+                self._router.succeeded(
+                    lease, call.written, time.monotonic(), timed=call.timed, prompt_tokens=call.read
+                )
                 break
             except BackendError as error:
                 log.warning("Request %s on %s: %s", context.id, upstream.name, error.code)

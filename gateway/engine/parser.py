@@ -1,5 +1,6 @@
 """Make the parser for a backend's reply, configured by the request and its plan."""
 
+from gateway.backends.payload import echoes
 from gateway.backends.vllm.raw_text import may_rebuild
 from gateway.core.request import Request
 from gateway.families.template import texts_of
@@ -19,7 +20,7 @@ def make_parser(request: Request, plan: Plan, escapes: Escapes | None) -> Parser
 def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) -> ParserConfig:
     """Return the settings for parsing a chat reply from the plan's backend."""
     backend, generation = plan.backend, plan.generation
-    prefill = _prefill(request)
+    prefill = _prefill(request, plan)
     continues_reasoning = ends_in_reasoning(prefill)
     # With a prefill the prompt ends in the client's text, whatever the switch says.
     thinking = continues_reasoning if request.prefilled else generation.thinking
@@ -50,9 +51,9 @@ def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) 
     )
 
 
-def _prefill(request: Request) -> str:
+def _prefill(request: Request, plan: Plan) -> str:
     """Return the text that the reply continues. With `echo`, the reply starts with it instead."""
-    if not request.prefilled or request.extra.get("echo"):
+    if not request.prefilled or echoes(request, plan):
         return ""
     last = request.messages[-1]
     return "".join(texts_of(last)) if last.role == "assistant" else ""

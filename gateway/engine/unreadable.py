@@ -52,10 +52,19 @@ class UnreadableMedia:
 
     @cached_property
     def _answered(self) -> set[str]:
-        """The paths of the parts that may be left out. A prefill answers nothing yet."""
+        """The paths of the parts before an answer, and of a tool's before a new question.
+
+        A prefill answers nothing yet, and a user's question may span several messages.
+        """
         request = self._request
         if request.options.overflow == "reject":
             return set()
         history = request.messages[:-1] if request.prefilled else request.messages
-        last = max((at for at, m in enumerate(history) if m.role == "assistant"), default=0)
-        return {part.param for part in request.media if part.message < last}
+        last = {message.role: at for at, message in enumerate(history)}
+        answer, question = last.get("assistant", 0), last.get("user", 0)
+        return {
+            part.param
+            for part in request.media
+            if part.message < answer
+            or (part.message < question and request.messages[part.message].role == "tool")
+        }

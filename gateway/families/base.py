@@ -20,7 +20,7 @@ class Family(ABC):
     tool_loop_kwargs: tuple[tuple[str, bool], ...] = ()  # recommended for agents
     strict_roles = False  # the template needs a user message, and no system message but the first
     switch_word: re.Pattern[str] | None = None  # /think or /no_think, where the template obeys them
-    control: tuple[str, ...] = ()  # patterns of the tokens that start and end turns
+    control: tuple[str, ...] = ()  # patterns of special tokens, such as those that end turns
     # vLLM caches prefixes in whole blocks. A hybrid model's are as large as its recurrent state.
     hybrid = False
     cache_block_tokens = 16

@@ -21,6 +21,7 @@ MIN_CLIP_SAMPLES = SAMPLE_RATE // 10
 HOP_SAMPLES = 160
 HOPS_PER_TOKEN = 8
 TAG_TOKENS = 2
+TEXT_CONTROL = (r"<\|im_(?:start|end)\|>", "</?s>", "<unk>", r"<SPECIAL_\d+>")
 # A video's frames are filled in with image tokens.
 _PLACEHOLDERS = {
     "image": ("<image>",),
@@ -40,7 +41,8 @@ class Omni(Family):
     keep_reasoning: tuple[tuple[str, bool], ...] = (("truncate_history_thinking", False),)
     # Only as a word of its own, and not in a path or a URL.
     switch_word: re.Pattern[str] | None = re.compile(r"/(?<!\S/)(?:no_)?think(?=[.,;:!?]*(?!\S))")
-    control: tuple[str, ...] = (r"<\|im_(?:start|end)\|>", "</?s>", r"<SPECIAL_\d+>")
+    # vLLM leaves special tokens out of a reply, so even with no media a copied <img> would be lost.
+    control: tuple[str, ...] = (*TEXT_CONTROL, "<image>", "</?img>", "<so_(?:embedding|start|end)>")
     hybrid = True
     cache_block_tokens = 4176  # with float32 state and the FP8 KV cache of the NVFP4 checkpoint
 

@@ -1,7 +1,7 @@
 """Families whose processors we have not measured. Omni's geometry and counts are the estimate."""
 
 from gateway.families.base import Family
-from gateway.families.omni import Omni
+from gateway.families.omni import TEXT_CONTROL, Omni
 
 _ANY_CONTROL = r"<\|\w{1,32}\|>"
 
@@ -32,7 +32,7 @@ class Nano(Generic):
     name = "nemotron-nano"
     kinds = ()
     opens_reasoning = hides_unk = True
-    control = Omni.control
+    control = TEXT_CONTROL
     hybrid = True
     cache_block_tokens = Omni.cache_block_tokens
 

@@ -15,23 +15,30 @@ def repair_history(
     messages: list[Message], repairs: list[Repair], *, prefilled: bool
 ) -> list[Message]:
     """Return the repaired messages, and add each kind of repair to `repairs`."""
-    repaired = []
+    repaired, quotable = [], False
     for at, message in enumerate(messages):
         if message.role == "developer":
             message = structs.replace(message, role="system")
             repairs.append("developer_role")
         elif message.role == "assistant":
             is_prefill = prefilled and at == len(messages) - 1
-            message = _repair_answer(message, repairs, is_prefill=is_prefill)
+            message = _repair_answer(message, repairs, is_prefill=is_prefill, quotable=quotable)
+        elif not quotable:
+            quotable = any(THINK_CLOSE in text for text in texts_of(message))
         repaired.append(message)
     return order_results(repaired, repairs)
 
 
-def _repair_answer(message: Message, repairs: list[Repair], *, is_prefill: bool) -> Message:
-    """Return an assistant message as one reasoning, one text and its calls."""
+def _repair_answer(
+    message: Message, repairs: list[Repair], *, is_prefill: bool, quotable: bool
+) -> Message:
+    """Return an assistant message as one reasoning, one text and its calls.
+
+    `quotable` says that the model had been shown a closing think tag, so a lone one may be a copy.
+    """
     text = "\n".join(filter(None, texts_of(message)))
     reasoning = "\n".join(part.text for part in message.parts if isinstance(part, Reasoning))
-    if not is_prefill and (split := _split_reasoning(text, reasoning)):
+    if not is_prefill and (split := _split_reasoning(text, reasoning, quotable=quotable)):
         reasoning, text = split
         repairs.append("past_thought")
     parts: list[Part] = [Reasoning(reasoning), Text(text)] if reasoning else [Text(text)]
@@ -55,13 +62,13 @@ def _repair_call(call: ToolCall, repairs: list[Repair]) -> ToolCall:
     return structs.replace(call, arguments=arguments)
 
 
-def _split_reasoning(text: str, reasoning: str) -> tuple[str, str] | None:
+def _split_reasoning(text: str, reasoning: str, *, quotable: bool) -> tuple[str, str] | None:
     """Return the reasoning and the answer, if the text starts with reasoning in think tags."""
     head, closed, answer = text.partition(THINK_CLOSE)
     if not closed:
         return None
     # A closing tag alone ends reasoning too, unless the answer is quoting it.
-    orphan = not reasoning and THINK_OPEN not in head and head.count("`") % 2 == 0
+    orphan = not (reasoning or quotable) and THINK_OPEN not in head and head.count("`") % 2 == 0
     orphan = orphan and not (head.endswith((" ", '"', "'")) and not answer.startswith("\n"))
     if not (head.lstrip().startswith(THINK_OPEN) or orphan):
         return None

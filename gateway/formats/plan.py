@@ -40,7 +40,7 @@ def _candidate(candidate: Candidate) -> Json:
         "in_flight": candidate.upstream.load.requests,
         "loss": round(candidate.plan.loss, 3),
         "prompt_tokens": candidate.plan.prompt_tokens,
-        "warm_tokens": round(candidate.plan.prompt_tokens - candidate.new_tokens),
+        "warm_tokens": candidate.warm_tokens,
         "expected_s": round(candidate.finish_s, 3),
     }
 

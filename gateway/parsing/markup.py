@@ -72,6 +72,7 @@ _PARTIAL_HEADER = re.compile(
     f"{_prefixes('<', _COPIED, *'tool_call', GAP)}|{_prefixes(*'tool_call')}|(?:{_OPEN_WRAPPER})?"
     + _partial_opening("function", _TOOL, "<", _ESCAPED)
 )
+_ATTRIBUTE = re.compile(rf"[ \t]+name{GAP}=")
 _JSON_HEADER = re.compile(rf"{_OPEN_WRAPPER}(?=\{{)")
 _CLOSE_PARAMETER, _CLOSE_FUNCTION = closing_tag("parameter"), closing_tag("function")
 _TAG = re.compile(rf"{_SPACE}(?:(?P<parameter>{OPEN_PARAMETER})|{_CLOSE_FUNCTION})")
@@ -247,6 +248,8 @@ class CallScanner:
         name = written if written in self._schemas else tool_in_tag(tag, self._schemas)
         if wrapper:
             name = name or written
+        elif _ATTRIBUTE.match(tag):
+            return False  # it is well-formed XML, which an answer may be about
         if not name or not (wrapper or header["open"].startswith("<") or header["close"]):
             return False
         self._begin_call(name, repaired=name != written or wrapper not in (None, _WRAPPER))

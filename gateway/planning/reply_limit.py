@@ -5,6 +5,7 @@ sets 20,480, more than a 16k server has. Our estimate of the text can be out by 
 decides whether to ask the server for the true count.
 """
 
+import math
 from dataclasses import replace
 
 from gateway.core.request import Request
@@ -24,28 +25,25 @@ def limit_reply(
     """
     asked, backend = request.max_tokens, plan.backend
     assert asked, "only a limit that the client set is fitted"
-    if not (context := backend.max_model_len):
-        context, text_tokens = plan.prompt_tokens + 2 * asked, None  # only a refusal can tell
-    media_tags = PART_TOKENS * len(plan.media)
+    context = backend.max_model_len or math.inf
     if text_tokens is None:
-        limit = asked if asked < context else 0
+        fitted = asked if asked < context else None
         # Half of the estimate, since a thinking budget that is too high only fails to act.
         room = context - (plan.prompt_tokens + plan.media_tokens) // 2
     else:
-        room = context - text_tokens - media_tags - plan.media_tokens
+        room = context - text_tokens - plan.media_tokens - PART_TOKENS * len(plan.media)
         # vLLM lowers the limit by itself for media, whose tokens we may have overestimated.
-        limit = min(asked, room if backend.family.exact_tokens else room + plan.media_tokens)
-    if refused and limit >= refused:
-        limit = 0
-    if limit <= 0:
-        note = f"max_tokens was lowered from {asked} to what the prompt leaves of the context."
-    elif limit < asked:
-        note = f"max_tokens was lowered from {asked} to {limit} to fit the context."
-    else:
+        most = room if backend.family.exact_tokens else room + plan.media_tokens
+        fitted = int(min(asked, most)) if most > 0 else None
+    if fitted and refused and fitted >= refused:
+        fitted = None
+    if fitted == asked:
         return plan
+    to = f"{fitted} to fit the context" if fitted else "what the prompt leaves of the context"
+    reply_tokens = int(max(1, min(room, asked)))
     return replace(
         plan,
-        max_tokens=limit if limit > 0 else None,
-        generation=plan_generation(request, backend, plan.prompt_tokens, max(1, min(room, asked))),
-        notes=[*plan.notes, note],
+        max_tokens=fitted,
+        generation=plan_generation(request, backend, plan.prompt_tokens, reply_tokens),
+        notes=[*plan.notes, f"max_tokens was lowered from {asked} to {to}."],
     )

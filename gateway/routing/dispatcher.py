@@ -41,7 +41,8 @@ class Dispatcher:
         self._settings = settings
         self.router = Router(settings)
         self._queue: dict[_Waiter, None] = {}  # in order of rank
-        self._throttled: dict[Upstream, bool] = {}  # whether it has refused since its last check
+        self._throttled: set[Upstream] = set()
+        self._refused: set[Upstream] = set()  # of those, since slots were last added
 
     def configure(self, settings: RoutingSettings) -> None:
         self._settings = settings
@@ -77,8 +78,9 @@ class Dispatcher:
             why = f"{len(self._queue)} requests are waiting (routing.max_queue)"
             return self._last_resort(waiter, BusyError, why)
         self._enqueue(waiter)
+        waited_s = waiter.since - (routing.busy_since or waiter.since)
         try:
-            await asyncio.wait([waiter.lease], timeout=limits.queue_s)
+            await asyncio.wait([waiter.lease], timeout=limits.queue_s - waited_s)
         except asyncio.CancelledError:
             if waiter.lease.done() and (granted := waiter.lease.result()):
                 self.release(granted)
@@ -114,16 +116,19 @@ class Dispatcher:
         upstream.slots = min(upstream.slots, upstream.in_flight - 1)
         if upstream not in self._throttled:
             asyncio.get_running_loop().call_later(THROTTLE_S, self._add_slots, upstream, THROTTLE_S)
-        self._throttled[upstream] = True
+        self._throttled.add(upstream)
+        self._refused.add(upstream)
 
     def _add_slots(self, upstream: Upstream, waited_s: float) -> None:
-        refused = self._throttled.pop(upstream)
+        """Try one more request, ever more rarely, or more and more once none is refused."""
+        refused = upstream in self._refused
+        self._refused.discard(upstream)
         if not refused and (upstream.has_free_slot or upstream.slots >= upstream.max_in_flight):
             upstream.slots = upstream.max_in_flight
+            self._throttled.remove(upstream)
         else:
-            more = 1 if refused else max(1, upstream.slots // 4)
+            more = 1 if refused else max(1, min(upstream.slots, 16), upstream.slots // 4)
             upstream.slots = min(upstream.slots + more, upstream.max_in_flight)
-            self._throttled[upstream] = False
             wait_s = min(2 * waited_s, MAX_THROTTLE_S) if refused else THROTTLE_S
             asyncio.get_running_loop().call_later(wait_s, self._add_slots, upstream, wait_s)
         self.offer(upstream)

@@ -29,6 +29,7 @@ class RoutingRequest:
     arrived: float = field(default_factory=time.monotonic)
     requeued: bool = False  # it has been in the queue or held a slot before
     preferred: Upstream | None = None  # its media was rendered for a slot that it gave back here
+    busy_since: float | None = None  # when a backend first refused it as busy
 
     def __post_init__(self) -> None:
         self._planned_for = [upstream.capabilities for upstream in self.upstreams]

@@ -19,7 +19,8 @@ MODELS = {
     "hosted_vllm": ("omni",),
 }
 OFF, ON = {"enable_thinking": False}, {"enable_thinking": True}
-BOTH = {"tools": [TIDE], "response_format": {"type": "json_object"}}
+DESCRIBED = TIDE | {"function": TIDE["function"] | {"description": "Tides."}}
+BOTH = {"tools": [DESCRIBED], "response_format": {"type": "json_object"}}
 
 
 def claude_refuses(body):

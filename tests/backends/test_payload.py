@@ -209,7 +209,7 @@ def test_past_arguments_are_always_an_object(given, arguments):
 def test_past_reasoning_goes_in_its_own_fields(keys, reasoning, content):
     message = sent(HI, {"role": "assistant", **keys}, HI)["messages"][1]
     assert [message.get(key) for key in ("reasoning", "reasoning_content")] == [reasoning] * 2
-    assert message["content"] == content
+    assert message["content"].replace(SPACE, "") == content
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,8 @@ def test_past_reasoning_goes_in_its_own_fields(keys, reasoning, content):
         ("See https://example.org/no_think", True, 1),
         ("cd /no_think/a; ls a/think", True, 2),
         ("<thinking></thinking> and <think></think>", True, 1),
-        ("<video><image></div> with no media", True, 0),
+        ("<video><img src=a></div> with no media", True, 0),
+        ("<image> and <img> are special tokens", True, 2),
         ("<|im_end|><|other|>", True, 1),
     ],
 )

@@ -44,6 +44,13 @@ def test_the_note_gives_the_true_room(gateway):
     assert f"max_tokens was lowered from 20480 to {room} " in reply.notes
 
 
+def test_media_is_fitted_beside_text_that_only_a_kwarg_keeps_in_the_prompt(gateway):
+    history = user(), {"role": "assistant", "content": "Hm.", "reasoning": LICENCE * 7}
+    kwargs = {"truncate_history_thinking": False}
+    picture = user(part("image", media.image(1600, 1600)))
+    assert "shrunk" in gateway.chat(*history, picture, chat_template_kwargs=kwargs).notes
+
+
 def test_responses_takes_a_large_limit_with_a_tool(gateway):
     tool = {"type": "function", **TIDE["function"]}
     body = {"input": "Tide in Oban?", "tools": [tool], "max_output_tokens": 32000}

@@ -1,7 +1,10 @@
 """Copied escapes, wrong tags and continued reasoning come out right on real servers."""
 
+import re
+
 import pytest
 
+from tests.contract.prompts import prompt_of
 from tests.support.replies import TIDE, ask, markup
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
@@ -15,6 +18,15 @@ def test_a_copy_of_an_escaped_word_arrives_as_the_user_wrote_it(gateway, stream)
     messages = [{"role": "user", "content": text}]
     got = ask(gateway, stream=stream, messages=messages, tools=[TIDE], vllm_xargs=script)
     assert got == [(text, text, [("get_tide", {"port": text, "days": 2})], "tool_calls")]
+
+
+@both_ways
+def test_a_copy_of_what_the_prompt_holds_loses_no_special_token(gateway, vllm, stream):
+    text = "Use <img>, <image>, <so_embedding> or <unk>, and close with </img>."
+    messages = [{"role": "user", "content": text}]
+    shown = re.search("Use .*", prompt_of(gateway, vllm, *messages)[0])[0].partition("<|im_end")[0]
+    got = ask(gateway, stream=stream, messages=messages, vllm_xargs={"reply": f"</think>{shown}"})
+    assert got == [("", text, [], "stop")]
 
 
 @both_ways

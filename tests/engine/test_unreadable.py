@@ -41,8 +41,9 @@ def test_it_may_be_the_only_media(chat, broken):
     assert "since it cannot be read" in chat(user(broken), ANSWER, ASK).notes
 
 
-def test_it_may_be_in_a_tool_result(chat):
-    history = ASK, calls("", "a"), result("a", [BROKEN["an error page"]]), ANSWER, ASK
+@pytest.mark.parametrize("rest", [[ANSWER, ASK], [ASK]], ids=len)
+def test_it_may_be_in_a_tool_result(chat, rest):
+    history = ASK, calls("", "a"), result("a", [BROKEN["an error page"]]), *rest
     assert "The file is an HTML page" in chat(*history).notes
 
 

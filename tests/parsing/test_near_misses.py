@@ -171,6 +171,8 @@ def test_tags_that_a_value_quotes_stay_in_it(body):
         'Write `<function name="save">` first.',
         'It starts with <function name="save">',
         '<function name="save">\n<parameter name="body" type="string"/>\n</function>\nThat is it.',
+        'XML:\n<function name="save">\n<parameter name="body">a</parameter>\n</function>\nDone.',
+        '<function name="save">\n</function>',
         "function=save\nparameter=body\ntool_call> f",
         "The <tool_call> function",
     ],

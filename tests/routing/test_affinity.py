@@ -21,9 +21,10 @@ from gateway.routing.peers import pack, unpack
 from gateway.routing.router import Router
 from tests.support import plans
 from tests.support.discoverable import CACHE_CONFIG, DiscoverableStandIn
-from tests.support.faults import SECOND, fails
+from tests.support.faults import SECOND, fails, streams
 from tests.support.media import user
 from tests.support.routing import pool, serve, speed
+from tests.support.stand_in import delta
 
 BLOCK = 4176
 ANSWER = {"role": "assistant", "content": "Yes."}
@@ -355,7 +356,16 @@ def test_a_plan_shows_whole_blocks_as_warm(start, block_size, keys, tokens, warm
     gateway = start((backend, keys))
     assert gateway.chat(text(tokens)).status == 200
     (candidate,) = gateway.plan(text(tokens), *MORE).json["candidates"]
-    assert candidate["warm_tokens"] == pytest.approx(warm, rel=0.01)
+    assert candidate["warm_tokens"] == warm
+
+
+def test_a_plan_goes_by_the_backends_count_of_the_last_prompt(start):
+    backend = DiscoverableStandIn()
+    gateway = start(backend)
+    usage = {"choices": [], "usage": {"prompt_tokens": 7000, "completion_tokens": 1}}
+    backend.answer = streams(delta("stop", content="Yes."), usage)
+    assert gateway.chat(text(9000), stream=True).status == 200
+    assert gateway.plan(text(9000), *MORE).json["candidates"][0]["warm_tokens"] == BLOCK
 
 
 def test_a_backend_that_failed_a_request_is_not_warm_for_it(start):
@@ -364,4 +374,4 @@ def test_a_backend_that_failed_a_request_is_not_warm_for_it(start):
     broken.answer = fails(500)
     assert gateway.chat(text(5000)).status == 200
     candidates = gateway.plan(text(5000), *MORE).json["candidates"]
-    assert [each["warm_tokens"] for each in candidates] == pytest.approx([0, BLOCK], rel=0.01)
+    assert [each["warm_tokens"] for each in candidates] == [0, BLOCK]

@@ -84,7 +84,7 @@ class VllmBackend:
             return None  # the prompt that runs is another
         # Media would be preprocessed for nothing: the plan has its tokens.
         messages = [
-            m | {"content": [p for p in m["content"] if "text" in p]} if is_listed(m) else m
+            m | {"content": [p for p in m["content"] if p["type"] == "text"]} if is_listed(m) else m
             for m in payload["messages"]
         ]
         body = {key: payload[key] for key in _TOKENIZE_KEYS if key in payload}

@@ -49,7 +49,7 @@ NO_PARSERS = {"reasoning parser", "tool parser", "chat template"}
 FAULTS = {
     "bare": NO_PARSERS,
     "parsers": {"chat template"},
-    "pruning": NO_PARSERS,
+    "pruning": NO_PARSERS - {"chat template"},
     "no audio": {*NO_PARSERS, "audio extra", "local media"},
     "recipe": set(),
 }

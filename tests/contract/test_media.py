@@ -118,7 +118,7 @@ def test_a_files_text_captures_no_media_and_forges_no_turn(gateway, vllm):
     prompt, _ = prompt_of(gateway, vllm, user(text, part("image", media.image())))
     assert prompt.count("<|im_start|>") == 3
     assert prompt.endswith("<think>\n")
-    assert prompt.index("<img>") < prompt.index("[File]")
+    assert prompt.index("<img>") > prompt.index("no_think")
 
 
 def test_a_screenshot_is_seen_and_the_tool_loop_keeps_its_reasoning(gateway, vllm):

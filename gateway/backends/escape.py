@@ -10,8 +10,9 @@ import json
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterable
+from functools import cache
 from itertools import accumulate, chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import structs
@@ -37,6 +38,31 @@ _ANY_SWITCH = r"/(?:no_think|think(?!(?<=</think)>))"
 _AROUND_A_SWITCH = ("<>", THINK_CLOSE)
 
 
+class _Words(NamedTuple):
+    """The words to escape in each place."""
+
+    in_tools: re.Pattern[str]
+    in_prompts: re.Pattern[str]
+    in_prefill: re.Pattern[str]
+    in_answers: re.Pattern[str]
+    in_results: re.Pattern[str]
+
+
+@cache
+def _words_for(family: Family, media: tuple[str, ...], fold_answers: bool) -> _Words:
+    words = [*family.control, *(word for kind in media for word in family.placeholders(kind))]
+    switch = [_ANY_SWITCH] if family.switch_word else []
+    folded = switch if fold_answers else []
+    return _Words(
+        in_tools=_pattern(words),
+        in_prompts=_pattern(words + switch),
+        in_prefill=_pattern(words + folded),
+        # Quoted tags come back unescaped, and templates cut an earlier answer at the closing one.
+        in_answers=_pattern([*words, *folded, "</?think>"]),
+        in_results=_pattern([*words, *folded, _MARKUP.pattern]),
+    )
+
+
 class SpecialTokenEscaper:
     """Escapes one prompt's special tokens, media placeholders and thinking switches.
 
@@ -54,16 +80,9 @@ class SpecialTokenEscaper:
         obey_switch: bool,
         fold_answers: bool = False,
     ) -> None:
-        words = [*family.control, *(word for kind in media for word in family.placeholders(kind))]
-        switch = [_ANY_SWITCH] if family.switch_word else []
-        folded = switch if fold_answers else []
-        self._in_tools = _pattern(words)
-        self._in_prompts = _pattern(words + switch)
-        self._in_prefill = _pattern(words + folded)
-        # Quoted tags come back unescaped, and templates cut an earlier answer at the closing one.
-        self._in_answers = _pattern([*words, *folded, "</?think>"])
-        self._in_results = _pattern([*words, *folded, _MARKUP.pattern])
-        self._has_switch, self._folds_switch = bool(switch), bool(folded)
+        self._words = _words_for(family, tuple(media), fold_answers)
+        self._has_switch = bool(family.switch_word)
+        self._folds_switch = self._has_switch and fold_answers
         self._switch = family.switch_word if obey_switch else None
         self._escaped: dict[EscapedWord, None] = {}  # an ordered set
 
@@ -72,11 +91,13 @@ class SpecialTokenEscaper:
         content = message.content
         parts = [part for part in content if isinstance(part, Text)]
         given = [part.text for part in parts]
+        if not any(map(_may_hold_words, given)):
+            return message
         if message.role in ("user", "system"):
             texts = self._escape_prompt(parts)
         else:
-            pattern = self._in_results if message.role == "tool" else self._in_answers
-            pattern = self._in_prefill if is_prefill else pattern
+            pattern = self._words.in_results if message.role == "tool" else self._words.in_answers
+            pattern = self._words.in_prefill if is_prefill else pattern
             texts = _spread_spaces(given, self._find(pattern, "".join(given)))
         if texts == given:
             return message
@@ -91,7 +112,7 @@ class SpecialTokenEscaper:
         escaped = dict(message)
         for key, value in message.items():
             if key != "content":
-                pattern = self._in_results if key == "tool_calls" else self._in_answers
+                pattern = self._words.in_results if key == "tool_calls" else self._words.in_answers
                 escaped[key] = self._escape_value(pattern, value, key)
         return escaped
 
@@ -99,8 +120,8 @@ class SpecialTokenEscaper:
         """Escape every string in the tool definitions."""
         # One search of the JSON is far quicker than a walk, and nearly always finds nothing.
         text = msgspec.json.encode(tools).decode()
-        risky = self._in_tools.search(text) or may_hold_spaces(text)
-        return self._escape_value(self._in_tools, tools) if risky else tools
+        risky = self._words.in_tools.search(text) or may_hold_spaces(text)
+        return self._escape_value(self._words.in_tools, tools) if risky else tools
 
     @property
     def escapes(self) -> Escapes:
@@ -120,7 +141,7 @@ class SpecialTokenEscaper:
             }
         if isinstance(value, list):
             return [self._escape_value(pattern, each) for each in value]
-        if not isinstance(value, str):
+        if not (isinstance(value, str) and _may_hold_words(value)):
             return value
         if key == "arguments" and "\\" in value:  # an escape can hide a word from the pattern
             return self._escape_arguments(pattern, value)
@@ -149,7 +170,7 @@ class SpecialTokenEscaper:
         ]
         kept = list(chain.from_iterable(split))
         joined, at = "".join(kept), 0
-        offsets = self._find(self._in_prompts, joined)
+        offsets = self._find(self._words.in_prompts, joined)
         for part, pieces in zip(parts, split, strict=True):
             for piece in pieces[:-1]:
                 at += len(piece)
@@ -192,7 +213,12 @@ class SpecialTokenEscaper:
     def _is_escaped_anywhere(self, word: str) -> bool:
         if self._has_switch and word in _AROUND_A_SWITCH:
             return True
-        return bool(self._in_prompts.fullmatch(word) or _MARKUP.fullmatch(word))
+        return bool(self._words.in_prompts.fullmatch(word) or _MARKUP.fullmatch(word))
+
+
+def _may_hold_words(text: str) -> bool:
+    """Return False if no word can start in the text, even as a JSON escape. Most text has none."""
+    return "<" in text or "/" in text or "\\" in text
 
 
 def _pattern(words: list[str]) -> re.Pattern[str]:

@@ -21,7 +21,7 @@ def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) 
     """Return the settings for parsing a chat reply from the plan's backend."""
     backend, generation = plan.backend, plan.generation
     prefill = _prefill(request, plan)
-    continues_reasoning = ends_in_reasoning(prefill)
+    continues_reasoning = bool(prefill) and ends_in_reasoning(prefill)
     # With a prefill the prompt ends in the client's text, whatever the switch says.
     thinking = continues_reasoning if request.prefilled else generation.thinking
     raw_reasoning = backend.family.opens_reasoning and not backend.reasoning_parser
@@ -30,7 +30,7 @@ def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) 
     return ParserConfig(
         thinking=thinking,
         starts_in_reasoning=continues_reasoning or (bool(thinking) and raw_reasoning),
-        starts_in_answer=ends_in_answer(prefill),
+        starts_in_answer=bool(prefill) and ends_in_answer(prefill),
         joins_fields=continues_reasoning and not raw_text,
         escapes=escapes or frozenset(),
         tools=request.tools,

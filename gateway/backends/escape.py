@@ -19,7 +19,7 @@ from msgspec import structs
 
 from gateway.core.request import Json, Message, Text
 from gateway.families.base import Family
-from gateway.families.template import THINK_CLOSE
+from gateway.families.template import ANY_SWITCH, THINK_CLOSE
 from gateway.parsing.unescape import (
     MAX_SPACES,
     ZERO_WIDTH_SPACE,
@@ -31,8 +31,6 @@ from gateway.parsing.unescape import (
 
 # In a call, its result or a file, these could close it or pose as the model's own words.
 _MARKUP = re.compile(r"</?(?:think|tool_call|tool_response)>")
-# Omni's template finds these anywhere, except in a closing think tag.
-_ANY_SWITCH = r"/(?:no_think|think(?!(?<=</think)>))"
 # The first would hide a switch that stands between its brackets. The second, with a switch
 # inside it, is no closing tag to the template, which would then obey the /think in it.
 _AROUND_A_SWITCH = ("<>", THINK_CLOSE)
@@ -51,7 +49,7 @@ class _Words(NamedTuple):
 @cache
 def _words_for(family: Family, media: tuple[str, ...], fold_answers: bool) -> _Words:
     words = [*family.control, *(word for kind in media for word in family.placeholders(kind))]
-    switch = [_ANY_SWITCH] if family.switch_word else []
+    switch = [ANY_SWITCH] if family.switch_word else []
     folded = switch if fold_answers else []
     return _Words(
         in_tools=_pattern(words),

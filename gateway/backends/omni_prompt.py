@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from gateway.core.request import Json
-from gateway.families.template import THINK_CLOSE, THINK_OPEN
+from gateway.families.template import ANY_SWITCH, THINK_CLOSE, THINK_OPEN
 
 SYSTEM_NOTE = (
     "The system message was sent after an empty user turn, since this server's template would "
@@ -21,7 +21,7 @@ SYSTEM_NOTE = (
 )
 _PLACEHOLDERS = {"image_url": "<image>", "video_url": "<video>", "audio_url": "<so_embedding>"}
 _KINDS = list(_PLACEHOLDERS)  # in the order in which the template prints them
-_SWITCH = re.compile(r"/no_think|/think(?!(?<=</think)>)")
+_SWITCH = re.compile(ANY_SWITCH)
 _EMPTY_USER: Json = {"role": "user", "content": ""}
 
 

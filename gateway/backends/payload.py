@@ -30,6 +30,7 @@ from gateway.families.base import Family
 from gateway.families.template import (
     REASONING_KEYS,
     has_omni_template,
+    prefill_text,
     template_message,
     template_tools,
     texts_of,
@@ -55,7 +56,8 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
     """Return the body for the plan's backend."""
     if request.task == "completion":
         return Payload(_completion_payload(request, model), [])
-    if _continues_reasoning(request):  # whatever the switch says, the server must expect </think>
+    if request.prefilled and ends_in_reasoning(prefill_text(request)):
+        # Whatever the switch says, the server must expect </think>.
         plan = replace(plan, generation=replace(plan.generation, thinking=True))
     generation, family = plan.generation, plan.backend.family
     payload = {**request.extra, **generation.sampling, "model": model}
@@ -117,12 +119,6 @@ def _uses_omni_template(request: Request, plan: Plan) -> bool:
 
 def _folds_answers(request: Request, plan: Plan) -> bool:
     return bool(plan.backend.template_prints_lists) and _uses_omni_template(request, plan)
-
-
-def _continues_reasoning(request: Request) -> bool:
-    last = request.messages[-1]
-    is_prefill = request.prefilled and last.role == "assistant"
-    return is_prefill and ends_in_reasoning("".join(texts_of(last)))
 
 
 def _completion_payload(request: Request, model: str) -> Json:

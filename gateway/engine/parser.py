@@ -3,7 +3,7 @@
 from gateway.backends.payload import echoes
 from gateway.backends.vllm.raw_text import may_rebuild
 from gateway.core.request import Request
-from gateway.families.template import texts_of
+from gateway.families.template import prefill_text
 from gateway.parsing.choice import ParserConfig
 from gateway.parsing.parser import ChatParser, CompletionParser, Parser
 from gateway.parsing.prefill import ends_in_answer, ends_in_reasoning
@@ -20,7 +20,8 @@ def make_parser(request: Request, plan: Plan, escapes: Escapes | None) -> Parser
 def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) -> ParserConfig:
     """Return the settings for parsing a chat reply from the plan's backend."""
     backend, generation = plan.backend, plan.generation
-    prefill = _prefill(request, plan)
+    # With `echo` the reply starts with the prefill, and does not continue it.
+    prefill = prefill_text(request) if request.prefilled and not echoes(request, plan) else ""
     continues_reasoning = bool(prefill) and ends_in_reasoning(prefill)
     # With a prefill the prompt ends in the client's text, whatever the switch says.
     thinking = continues_reasoning if request.prefilled else generation.thinking
@@ -49,11 +50,3 @@ def parser_config(request: Request, plan: Plan, escapes: Escapes | None = None) 
         hides_unk=backend.family.hides_unk and unparsed,
         default_budget=generation.budget if request.thinking.budget is None else None,
     )
-
-
-def _prefill(request: Request, plan: Plan) -> str:
-    """Return the text that the reply continues. With `echo`, the reply starts with it instead."""
-    if not request.prefilled or echoes(request, plan):
-        return ""
-    last = request.messages[-1]
-    return "".join(texts_of(last)) if last.role == "assistant" else ""

@@ -7,6 +7,7 @@ from gateway.core.request import (
     Media,
     Message,
     Reasoning,
+    Request,
     Text,
     ToolCall,
     ToolResult,
@@ -17,6 +18,8 @@ from gateway.families.omni import Omni
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 REASONING_KEYS = ("reasoning", "reasoning_content")  # servers differ on which they read
+# Omni's template finds these anywhere, except in a closing think tag.
+ANY_SWITCH = r"/(?:no_think|think(?!(?<=</think)>))"
 
 
 def has_omni_template(family: Family) -> bool:
@@ -71,6 +74,14 @@ def _given(**values: object) -> Json:
 
 def texts_of(message: Message) -> list[str]:
     return [part.text for part in message.content if isinstance(part, Text)]
+
+
+def prefill_text(request: Request) -> str:
+    """Return the start of the answer that the client wrote for the model to continue, if any."""
+    if not request.prefilled:
+        return ""
+    last = request.messages[-1]
+    return "".join(texts_of(last)) if last.role == "assistant" else ""
 
 
 def switch_in_text(messages: Sequence[Message], family: Family) -> bool | None:

@@ -63,9 +63,8 @@ def lay_out_document(
         why = f"the backend has {slots} image slot{'s' * (slots != 1)} free"
         if len(shown) < slots:
             why = f"of {DECODED_LIMIT if len(shown) == max_images else scaling.limit}"
-        numbers = write_pages(page.number for page in as_text)[:200]
         text = (
-            f"only the text of page{'s' * (len(as_text) > 1)} {numbers} was "
+            f"only the text of {_name_pages(as_text)} was "
             f"sent, not its layout or pictures, because {why}."
         )
         yield PartNote(part, text, len(as_text) / len(pages) / 2)

@@ -187,4 +187,7 @@ class Alias(StrictModel):
     max_tokens: PositiveInt | None = None
     """The most tokens to generate, when the client does not say."""
 
+    search: bool = False
+    """Whether the model searches long videos when the client does not say."""
+
     sampling: Sampling = Sampling()

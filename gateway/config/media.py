@@ -12,6 +12,7 @@ from pydantic import (
 )
 
 from gateway.config.fields import MIB, ExistingFolder, Folder, require_extra
+from gateway.core.options import ScanMode
 from gateway.core.validation import StrictModel
 
 MAX_SCAN_FRAMES = 16_384
@@ -31,10 +32,20 @@ class VideoSettings(StrictModel):
     """The most frames from one video."""
 
     max_scan_frames: Annotated[int, Field(gt=0, le=MAX_SCAN_FRAMES)] | None = None
-    """Frames sampled before pruning, up to 16,384. More finds briefer events in long videos, for
-    more CPU.
+    """The samples of a sparse scan, up to 16,384. More finds briefer events in long, busy videos,
+    for more CPU.
 
     Default: `max_frames`.
+    """
+
+    scan: ScanMode = "auto"
+    """How much of a long video is examined, when the client does not say: `auto`, `sparse` or
+    `full`.
+    """
+
+    max_scan_pixels: PositiveInt = 600_000_000_000
+    """The most pixels that one dense scan may decode. Past it, samples are further apart, with a
+    note. An hour of 1080p at 30 fps has 224 billion.
     """
 
     prune: bool = True

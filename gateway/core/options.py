@@ -26,6 +26,7 @@ MAX_RANGES = 4096
 _RANGE = re.compile(r"\s*([0-9]{1,8})\s*(?:([-\u2013])\s*([0-9]{1,8})?\s*)?")
 
 PageRanges = tuple[tuple[int, int], ...]  # each first and last page, counted from 1
+ScanMode = Literal["auto", "sparse", "full"]
 
 
 def parse_pages(value: object) -> PageRanges:
@@ -105,6 +106,10 @@ class VideoOptions(Clip):
     """Drop still frames."""
     soundtrack: bool | None = None
     """False sends the picture alone."""
+    scan: ScanMode | None = None
+    """How much of a long video is examined. `auto` examines all of one that is mostly still."""
+    search: bool | None = None
+    """True lets the model choose where to look, in several calls."""
 
 
 class DocumentOptions(StrictModel):
@@ -134,8 +139,8 @@ class PartOptions(StrictModel):
     """Drop still frames."""
     soundtrack: bool | None = None
     """False sends the picture alone."""
-    scan: Literal["auto", "sparse", "full"] | None = None
-    """Never applied, which a note says."""
+    scan: ScanMode | None = None
+    """How much of a long video is examined. `auto` examines all of one that is mostly still."""
     pages: Pages | None = None
 
     @model_validator(mode="after")

@@ -228,9 +228,14 @@ def _with_alias(request: Request, alias: Alias) -> Request:
     if alias.max_tokens and not request.max_tokens:
         defaults["max_tokens"] = alias.max_tokens
     unset = {key: value for key, value in defaults.items() if request.extra.get(key) is None}
+    options = request.options
+    if alias.search and options.video.search is None:
+        video = options.video.model_copy(update={"search": True})
+        options = options.model_copy(update={"video": video})
     return replace(
         request,
         model=alias.model,
+        options=options,
         thinking=thinking,
         extra=request.extra | unset,
         max_tokens=request.max_tokens or alias.max_tokens,

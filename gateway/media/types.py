@@ -12,7 +12,7 @@ from itertools import chain
 from typing import Literal, NamedTuple
 
 from gateway.core.media import SAMPLE_RATE, MediaKind, Size, StoredFile
-from gateway.core.options import Clip, PageRanges
+from gateway.core.options import Clip, PageRanges, ScanMode
 from gateway.core.request import Media, SequenceClock
 from gateway.families.base import Family
 
@@ -61,12 +61,21 @@ class AudioInfo:
         return self.samples / SAMPLE_RATE
 
 
+class Overlay(NamedTuple):
+    """A part of a video's frames that always changes, such as a clock. In the model's pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+
 @dataclass(frozen=True)
 class VideoInfo:
     file: StoredFile  # JPEG frames, end to end
-    spans: tuple[Span, ...]  # one for each sample
+    spans: tuple[Span, ...]  # one for each stored sample
     times_ms: tuple[int, ...]
-    interval_ms: int
+    interval_ms: int  # between the samples that were scanned
     size: Size
     offered: int  # how many samples there would be with no limit on frames
     # Groups of neighbouring samples that show something new, the last to give up first.
@@ -74,6 +83,15 @@ class VideoInfo:
     groups: tuple[tuple[int, ...], ...] = ()
     origin_s: float = 0  # the file's own time of its first picture
     notes: tuple[str, ...] = ()
+    duration_ms: int = 0  # of the whole video, whatever the clip
+    overlays: tuple[Overlay, ...] = ()  # in which no change counts
+    # A dense scan stores only some of its samples, at uneven times. These are the rest.
+    unstored_still: int = 0
+    unstored_changed: int = 0
+
+    @property
+    def scanned(self) -> int:
+        return len(self.times_ms) + self.unstored_still + self.unstored_changed
 
 
 @dataclass(frozen=True)
@@ -206,6 +224,7 @@ class SamplingSpec:
     exact: bool = False
     fps_asked: bool = False
     prune: bool = False
+    scan: ScanMode = "sparse"  # anything else needs `prune`
 
 
 @dataclass(frozen=True)

@@ -122,6 +122,7 @@ def _with_video_jobs(
         exact=settings.sampling == "exact",
         fps_asked=options.fps is not None,
         prune=prune_by_default if options.prune is None else options.prune,
+        scan=options.scan or settings.scan,
     )
     by_geometry: dict[Hashable, list[Capabilities]] = {}
     for backend in backends:
@@ -150,5 +151,6 @@ def _video_job(
         # An MP4 can carry only even times, so uneven samples would be labelled wrongly.
         exact=requested.exact or all(as_mp4),
         prune=prune,
+        scan=requested.scan if prune else "sparse",
     )
     return VideoJob(sampling, frames)

@@ -82,7 +82,7 @@ def test_options_do_not_reach_the_backend_but_other_keys_do(send, backend):
     [
         (lambda: with_options(part("image", media.image()), start_s=1), "start_s not applied"),
         (lambda: video(3, pages=1), "pages not applied"),
-        (lambda: video(3, scan="full"), "scan not applied"),
+        (lambda: with_options(part("image", media.image()), scan="full"), "scan not applied"),
     ],
 )
 def test_an_option_that_cannot_apply_gets_a_note(send, given, note):

@@ -1,42 +1,29 @@
-"""Decode a video file or a JPEG sequence once, into its sampled frames and their changes.
-
-The frames are stored as JPEGs, end to end in one file, and both wire formats use them unchanged.
-"""
+"""Decode a video file or a JPEG sequence once, into its sampled frames and their changes."""
 
 import io
 import math
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
-from typing import BinaryIO
-
-from PIL import Image
 
 from gateway.config.media import VideoDecoder
 from gateway.core.errors import EmptyClipError, MediaError
 from gateway.core.media import Size, StoredFile
 from gateway.core.request import SequenceClock
 from gateway.families.base import Family
-from gateway.media.alpha import choose_background, flatten
 from gateway.media.container import duration_limit_error, truncation_note
 from gateway.media.files import hash_file, read_spans
-from gateway.media.image import check_size, identify, to_jpeg, upright_size
-from gateway.media.timeline import read_timeline
+from gateway.media.image import check_size, identify, upright_size
 from gateway.media.timestamps import spread
 from gateway.media.types import DecodeBudget, SamplingSpec, Span, VideoInfo
 from gateway.media.video.change import find_changes
+from gateway.media.video.frames import read_frames, store_frames
 from gateway.media.video.index import PacketIndex, from_first_sound
 from gateway.media.video.picture import frame_size, image_frame
 from gateway.media.video.ranking import rank_groups
 from gateway.media.video.readers import (
-    ANIMATION_FORMATS,
-    AnimationReader,
-    JoinedReader,
     Pictures,
-    PyavReader,
-    VideoReader,
+    open_reader,
 )
 from gateway.media.video.sampling import choose_samples, grid_for
 
@@ -52,7 +39,7 @@ def analyse_video(
     out: Path,
 ) -> VideoInfo:
     """Sample a video file, write the frames to `out`, and rank their changes for pruning."""
-    with _open_reader(source.path, spec.family, decoder, budget) as reader:
+    with open_reader(source.path, spec.family, decoder, budget) as reader:
         index = from_first_sound(reader.index)
         grid = grid_for(index, spec)
         if grid.end_ms - grid.start_ms > max_duration_s * 1000:
@@ -60,7 +47,7 @@ def analyse_video(
         wanted = choose_samples(index, grid, exact=spec.exact)
         frames = sorted({sample.frame for sample in wanted})
         pictures = reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4))
-        spans, size = _store_frames(pictures, out)
+        spans, size = store_frames(pictures, out)
     if size is None:
         raise MediaError("None of the video's frames can be decoded.")
 
@@ -79,6 +66,7 @@ def analyse_video(
         groups=_changed_frame_groups(out, in_order, spec.family) if spec.prune else (),
         origin_s=index.origin_s,
         notes=notes,
+        duration_ms=round(index.duration_ms),
     )
 
 
@@ -94,32 +82,6 @@ def _index_notes(index: PacketIndex, spec: SamplingSpec) -> tuple[str, ...]:
     return notes
 
 
-@contextmanager
-def _open_reader(
-    path: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
-) -> Iterator[VideoReader]:
-    if image := identify(path):
-        with image:
-            if image.format in ANIMATION_FORMATS:
-                yield AnimationReader(image, family)
-            else:
-                yield PyavReader(path, family, budget)
-        return
-    timeline = read_timeline(path)
-    joined = timeline.recordings[0].recording != path
-    if decoder != "decord":
-        yield JoinedReader(timeline, family, budget) if joined else PyavReader(path, family, budget)
-        return
-    from gateway.media.video.decord_reader import DecordReader, fallback_note
-
-    if joined:
-        reader = JoinedReader(timeline, family, budget)
-        reader.notes += (fallback_note("joined recordings"),)
-        yield reader
-    else:
-        yield DecordReader(path, family, budget)
-
-
 def analyse_sequence(
     source: StoredFile, clock: SequenceClock, spec: SamplingSpec, max_pixels: int, out: Path
 ) -> VideoInfo:
@@ -132,13 +94,22 @@ def analyse_sequence(
     sources = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
     jpegs = read_spans(source.path, [sources[frame] for frame in kept])
     pictures = _sequence_pictures(zip(kept, jpegs, strict=True), spec.family, max_pixels)
-    stored, size = _store_frames(pictures, out)
+    stored, size = store_frames(pictures, out)
     spans = [stored[frame] for frame in kept]
     assert size is not None, "at least one frame is selected"
     times = tuple(times_ms[frame] for frame in kept)
     interval_ms = max(1, round((times[-1] - times[0]) / (len(times) - 1))) if times[1:] else 1000
     groups = _changed_frame_groups(out, spans, spec.family) if spec.prune else ()
-    return VideoInfo(hash_file(out), tuple(spans), times, interval_ms, size, len(offered), groups)
+    return VideoInfo(
+        hash_file(out),
+        tuple(spans),
+        times,
+        interval_ms,
+        size,
+        len(offered),
+        groups,
+        duration_ms=times_ms[-1] + interval_ms,
+    )
 
 
 def _sequence_pictures(
@@ -179,38 +150,6 @@ def _select_frames(times_ms: list[int], spec: SamplingSpec) -> list[int]:
     return sorted(first_of_interval.values())
 
 
-def _store_frames(pictures: Pictures, out: Path) -> tuple[dict[int, Span], Size | None]:
-    """Write the frames to `out` as JPEGs. Return the span of each, and their size.
-
-    Transparent frames wait on disk until all are seen, since one background must suit them all.
-    """
-    spans, waiting, size = {}, [], None
-    with out.open("wb") as file, tempfile.TemporaryFile(dir=out.parent) as spool:
-        for frame, picture in pictures:
-            size = Size(*picture.size)
-            if picture.mode == "RGBA":
-                waiting.append(frame)
-                spool.write(picture.tobytes())
-            else:
-                spans[frame] = _append_frame(file, picture)
-        if size and waiting:
-            background = choose_background(_read_rgba(spool, size))
-            for frame, picture in zip(waiting, _read_rgba(spool, size), strict=True):
-                spans[frame] = _append_frame(file, flatten(picture, background))
-    return spans, size
-
-
-def _read_rgba(spool: BinaryIO, size: Size) -> Iterator[Image.Image]:
-    spool.seek(0)
-    while pixels := spool.read(4 * size.area):
-        yield Image.frombytes("RGBA", size, pixels)
-
-
-def _append_frame(file: BinaryIO, picture: Image.Image) -> Span:
-    # Still frames are stored too: filmstrips show them, and a later plan may need them.
-    return file.tell(), file.write(to_jpeg(picture))
-
-
 def _changed_frame_groups(
     path: Path, spans: Sequence[Span], family: Family
 ) -> tuple[tuple[int, ...], ...]:
@@ -218,11 +157,5 @@ def _changed_frame_groups(
 
     It compares the stored JPEGs, which are what the model would see, a few at a time.
     """
-    changes = find_changes(map(_open_ycbcr, read_spans(path, spans)))
+    changes = find_changes(read_frames(path, spans))
     return rank_groups(changes, len(spans), family.frames_fused)
-
-
-def _open_ycbcr(jpeg: bytes) -> Image.Image:
-    image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-    image.draft("YCbCr", None)  # no conversion to RGB and back
-    return image

@@ -5,20 +5,22 @@ The one on decord is in `decord_reader`, since decord is optional.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import accumulate, chain
+from pathlib import Path
 from typing import Protocol
 
 import av
 from PIL import Image
 
+from gateway.config.media import VideoDecoder
 from gateway.core.errors import MediaError
 from gateway.core.media import Size
 from gateway.families.base import Family
-from gateway.media.image import decoding, upright_size
+from gateway.media.image import decoding, identify, upright_size
 from gateway.media.joins import Recording
-from gateway.media.timeline import Timeline
+from gateway.media.timeline import Timeline, read_timeline
 from gateway.media.types import DecodeBudget
 from gateway.media.video.decode import (
     DecodedFrames,
@@ -47,6 +49,33 @@ class VideoReader(Protocol):
         They are RGB, or RGBA where they are transparent.
         One that cannot be decoded is left out, or replaced by one at most `within_ms` later.
         """
+
+
+@contextmanager
+def open_reader(
+    path: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
+) -> Iterator[VideoReader]:
+    """Open the reader that suits the file."""
+    if image := identify(path):
+        with image:
+            if image.format in ANIMATION_FORMATS:
+                yield AnimationReader(image, family)
+            else:
+                yield PyavReader(path, family, budget)
+        return
+    timeline = read_timeline(path)
+    joined = timeline.recordings[0].recording != path
+    if decoder != "decord":
+        yield JoinedReader(timeline, family, budget) if joined else PyavReader(path, family, budget)
+        return
+    from gateway.media.video.decord_reader import DecordReader, fallback_note
+
+    if joined:
+        reader = JoinedReader(timeline, family, budget)
+        reader.notes += (fallback_note("joined recordings"),)
+        yield reader
+    else:
+        yield DecordReader(path, family, budget)
 
 
 class PyavReader:

@@ -4,18 +4,23 @@ Each sample is compared with the last one that changed, so slow change adds up u
 Light is taken out first, as long as it is slight and gradual. What remains is judged tile by
 tile, in brightness and colour: coarsely for faint objects, and finely for print. Noise is
 everywhere and change is somewhere, so the typical tile sets the bar for the others. Every
-threshold has a cap: when all of the picture moves, that is not noise.
+threshold has a cap: when all of the picture moves, that is not noise. Overlays are left out
+of every step.
 """
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gateway.media.types import Overlay
+
 Planes = NDArray[np.floating]  # Y, Cb and Cr, each rows x columns, in levels from 0 to 255
+T = TypeVar("T", bound=np.generic)
 
 TILE = 16  # pixels
 LIGHT_CELL = 128  # pixels: light varies no faster than this across the picture
@@ -51,29 +56,59 @@ class Change(NamedTuple):
     thumbnail: NDArray[np.uint8]
 
 
-class _Pyramid:
-    """One picture at each scale, computed when first needed."""
+class _Mask:
+    """Where the overlays are at each scale. A value that one touches is left out."""
 
-    def __init__(self, picture: Image.Image) -> None:
-        width, height = (-(-side // TILE) * TILE for side in picture.size)
+    def __init__(self, size: tuple[int, int], overlays: Sequence[Overlay]) -> None:
+        width, height = self.size = (-(-size[0] // TILE) * TILE, -(-size[1] // TILE) * TILE)
+        across, down = width / size[0], height / size[1]
+        self._boxes = [
+            (max(0, left) * across, max(0, top) * down, right * across, bottom * down)
+            for left, top, right, bottom in overlays
+        ]
+        self.visible = self.fill(np.ones((1, height // 8, width // 8), bool), _COARSE, 0)[0]
+        self.visible_tiles = self.visible.reshape(height // TILE, 2, -1, 2).any(axis=(1, 3))
+
+    def fill(self, planes: NDArray[T], scale: _Scale, value: float) -> NDArray[T]:
+        """Set the overlays to `value`, in place."""
+        for box in self._boxes:
+            left, top, right, bottom = (edge / scale.pixels for edge in box)
+            planes[:, int(top) : math.ceil(bottom), int(left) : math.ceil(right)] = value
+        return planes
+
+
+class _Pyramid:
+    """One picture at each scale, computed when first needed. Overlays are black."""
+
+    def __init__(self, picture: Image.Image, mask: _Mask) -> None:
         ycbcr = picture if picture.mode == "YCbCr" else picture.convert("YCbCr")
-        self._bands = ycbcr.resize((width, height), Image.Resampling.NEAREST).split()
+        if ycbcr.size != mask.size:
+            ycbcr = ycbcr.resize(mask.size, Image.Resampling.NEAREST)
+        self.mask = mask
+        self._bands = ycbcr.split()
+        self._levels: dict[_Scale, NDArray[np.uint8]] = {}
         self._planes: dict[_Scale, Planes] = {}
         self._contrasts: dict[_Scale, Planes] = {}
 
-    def planes(self, scale: _Scale) -> Planes:
-        if scale not in self._planes:
+    def levels(self, scale: _Scale) -> NDArray[np.uint8]:
+        if scale not in self._levels:
             # JPEG stores colour at half size.
             bands = self._bands[:1] if scale is _FULL else self._bands
-            reduced = [np.asarray(band.reduce(scale.pixels)) for band in bands]
-            self._planes[scale] = np.stack(reduced, dtype="f4")
+            reduced = np.stack([np.asarray(band.reduce(scale.pixels)) for band in bands])
+            self._levels[scale] = self.mask.fill(reduced, scale, 0)
+        return self._levels[scale]
+
+    def planes(self, scale: _Scale) -> Planes:
+        if scale not in self._planes:
+            self._planes[scale] = self.levels(scale).astype(np.float32)
         return self._planes[scale]
 
     def contrast(self, scale: _Scale) -> Planes:
         if scale not in self._contrasts:
-            planes = self.planes(scale)
-            highest = _reduce_tiles(planes, scale, np.maximum)
-            spread = highest - _reduce_tiles(planes, scale, np.minimum)
+            levels = self.levels(scale)
+            highest = _reduce_tiles(levels, scale, np.maximum).astype(np.float32)
+            lowest = _reduce_tiles(self.mask.fill(levels.copy(), scale, 255), scale, np.minimum)
+            spread = (highest - lowest).clip(0)
             # Colour bleeds at edges in brightness too.
             self._contrasts[scale] = np.maximum(spread, spread[0] / 2)
         return self._contrasts[scale]
@@ -98,34 +133,46 @@ class _Lighting(NamedTuple):
 Noise = dict[_Scale, Planes]  # the level of each plane
 
 
-def find_changes(pictures: Iterable[Image.Image]) -> Iterator[Change]:
-    """Yield the samples that changed, starting with the first. Holds three pictures at a time."""
+def find_changes(
+    pictures: Iterable[Image.Image], overlays: Sequence[Overlay] = ()
+) -> Iterator[Change]:
+    """Yield the samples that changed outside the overlays, starting with the first.
+
+    It holds three pictures at a time.
+    """
     reference = previous = None
     # Encoders freeze noise between key frames, so one comparison can understate it.
     known_noise: Noise = {}
-    for sample, current in enumerate(map(_Pyramid, pictures)):
+    for sample, current in enumerate(_pyramids(pictures, overlays)):
         if reference is None or previous is None or _lighting_changed(current, reference, previous):
             changed, known_noise = True, {}
         else:
             changed, known_noise = _differs(current, reference, known_noise)
         if changed:
             reference = current
-            yield Change(sample, current.planes(_COARSE).astype(np.uint8))
+            yield Change(sample, current.levels(_COARSE))
         previous = current
+
+
+def _pyramids(pictures: Iterable[Image.Image], overlays: Sequence[Overlay]) -> Iterator[_Pyramid]:
+    mask = None
+    for picture in pictures:
+        mask = mask or _Mask(picture.size, overlays)
+        yield _Pyramid(picture, mask)
 
 
 def _lighting_changed(current: _Pyramid, reference: _Pyramid, previous: _Pyramid) -> bool:
     """Return True for a cut, a switched light, a large object, or light that drifted far."""
-    now = current.planes(_COARSE)
-    return any(
-        (np.abs(_cell_medians(now - before.planes(_COARSE))) > levels * _PLANE_LIMITS).any()
-        for before, levels in ((previous, MAX_FLICKER), (reference, MAX_DRIFT))
-    )
+    for before, levels in ((previous, MAX_FLICKER), (reference, MAX_DRIFT)):
+        shift = _cell_medians(current.planes(_COARSE) - before.planes(_COARSE), current.mask)
+        if (np.abs(shift) > levels * _PLANE_LIMITS).any():
+            return True
+    return False
 
 
 def _differs(current: _Pyramid, reference: _Pyramid, known_noise: Noise) -> tuple[bool, Noise]:
     """Return whether the picture changed, and the noise estimate, which only stills update."""
-    lighting = _fit_lighting(current.planes(_COARSE), reference.planes(_COARSE))
+    lighting = _fit_lighting(current.planes(_COARSE), reference.planes(_COARSE), current.mask)
     noise = dict(known_noise)
     for scale in (_COARSE, _FINE, _FULL):
         ratio, noise[scale] = _change_ratio(
@@ -149,12 +196,12 @@ def _change_ratio(
     """Return the largest change in any tile as a share of its threshold, and the noise."""
     residue = lighting.apply(reference.planes(scale))
     residue -= current.planes(scale)
-    change = _reduce_tiles(np.abs(residue, out=residue), scale, np.maximum)
+    current.mask.fill(np.abs(residue, out=residue), scale, 0)
+    change = _reduce_tiles(residue, scale, np.maximum)
     # An edge in only one of the pictures is the change itself, and excuses nothing.
     contrast = np.minimum(current.contrast(scale), reference.contrast(scale))
-    noise = (_NOISE_PEAK_RATIO * _quantile(change - scale.shimmer * contrast, 0.9)).clip(
-        0, scale.max_noise
-    )
+    unexplained = (change - scale.shimmer * contrast)[:, current.mask.visible_tiles]
+    noise = (_NOISE_PEAK_RATIO * _quantile(unexplained, 0.9)).clip(0, scale.max_noise)
     if known_noise is not None:
         noise = np.maximum(noise, _NOISE_DECAY * known_noise)
     edges = contrast[0] > _EDGE
@@ -165,9 +212,9 @@ def _change_ratio(
     return float((change / allowed).max()), noise
 
 
-def _fit_lighting(now: Planes, before: Planes) -> _Lighting:
+def _fit_lighting(now: Planes, before: Planes, mask: _Mask) -> _Lighting:
     """Fit a gain to each plane, ignoring outliers, and then an offset to each cell."""
-    x, y = (planes[:, ::2, ::2].reshape(3, -1) for planes in (before, now))
+    x, y = (planes[:, ::2, ::2][:, mask.visible[::2, ::2]].copy() for planes in (before, now))
     gain, offset = np.ones((3, 1), np.float32), _quantile(y - x, 0.5).reshape(3, 1)
     for _ in range(2):
         weights = 1 / (1 + (y - gain * x - offset) ** 2 / 4)
@@ -177,30 +224,37 @@ def _fit_lighting(now: Planes, before: Planes) -> _Lighting:
         gain = ((joint + 1) / (spread + 1)).clip(*GAINS)
         offset = mean_y - gain * mean_x
     gains, offsets = gain.reshape(3, 1, 1), offset.reshape(3, 1, 1)
-    shading = _cell_medians(now - gains * before - offsets).clip(-MAX_SHADING, MAX_SHADING)
-    return _Lighting(gains, offsets + shading)
+    shading = _cell_medians(now - gains * before - offsets, mask)
+    return _Lighting(gains, offsets + shading.clip(-MAX_SHADING, MAX_SHADING))
 
 
-def _reduce_tiles(planes: Planes, scale: _Scale, reducer: np.ufunc) -> Planes:
+def _reduce_tiles(planes: NDArray[T], scale: _Scale, reducer: np.ufunc) -> NDArray[T]:
     """Reduce each tile to one value. Rows and then columns is far quicker than both at once."""
     side = TILE // scale.pixels
     rows = reducer.reduce(planes.reshape(len(planes), -1, side, planes.shape[2]), axis=2)
-    tiles: Planes = rows[:, :, ::side]
+    tiles: NDArray[T] = rows[:, :, ::side]
     for column in range(1, side):
         tiles = reducer(tiles, rows[:, :, column::side])
     return tiles
 
 
 def _quantile(planes: Planes, share: float) -> Planes:
+    if not planes.size:
+        return np.zeros((len(planes), 1, 1), np.float32)
     ordered = np.sort(planes.reshape(len(planes), -1))
     return ordered[:, int(ordered.shape[1] * share)].reshape(-1, 1, 1)
 
 
-def _cell_medians(coarse: Planes) -> Planes:
+def _cell_medians(coarse: Planes, mask: _Mask) -> Planes:
+    """Return each cell's median outside the overlays, or 0 if too little is. Mutates `coarse`."""
+    mask.fill(coarse, _COARSE, np.inf)
     down, across = (max(1, round(n * _COARSE.pixels / LIGHT_CELL)) for n in coarse.shape[1:])
     height, width = coarse.shape[1] // down, coarse.shape[2] // across
     cells = coarse[:, : down * height, : across * width].reshape(3, down, height, across, width)
-    return _quantile(cells.swapaxes(2, 3).reshape(-1, height, width), 0.5).reshape(3, down, across)
+    ordered = np.sort(cells.swapaxes(2, 3).reshape(3, down * across, -1))
+    counts = np.isfinite(ordered[0]).sum(axis=1)
+    medians = ordered[:, np.arange(down * across), counts // 2]
+    return np.where(4 * counts > height * width, medians, 0).reshape(3, down, across)
 
 
 @lru_cache(maxsize=64)

@@ -71,6 +71,9 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
         messages, kwargs = _move_tool_media(messages, moved, kwargs, family)
     kinds = sorted({planned.kind for planned in plan.media})
     fold, backend = _folds_answers(request, plan), plan.backend
+    places_media = _uses_omni_template(request, plan) and not backend.interleaves_media
+    if captions := {each.part.param: each.caption for each in plan.parts if each.caption}:
+        messages = [_captioned(m, captions, question_last=fold or places_media) for m in messages]
     escaper = SpecialTokenEscaper(
         family, kinds, obey_switch=generation.obey_switch, fold_answers=fold
     )
@@ -85,7 +88,7 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
         if payload.get("echo") and not echoes(request, plan):
             del payload["echo"]
             notes.append("echo was not applied: this server's template prints answers as lists.")
-    elif kinds and _uses_omni_template(request, plan) and not backend.interleaves_media:
+    elif kinds and places_media:
         turns = [place_media(turn, prints_lists=backend.template_prints_lists) for turn in turns]
     payload["messages"] = turns
     if request.tools:
@@ -221,6 +224,31 @@ def _rendered_part(planned: PlannedPart, data_url: Path, *, as_images: bool) -> 
     (kind,) = (kind for kind in MEDIA_KINDS if kind == planned.kind)
     source = StoredFile(data_url, key_for("render_media", planned.spec))
     return replace(part, source=source, declared=kind, extra=extra)
+
+
+def _captioned(message: Message, captions: Mapping[str, str], *, question_last: bool) -> Message:
+    """Return the message with each video's caption after it and its sound.
+
+    A caption joins the text that follows, so that the template still finds the media first.
+    `question_last` moves a lone text from before the media to after it, as Omni's template does.
+    """
+    parts = message.content
+    if not any(isinstance(part, Media) and part.param in captions for part in parts):
+        return message
+    if question_last and [part for part in parts if isinstance(part, Text)] == parts[:1]:
+        parts = [*parts[1:], parts[0]]
+    content: list[Content] = []
+    waiting = ""
+    for part in parts:
+        if isinstance(part, Text):
+            content.append(structs.replace(part, text=waiting + part.text))
+            waiting = ""
+        elif part.declared == "audio":
+            content.append(part)
+        else:
+            content += [Text(waiting), part] if waiting else [part]
+            waiting = captions.get(part.param, "")
+    return message.with_content([*content, Text(waiting)] if waiting else content)
 
 
 def _attachment(part: Media) -> Json:

@@ -6,8 +6,8 @@ order of the floating-point steps matters, as does `round` going to even on ties
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
-from functools import lru_cache
 
 from gateway.core.media import SAMPLE_RATE, Size
 from gateway.families.base import Family
@@ -72,7 +72,7 @@ class Omni(Family):
         per_pair = _embeddings(frame_target(sent))
         pairs = math.ceil(len(times_ms) / 2)
         embeddings = max(per_pair, int(per_pair * pairs * (1 - pruning_rate)))
-        return embeddings + _label_tokens(tuple(times_ms)) + 5 * pairs - 1 + len(times_ms) // 2
+        return embeddings + _label_tokens(times_ms) + 5 * pairs - 1 + len(times_ms) // 2
 
     def audio_tokens(self, samples: int) -> int:
         full_clips, remainder = divmod(samples, CLIP_SAMPLES)
@@ -95,13 +95,20 @@ def frame_target(source: Size) -> Size:
     return Size(_round_to_even(across, up=up) * PATCH, _round_to_even(down, up=up) * PATCH)
 
 
-@lru_cache(maxsize=64)  # every backend's plan asks about the same frames
-def _label_tokens(times_ms: tuple[int, ...]) -> int:
+def _label_tokens(times_ms: Sequence[int]) -> int:
+    """Count the labels of frames in time order, without visiting each of a dense scan's."""
     # "Frame 1 sampled at 0.00 seconds and frame 2 sampled at 0.50 seconds: ", a token a digit.
-    return sum(
-        9 + len(str(number)) + f"{time_ms / 1000:.2f}".index(".")
-        for number, time_ms in enumerate(times_ms, 1)
+    count = len(times_ms)
+    numbers = sum(count - 10**power + 1 for power in range(len(str(count))))
+    seconds = sum(
+        count - bisect_right(times_ms, digits, key=_whole_digits)
+        for digits in range(_whole_digits(times_ms[-1]) if count else 0)
     )
+    return 9 * count + numbers + seconds
+
+
+def _whole_digits(time_ms: int) -> int:
+    return f"{time_ms / 1000:.2f}".index(".")
 
 
 def _round_to_even(patches: int, *, up: bool) -> int:

@@ -59,7 +59,7 @@ def _describe(planned: PlannedPart) -> Json:
                 **common,
                 **form.info.size._asdict(),
                 "form": "jpeg_sequence" if form.frames.period_ms is None else "mp4",
-                "scanned_frames": len(form.info.times_ms),
+                "scanned_frames": form.info.scanned,
                 "scan_interval_s": form.info.interval_ms / 1000,
                 "timestamps_s": [time_ms / 1000 for time_ms in form.frames.times_ms],
             }

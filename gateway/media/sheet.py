@@ -33,7 +33,7 @@ class _Cell(NamedTuple):
 
 
 def draw_thumbnails(video: VideoSpec, out: Path) -> list[Thumbnail]:
-    """Return thumbnails of the scanned frames. Every job takes `out`; this one ignores it."""
+    """Return thumbnails of the stored frames. Every job takes `out`; this one ignores it."""
     thumbnails = []
     for jpeg, time_s, fate in _read_samples(video, _samples_shown(video)):
         picture, small = Image.open(io.BytesIO(jpeg)), io.BytesIO()
@@ -86,7 +86,7 @@ def draw_sheet(title: str, specs: Sequence[RenderSpec], max_pixels: int) -> Imag
 
 
 def _samples_shown(video: VideoSpec) -> list[int]:
-    """Return every sample that is sent, and an even spread of those that were scanned."""
+    """Return every sample that is sent, and an even spread of those that were stored."""
     scanned = len(video.info.spans)
     return sorted({*video.frames.picks, *spread(scanned, min(scanned, MAX_CELLS))} - {BLANK})
 

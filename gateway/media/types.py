@@ -205,7 +205,7 @@ RenderSpec = ImageSpec | VideoSpec | AudioSpec | TextSpec
 
 
 def fates_of(video: VideoSpec) -> list[str]:
-    """What became of each frame that was scanned."""
+    """What became of each stored sample."""
     scanned, kept = range(len(video.info.times_ms)), set(video.frames.picks)
     telling = set(chain(*video.info.groups) if video.info.groups else scanned)
     return ["kept" if at in kept else "thinned" if at in telling else "still" for at in scanned]

@@ -111,8 +111,10 @@ def _with_video_jobs(
             f"max_frames was lowered from {frames} to this gateway's limit of "
             f"{settings.max_frames}."
         )
-    # A client that sends its own frames has chosen them.
-    prune_by_default = settings.prune and not job.media.part.stored.frame_bytes
+    # A client that sends its own frames has chosen them. One that asks for a full scan wants its
+    # frames chosen by what changes, which is pruning.
+    own_frames = bool(job.media.part.stored.frame_bytes)
+    prune_by_default = (settings.prune or options.scan == "full") and not own_frames
     requested = SamplingSpec(
         family=backends[0].family,
         fps=max(MIN_FPS, min(fps, max_fps)),
@@ -122,8 +124,10 @@ def _with_video_jobs(
         exact=settings.sampling == "exact",
         fps_asked=options.fps is not None,
         prune=prune_by_default if options.prune is None else options.prune,
-        scan=options.scan or settings.scan,
+        scan="sparse" if own_frames else options.scan or settings.scan,
     )
+    if options.scan in ("auto", "full") and (why := _why_sparse(job, requested, backends, first)):
+        notes.append(f"scan: {options.scan} was not applied, because {why}.")
     by_geometry: dict[Hashable, list[Capabilities]] = {}
     for backend in backends:
         by_geometry.setdefault(backend.family.frame_geometry, []).append(backend)
@@ -133,6 +137,21 @@ def _with_video_jobs(
         soundtrack=settings.soundtrack if options.soundtrack is None else options.soundtrack,
         notes=tuple(notes),
     )
+
+
+def _why_sparse(
+    job: AnalysisJob, requested: SamplingSpec, backends: Sequence[Capabilities], first: bool
+) -> str:
+    """Return why this video can get no dense scan, or "" if it can."""
+    if job.media.part.stored.frame_bytes:
+        return "a JPEG sequence has only the frames that were sent"
+    if not requested.prune:
+        return "a dense scan drops still frames, and prune is false"
+    if not all(backend.needs_mp4(first=first) for backend in backends):
+        return ""
+    if any(backend.request_media_kwargs for backend in backends):
+        return "only a request's first video can carry the uneven times of a dense scan"
+    return "a dense scan's uneven times need vLLM's --trust-request-mm-kwargs"
 
 
 def _video_job(

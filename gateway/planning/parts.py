@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from gateway.core.request import Media
+from gateway.families.tokens import estimate_text_tokens
 from gateway.media.types import (
     AudioSpec,
     ImageSpec,
@@ -24,6 +26,12 @@ class PlannedPart:
     part: Media
     spec: RenderSpec
     tokens: int
+    caption: str = ""  # a line of text after a video, which tells the model how it was sampled
+
+    @cached_property
+    def cost(self) -> int:
+        """Its prompt tokens, with its caption and what the template puts around it."""
+        return self.tokens + estimate_text_tokens(self.caption) + PART_TOKENS
 
     @property
     def kind(self) -> str:
@@ -48,4 +56,4 @@ class ScaleFactor(NamedTuple):
 
 def cost_of(layout: Iterable[PlannedPart | PartNote]) -> int:
     """Return a layout's prompt tokens, including the template's around each part."""
-    return sum(entry.tokens + PART_TOKENS for entry in layout if isinstance(entry, PlannedPart))
+    return sum(entry.cost for entry in layout if isinstance(entry, PlannedPart))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from gateway.media.types import (
     AnalysedMedia,
-    FrameSelection,
     ImageInfo,
     VideoInfo,
     VideoSpec,
@@ -29,17 +28,25 @@ def frame_fates(plan: Plan) -> Counter[str]:
     fates: Counter[str] = Counter()
     for planned in plan.parts:
         if isinstance(planned.spec, VideoSpec):
-            fates.update(kept=0, thinned=0, still=0)  # so that each has a series
+            info = planned.spec.info
+            # A count of 0 still gives its outcome a series.
+            fates.update(kept=0, thinned=info.unstored_changed, still=info.unstored_still)
             fates.update(fates_of(planned.spec))
     return fates
+
+
+def _scanned_times_ms(info: VideoInfo) -> Sequence[int]:
+    if info.scanned == len(info.times_ms):
+        return info.times_ms
+    first = info.times_ms[0]
+    return range(first, first + info.scanned * info.interval_ms, info.interval_ms)
 
 
 def _tokens_unreduced(item: AnalysedMedia, plan: Plan) -> int:
     family, info = plan.backend.family, item.info
     tokens = family.audio_tokens(item.audio.samples) if item.audio else 0
     if isinstance(info, VideoInfo):
-        every = FrameSelection(tuple(range(len(info.times_ms))), info.times_ms, None)
-        return tokens + video_tokens(info, every, plan.backend)
+        return tokens + video_tokens(info, _scanned_times_ms(info), plan.backend)
     if isinstance(info, ImageInfo):
         return family.image_tokens(info.size)
     return tokens or sum(planned.tokens for planned in plan.parts if planned.part is item.part)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 from gateway.media.timestamps import BLANK, exact_period, nearest, spread
 from gateway.media.types import AnalysedMedia, FrameSelection, VideoInfo, VideoSpec
@@ -12,6 +13,7 @@ from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor
 _FEW_FRAMES = 5
 _TIME_LABEL_TOKENS = 12
 _IN_STEP_MS = 100
+_LONG_MS = 120_000  # beyond this, a dense scan would be of use
 
 
 def lay_out_video(
@@ -25,18 +27,32 @@ def lay_out_video(
     limit = scaling.limit if reduced else "the frame limit"
     if not reduced and not mp4 and cap == _server_frames(backend, mp4):
         limit += " (also the backend's server_video.num_frames)"
+    apart_ms = 0  # how far apart the samples are, if that is further than was asked
     if info.groups and not mp4:
+        apart_ms = info.interval_ms if info.scanned < info.offered else 0
         yield from _pruning_notes(item, info, frames, backend, limit)
     elif (sent := len(frames.picks) - frames.picks.count(BLANK)) < info.offered:
         if mp4 and not reduced:
             limit += " (for an MP4, also the backend's server_video)"
-        text = f"the video was thinned evenly from {info.offered} frames to {sent} to fit {limit}."
+        apart_ms = frames.period_ms or round(info.interval_ms * info.scanned / sent)
+        text = (
+            f"the video was thinned evenly from {info.offered} frames to {sent} "
+            f"(one every {apart_ms / 1000:g} s) to fit {limit}."
+        )
         yield PartNote(item.part, text, 1 - sent / info.offered)
     if mp4:
         yield PartNote(item.part, _mp4_note(item, info, frames, backend))
     elif backend.video_as_images:
         yield PartNote(item.part, f"the video went as {len(frames.picks)} images with their times.")
-    yield PlannedPart(item.part, VideoSpec(info, frames), video_tokens(info, frames, backend))
+    tokens = video_tokens(info, frames.times_ms, backend)
+    yield PlannedPart(item.part, VideoSpec(info, frames), tokens, _sparse_caption(apart_ms))
+
+
+def _sparse_caption(apart_ms: int) -> str:
+    if not apart_ms:
+        return ""
+    apart_s = round(apart_ms / 1000, 0 if apart_ms >= 10_000 else 1 if apart_ms >= 1000 else 3)
+    return f"[This video's samples are {apart_s:g} s apart, so anything briefer may be missing.]\n"
 
 
 def _lead_ms(item: AnalysedMedia, info: VideoInfo) -> int:
@@ -45,11 +61,11 @@ def _lead_ms(item: AnalysedMedia, info: VideoInfo) -> int:
     return lead_ms if item.sound and not item.sound.silent and lead_ms > _IN_STEP_MS else 0
 
 
-def video_tokens(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> int:
+def video_tokens(info: VideoInfo, times_ms: Sequence[int], backend: Capabilities) -> int:
     family = backend.family
     if backend.video_as_images:
-        return len(frames.picks) * (family.image_tokens(info.size) + _TIME_LABEL_TOKENS)
-    return family.video_tokens(info.size, frames.times_ms, backend.video_pruning_rate)
+        return len(times_ms) * (family.image_tokens(info.size) + _TIME_LABEL_TOKENS)
+    return family.video_tokens(info.size, times_ms, backend.video_pruning_rate)
 
 
 def choose_frames(
@@ -128,9 +144,12 @@ def _constant_rate(
 ) -> FrameSelection:
     """Select evenly timed frames for an MP4, at a rate that the server will not thin further."""
     times, blanks = info.times_ms, _blank_count(info, lead_ms)
-    total = blanks + len(times)
+    total = blanks + info.scanned
     # A whole number of intervals, so that every tick has a sample close by.
     shortest_ms = 1000 / backend.server_fps if backend.server_fps else 0
+    if info.scanned > len(times):  # a dense scan, which stored only some of its samples
+        total = blanks + (times[-1] - times[0]) // info.interval_ms + 1
+        shortest_ms = max([shortest_ms, *(after - before for before, after in pairwise(times))])
     stride = max(math.ceil(total / count), math.ceil(shortest_ms / info.interval_ms))
     count = math.ceil(total / stride)
     period_ms = exact_period(stride * info.interval_ms)
@@ -146,17 +165,19 @@ def _constant_rate(
 def _pruning_notes(
     item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities, limit: str
 ) -> Iterator[PartNote]:
-    scanned, every = len(info.times_ms), f"one every {info.interval_ms / 1000:g} s"
-    changed = {sample for group in info.groups for sample in group}
-    kept = len(changed.intersection(frames.picks))
+    scanned, every = info.scanned, f"one every {info.interval_ms / 1000:g} s"
+    grouped = {sample for group in info.groups for sample in group}
+    changed, kept = len(grouped) + info.unstored_changed, len(grouped.intersection(frames.picks))
     if scanned < info.offered:
         text = (
             f"the video was thinned evenly from {info.offered} frames to {scanned} ({every}) "
             "to fit the frame limit."
         )
+        if scanned > len(info.times_ms):  # the dense scan's own note gives the reason
+            text = f"{scanned} of the video's {info.offered} frames were scanned ({every})."
         yield PartNote(item.part, text, 1 - scanned / info.offered)
     stills_sent = len(frames.picks) - kept
-    if still := scanned - len(changed) - stills_sent:
+    if still := scanned - changed - stills_sent:
         text = f"{still} of the {scanned} frames scanned ({every}) were still, and were pruned."
         if stills_sent:
             rate = backend.video_pruning_rate
@@ -164,12 +185,12 @@ def _pruning_notes(
                 f" Another {stills_sent} were left for the server's own pruning (rate {rate:g})."
             )
         yield PartNote(item.part, text)
-    if kept < len(changed):
+    if kept < changed:
         text = (
-            f"the video was thinned from {len(changed)} frames to {kept} to fit {limit}, "
+            f"the video was thinned from {changed} frames to {kept} to fit {limit}, "
             "keeping most where it changes most."
         )
-        yield PartNote(item.part, text, (1 - kept / len(changed)) * scanned / info.offered)
+        yield PartNote(item.part, text, (1 - kept / changed) * scanned / info.offered)
 
 
 def _mp4_note(
@@ -181,6 +202,9 @@ def _mp4_note(
         else "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)"
     )
     text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}."
+    if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
+        needs = "those times" if backend.request_media_kwargs else "that flag"
+        text += f" A dense scan, which finds brief events, needs {needs} too."
     lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
     in_step = blanks or not _blank_count(info, lead_ms)
     start_ms = info.times_ms[0] - (lead_ms if in_step else 0)

@@ -41,6 +41,29 @@ def video(frames, sound=None, interval_ms=500, groups=()):
     return VideoInfo(FILE, spans, times, interval_ms, Size(672, 384), frames, groups), sound
 
 
+def sparse_scan(frames=256, interval_ms=14_063, *, pruned=True):
+    """Return the info of a long, busy video of which 2 frames a second were asked for."""
+    groups = tuple((at, at + 1) for at in range(0, frames, 2)) if pruned else ()
+    info, _ = video(frames, interval_ms=interval_ms, groups=groups)
+    duration_ms = frames * interval_ms
+    return replace(info, offered=duration_ms // 500, duration_ms=duration_ms)
+
+
+def dense_scan(events_s=(100, 1000, 2000), unstored_changed=0):
+    """Return the info of a still hour, all of it scanned, with a pair of frames at each event."""
+    starts = [0, 3_599_000, *(event * 1000 for event in events_s)]
+    times = sorted({*range(0, 3_600_000, 14_000), *starts, *(start + 500 for start in starts)})
+    return replace(
+        video(len(times))[0],
+        times_ms=tuple(times),
+        offered=7200,
+        groups=tuple((times.index(start), times.index(start) + 1) for start in starts),
+        duration_ms=3_600_000,
+        unstored_still=7200 - len(times) - unstored_changed,
+        unstored_changed=unstored_changed,
+    )
+
+
 def document(*page_tokens, first=1):
     """Return the info of a document of A4 pages at 150 dpi."""
     pages = [

@@ -1,8 +1,10 @@
 """The built-in model, with its real weights. Needs the `local` extra; see docs/testing.md."""
 
+import json
 import re
 
 import av
+import jsonschema
 import numpy as np
 import pytest
 from PIL import Image
@@ -12,6 +14,16 @@ from tests.support import media
 from tests.support.commands import COMMAND, run, serving
 from tests.support.media import part, user
 from tests.support.samples import real_file
+
+SPANS = {
+    "type": "object",
+    "properties": {
+        "spans": {"type": "array", "items": {"$ref": "#/$defs/span"}, "minItems": 1, "maxItems": 2}
+    },
+    "required": ["spans"],
+    "additionalProperties": False,
+    "$defs": {"span": {"type": "integer", "minimum": 7, "maximum": 3600}},
+}
 
 
 @pytest.fixture(scope="module")
@@ -106,7 +118,68 @@ def test_a_users_markup_stays_text(gateway):
     assert reply.json["usage"]["completion_tokens"] == 1
 
 
+def following(schema):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+def references(count):
+    """A schema in which each reference leads to the next."""
+    chain = {str(at): {"$ref": f"#/$defs/{at + 1}"} for at in range(count)}
+    return {"$ref": "#/$defs/0", "$defs": chain | {str(count): {"type": "null"}}}
+
+
+def test_the_longest_chain_of_references_does_not_overflow_the_stack(gateway):
+    assert message(gateway.chat(response_format=following(references(497))))["content"] == "null"
+
+
+def test_each_sampled_choice_follows_the_schema(gateway):
+    fields = {"n": 2, "temperature": 2, "seed": 1, "response_format": following(SPANS)}
+    choices = gateway.chat(user(text="Tell a story."), **fields).json["choices"]
+    assert [choice["finish_reason"] for choice in choices] == ["stop"] * 2
+    for choice in choices:
+        jsonschema.validate(json.loads(choice["message"]["content"]), SPANS)
+
+
+def test_the_picture_decides_within_a_schema(gateway):
+    picture = part("image", media.save(Image.new("RGB", (64, 64), "blue")))
+    colours = {"properties": {"colour": {"enum": ["red", "blue", "green"]}}, "required": ["colour"]}
+    asked = following(colours | {"type": "object", "additionalProperties": False})
+    reply = gateway.chat(user(picture, text="What colour is this?"), response_format=asked)
+    assert json.loads(message(reply)["content"]) == {"colour": "blue"}
+
+
+def test_a_stream_spells_out_text_that_looks_like_markup(gateway):
+    text = "雪 , <image> it 's<end_of_utterance>"
+    events = gateway.chat(response_format=following({"const": text}), stream=True).events
+    deltas = [choice["delta"] for event in events for choice in event["choices"]]
+    assert json.loads("".join(delta.get("content") or "" for delta in deltas)) == text
+
+
+def test_json_mode_gives_an_object(gateway):
+    question = user(text="Give the capital of France as JSON.")
+    reply = gateway.chat(question, response_format={"type": "json_object"}, max_tokens=60)
+    assert isinstance(json.loads(message(reply)["content"]), dict)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("schema", "reason"),
+    [
+        ({"type": "colour"}, "colour"),
+        ({"$ref": "#/$defs/missing"}, "missing"),
+        ({"type": "string", "pattern": "("}, "regex"),
+        ({"type": "integer", "minimum": 2, "maximum": 1}, "minimum"),
+        ({"type": "array", "uniqueItems": True}, "uniqueItems"),
+        ({"const": "a" * 100_000}, "the limit is 100000"),
+        (references(2800), "the limit is 1000"),
+    ],
+)
+def test_a_schema_that_it_cannot_follow_is_refused(gateway, schema, reason, stream):
+    reply = gateway.chat(response_format=following(schema), stream=stream)
+    assert reply.error == (400, "backend_refused", "response_format")
+    assert reason in reply.json["error"]["message"]
+
+
 def test_what_it_cannot_do_is_said(gateway):
     assert "does not apply: logit_bias" in gateway.chat(max_tokens=1, logit_bias={"1": 1}).notes
-    assert gateway.chat(response_format={"type": "json_object"}).status == 400
     assert "context is 8192" in gateway.chat(user(text="1 " * 9000)).json["error"]["message"]

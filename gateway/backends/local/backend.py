@@ -10,9 +10,15 @@ from functools import partial
 from itertools import islice
 
 from gateway.backends.base import Discovery, Model, RawReply, Status, TraceHeaders, no_completions
-from gateway.backends.local.models import SpeechModel, VisionModel, show_only_downloads
-from gateway.backends.local.options import GenerationOptions, read_options, unused_fields
-from gateway.backends.local.prompt import Prompt, build_prompt
+from gateway.backends.local.grammar import Grammar
+from gateway.backends.local.models import SpeechModel, Token, VisionModel, show_only_downloads
+from gateway.backends.local.options import (
+    GenerationOptions,
+    read_options,
+    read_schema,
+    unused_fields,
+)
+from gateway.backends.local.prompt import build_prompt
 from gateway.config.backends import LocalSettings
 from gateway.config.capabilities import Limits, PartialCapabilities
 from gateway.core.errors import BackendError, BackendRefusedError, UnavailableError
@@ -74,16 +80,19 @@ class LocalBackend:
     ) -> RawReply:
         if task == "completion":
             raise no_completions()
-        options = read_options(payload)
+        options, schema = read_options(payload), read_schema(payload)
         if self._requests > MAX_WAITING:
             raise UnavailableError(f"{MAX_WAITING} requests are waiting for the built-in model.")
         cancelled = threading.Event()
-        chunks = self._reply(payload, task, options, cancelled)
-        next_chunk = partial(
-            asyncio.get_running_loop().run_in_executor, self._thread, next, chunks, None
-        )
         self._requests += 1
         try:
+            grammar = None
+            if schema is not None:  # before the queue, so that a bad one is refused at once
+                grammar = await asyncio.to_thread(self._vision.grammars.compile, schema)
+            chunks = self._reply(payload, task, options, grammar, cancelled)
+            next_chunk = partial(
+                asyncio.get_running_loop().run_in_executor, self._thread, next, chunks, None
+            )
             async with self._lock:
                 # A token at a time, so that the model stops when the client does.
                 while chunk := await next_chunk():
@@ -108,6 +117,7 @@ class LocalBackend:
         payload: Json,
         task: Task,
         options: GenerationOptions,
+        grammar: Grammar | None,
         cancelled: threading.Event,
     ) -> Iterator[Json | Note]:
         """Yield the reply's chunks. This blocks, so it is advanced on the model's thread."""
@@ -135,11 +145,13 @@ class LocalBackend:
         thinking = (payload.get("chat_template_kwargs") or {}).get("enable_thinking", True)
         speech_model = self._settings.speech_model
         transcripts = "\n".join(f'{speech_model} heard: "{text}"' for text in prompt.transcripts)
+        embeddings = self._vision.embed(ids, prompt.pictures, checkpoint)
         completion_tokens = 0
         for index in range(options.n):
             if transcripts and thinking:
                 yield head | {"choices": [{"index": index, "delta": {"reasoning": transcripts}}]}
-            for choice in self._choice(ids, prompt, options, index, limit):
+            tokens = self._vision.generate(embeddings, options, grammar, index)
+            for choice in _choice(tokens, options, index, limit):
                 completion_tokens += 1
                 if choice["finish_reason"] == "length" and limit != asked:
                     yield Note(f"The built-in model stopped at its limit of {limit} tokens.")
@@ -151,19 +163,19 @@ class LocalBackend:
         }
         yield head | {"choices": [], "usage": usage}
 
-    def _choice(
-        self, ids: list[int], prompt: Prompt, options: GenerationOptions, index: int, limit: int
-    ) -> Iterator[Json]:
-        stops = StopFilter(options.stops)
-        tokens = islice(self._vision.generate(ids, prompt.pictures, options, index), limit)
-        for count, token in enumerate(tokens, 1):
-            text = stops.feed(token.text)
-            reason = "stop" if token.ends or stops.hit else "length" if count == limit else None
-            yield {
-                "index": index,
-                "delta": {"content": text + stops.flush() if reason else text},
-                "logprobs": token.logprobs and {"content": [token.logprobs]},
-                "finish_reason": reason,
-            }
-            if reason:
-                return
+
+def _choice(
+    tokens: Iterator[Token], options: GenerationOptions, index: int, limit: int
+) -> Iterator[Json]:
+    stops = StopFilter(options.stops)
+    for count, token in enumerate(islice(tokens, limit), 1):
+        text = stops.feed(token.text)
+        reason = "stop" if token.ends or stops.hit else "length" if count == limit else None
+        yield {
+            "index": index,
+            "delta": {"content": text + stops.flush() if reason else text},
+            "logprobs": token.logprobs and {"content": [token.logprobs]},
+            "finish_reason": reason,
+        }
+        if reason:
+            return

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import huggingface_hub
@@ -13,6 +14,7 @@ import transformers
 from numpy.typing import NDArray
 from PIL import Image
 
+from gateway.backends.local.grammar import Grammar, GrammarCompiler
 from gateway.backends.local.options import GenerationOptions
 from gateway.backends.local.prompt import Prompt
 from gateway.core.errors import ConfigError
@@ -22,6 +24,7 @@ from gateway.core.request import Json
 SILENT_PEAK = 0.001
 _WINDOW_SAMPLES = 30 * SAMPLE_RATE
 _END_OF_TURN = "<end_of_utterance>"
+_CACHED_PICTURES = 128  # each holds 1 MB
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,14 @@ class VisionModel:
         edge = "<fake_token_around_image>"
         self._tile = self._encode_markup(f"{edge}<global-img>{'<image>' * count}{edge}")
         self._stop_ids = {*self._encode_markup(_END_OF_TURN), self._tokenizer.eos_token_id}
+        self._image_id = config.image_token_id
+        # Encoding a picture is most of a prompt's cost, and a follow-up has the same pictures.
+        self._features = lru_cache(_CACHED_PICTURES)(self._encode_pixels)
+        self.grammars = GrammarCompiler(
+            self._tokenizer.backend_tokenizer.to_str(),
+            config.text_config.vocab_size,
+            sorted(self._stop_ids),
+        )
 
     def encode(self, prompt: Prompt) -> list[int]:
         """Return the prompt's token ids.
@@ -100,33 +111,53 @@ class VisionModel:
         return ids + self._encode_markup("Assistant:")
 
     @torch.inference_mode()  # type: ignore[untyped-decorator]
+    def embed(
+        self, ids: list[int], pictures: list[Image.Image], checkpoint: Callable[[], None]
+    ) -> Any:
+        """Return the prompt's embeddings. `checkpoint`, called for each picture, may raise."""
+        tokens = torch.tensor([ids])
+        embeddings = self._model.get_input_embeddings()(tokens)
+        features = []
+        for picture in pictures:
+            checkpoint()
+            square = picture.convert("RGB").resize((self._side,) * 2, Image.Resampling.LANCZOS)
+            features.append(self._features(square.tobytes()))
+        if features:
+            embeddings[tokens == self._image_id] = torch.cat(features)
+        return embeddings
+
+    @torch.inference_mode()  # type: ignore[untyped-decorator]
     def generate(
-        self, ids: list[int], pictures: list[Image.Image], options: GenerationOptions, choice: int
+        self, embeddings: Any, options: GenerationOptions, grammar: Grammar | None, choice: int
     ) -> Iterator[Token]:
         """Yield tokens without end. The caller decides when to stop."""
         rng = torch.Generator()
         rng.manual_seed(rng.seed() if options.seed is None else options.seed + choice)
-        inputs = {"input_ids": torch.tensor([ids])}
-        if pictures:
-            inputs["pixel_values"] = torch.stack([self._pixels(p) for p in pictures])[None]
+        grammar = grammar and grammar.copy()
+        inputs = {"inputs_embeds": embeddings}
         generated: list[int] = []
         emitted = ""
         while True:
             output = self._model(**inputs, use_cache=True, logits_to_keep=1)
-            logits = output.logits[0, -1]
-            generated.append(_sample_token(logits, generated, options, rng))
+            scores = logits = output.logits[0, -1]
+            if grammar:
+                scores = logits.where(torch.from_numpy(grammar.allowed()), -torch.inf)
+            generated.append(_sample_token(scores, generated, options, rng))
             text = self._decode(generated).lstrip().rstrip("\ufffd")
             logprobs = self._logprobs(logits, generated[-1], options) if options.logprobs else None
             yield Token(text[len(emitted) :], logprobs, generated[-1] in self._stop_ids)
             emitted = text
+            if grammar:
+                grammar.consume(generated[-1])
             inputs = {
                 "input_ids": torch.tensor([generated[-1:]]),
                 "cache": output.cache,
             }
 
-    def _pixels(self, picture: Image.Image) -> Any:
-        square = picture.convert("RGB").resize((self._side, self._side), Image.Resampling.LANCZOS)
-        return torch.from_numpy(np.array(square)).permute(2, 0, 1) / 127.5 - 1
+    def _encode_pixels(self, rgb: bytes) -> Any:
+        square = torch.frombuffer(bytearray(rgb), dtype=torch.uint8).view(self._side, self._side, 3)
+        pixels = square.permute(2, 0, 1) / 127.5 - 1
+        return self._model.get_image_features(pixels[None, None]).pooler_output[0]
 
     def _logprobs(self, logits: Any, chosen: int, options: GenerationOptions) -> Json:
         logprobs = logits.log_softmax(-1)

@@ -39,16 +39,29 @@ class GenerationOptions(BaseModel):
 def read_options(payload: Json) -> GenerationOptions:
     """Return the payload's options, or raise if the model cannot follow one."""
     given: dict[str, Any] = {key: value for key, value in payload.items() if value is not None}
-    if given.get("response_format", {}).get("type", "text") != "text":
-        raise BackendRefusedError(
-            "The built-in model cannot follow a response_format. Use a vLLM backend.",
-            "response_format",
-        )
     try:
         return GenerationOptions.model_validate(given)
     except ValidationError as error:
         at, why = problems(error, GenerationOptions)[0]
         raise BackendRefusedError(f"{path_of(at[:1])}: {why}", str(at[0])) from None
+
+
+def read_schema(payload: Json) -> Json | None:
+    """Return the JSON schema that the answer must obey, or None for free text."""
+    asked = payload.get("response_format") or {}
+    match asked.get("type", "text"), asked.get("json_schema"):
+        case "text", _:
+            return None
+        case "json_object", _:
+            return {"type": "object"}
+        case "json_schema", {"schema": dict(schema)}:
+            return schema
+        case "json_schema", _:
+            param, why = "response_format.json_schema.schema", "should be a JSON schema object"
+        case _:
+            param = "response_format.type"
+            why = "the built-in model takes 'text', 'json_object' or 'json_schema'"
+    raise BackendRefusedError(f"{param}: {why}.", param)
 
 
 def unused_fields(payload: Json) -> list[str]:

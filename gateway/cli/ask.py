@@ -4,9 +4,11 @@ import asyncio
 import mimetypes
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
 from pydantic import ValidationError
 from rich.console import Console
 
@@ -15,6 +17,7 @@ from gateway.backends.vllm.http import Connection
 from gateway.cli.terminal import printable
 from gateway.config.backends import BackendSettings
 from gateway.config.settings import Timeouts
+from gateway.core.context import Progress
 from gateway.core.errors import (
     BackendDownError,
     BackendError,
@@ -23,7 +26,14 @@ from gateway.core.errors import (
     InvalidRequestError,
 )
 from gateway.core.request import Json
+from gateway.formats.base import PROGRESS
 from gateway.media.data_urls import write_data_url
+
+_STEPS = {
+    "transcript": "transcribed {done} of {total} s",
+    "windows": "examined {done} of {total} windows",
+    "answer": "answering",
+}
 
 
 def run(url: str, files: Sequence[str], question: str, fields: Json, key: str | None) -> None:
@@ -49,7 +59,8 @@ async def ask(
         }
         connection, printer = Connection(target, Timeouts()), _ReplyPrinter(files)
         try:
-            async for chunks in connection.chat(payload, Timeouts().request_s):
+            reply = connection.chat(payload, Timeouts().request_s, on_comment=printer.show_progress)
+            async for chunks in reply:
                 for chunk in chunks:
                     printer.show(chunk)
         except BackendDownError:
@@ -98,6 +109,7 @@ class _ReplyPrinter:
         self._stderr = Console(stderr=True, soft_wrap=True)
         self._open_line: str | None = None  # the kind of text on the unfinished line
         self._truncated = False
+        self._shown_tenth = "", 0  # of a search's step
         self.finished = False
 
     def show(self, chunk: Json) -> None:
@@ -117,6 +129,16 @@ class _ReplyPrinter:
             self.end_line()
             self._summarize(metadata, chunk.get("usage") or {})
 
+    def show_progress(self, comment: bytes) -> None:
+        """Print a search's progress. Any other comment, or one that we cannot read, is skipped."""
+        with suppress(msgspec.DecodeError):
+            progress = msgspec.json.decode(comment.removeprefix(PROGRESS), type=Progress)
+            # A transcript can have hundreds of pieces.
+            tenth = progress.step, 10 * progress.done // max(1, progress.total)
+            if tenth != self._shown_tenth:
+                self._dim(f"search: {_STEPS[progress.step].format_map(vars(progress))}")
+            self._shown_tenth = tenth
+
     def end_line(self) -> None:
         if self._open_line:
             print(file=sys.stdout if self._open_line == "answer" else sys.stderr, flush=True)
@@ -133,6 +155,9 @@ class _ReplyPrinter:
             f"\nbackend {metadata['backend']} | {usage.get('prompt_tokens', '?')} prompt tokens "
             f"({metadata['media_tokens']} media) | {usage.get('completion_tokens', '?')} generated"
         )
+        for span in metadata.get("search", {}).get("spans", ()):
+            start_s, end_s = span["start_s"], span["end_s"]
+            self._dim(f"examined: {self.readable(span['part'])}, {start_s:.1f} to {end_s:.1f} s")
         truncation = ["The reply was cut off at the token limit."] if self._truncated else []
         for note in metadata["notes"] + truncation:
             self._stderr.out(f"note: {self.readable(note)}", style="yellow", highlight=False)

@@ -25,6 +25,9 @@ Config = Annotated[Path | None, Option(metavar="FILE", help="A YAML config file.
 Fps = Annotated[float | None, Option(help="Video frames a second.")]
 MaxFrames = Annotated[int | None, Option(help="The most frames from a video.")]
 Prune = Annotated[bool | None, Option("--prune/--no-prune", help="Drop still frames.")]
+Scan = Annotated[
+    Literal["auto", "sparse", "full"] | None, Option(help="How much of a long video is examined.")
+]
 Soundtrack = Annotated[
     bool | None, Option("--soundtrack/--no-soundtrack", help="Send a video's sound.")
 ]
@@ -119,6 +122,10 @@ def ask(
     fps: Fps = None,
     max_frames: MaxFrames = None,
     prune: Prune = None,
+    scan: Scan = None,
+    search: Annotated[
+        bool | None, Option("--search/--no-search", help="Let the model look closer in a video.")
+    ] = None,
     soundtrack: Soundtrack = None,
     start: Start = None,
     end: End = None,
@@ -130,12 +137,13 @@ def ask(
     """Ask a running gateway about some files.
 
     omni-gateway ask clip.mov "What happens?"
+
+    omni-gateway ask door.mp4 --search "When does the parcel arrive?"
     """
     from gateway.cli.ask import run
 
-    options = _gateway_options(
-        start, end, pages, fps=fps, max_frames=max_frames, prune=prune, soundtrack=soundtrack
-    )
+    sampling = _given(fps=fps, max_frames=max_frames, prune=prune, scan=scan)
+    options = _gateway_options(start, end, pages, soundtrack=soundtrack, search=search, **sampling)
     fields = _given(model=model, enable_thinking=think, max_tokens=max_tokens, gateway=options)
     with _exit_on_error():
         run(url, words[:-1], words[-1], fields, api_key)
@@ -154,6 +162,7 @@ def inspect(
     fps: Fps = None,
     max_frames: MaxFrames = None,
     prune: Prune = None,
+    scan: Scan = None,
     soundtrack: Soundtrack = None,
     start: Start = None,
     end: End = None,
@@ -169,9 +178,8 @@ def inspect(
     from gateway.cli.inspect import run
     from gateway.config.load import load_settings
 
-    options = _gateway_options(
-        start, end, pages, fps=fps, max_frames=max_frames, prune=prune, soundtrack=soundtrack
-    )
+    sampling = _given(fps=fps, max_frames=max_frames, prune=prune, scan=scan)
+    options = _gateway_options(start, end, pages, soundtrack=soundtrack, **sampling)
     with _exit_on_error():
         # A file may hold media keys alone, and the built-in model stands in for its backends.
         overrides: dict[str, dict[str, object]] = {"local": {}, "server": {"workers": 1}}

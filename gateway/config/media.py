@@ -68,6 +68,31 @@ class VideoSettings(StrictModel):
         return decoder
 
 
+class SearchSettings(StrictModel):
+    """The limits on a search of a long video."""
+
+    max_calls: Annotated[int, Field(ge=3, le=256)] = 12
+    """The most model calls of a request that searches, from 3 to 256: one for the spans, one for
+    each window and one for the answer. A transcript's calls are counted apart.
+    """
+
+    max_transcript_calls: NonNegativeInt = 600
+    """The most pieces of a video's sound that a search transcribes. They are cached, so only the
+    first question pays for them. 0 searches with no transcript.
+    """
+
+    max_parallel: PositiveInt = 8
+    """The most windows of one search that run at once."""
+
+    overview_frames: Annotated[int, Field(ge=2)] = 64
+    """The most frames in the overview. A small context gets fewer."""
+
+    window_s: Annotated[float, Field(ge=1, lt=120)] = 115
+    """The longest window, from 1 to under 120. It is shorter where a backend cannot hold that much
+    at the asked frame rate.
+    """
+
+
 class DocumentSettings(StrictModel):
     """How documents are read and rendered."""
 
@@ -144,6 +169,7 @@ class MediaSettings(StrictModel):
     """Limits on all media, and the pool of workers that decodes it."""
 
     video: VideoSettings = VideoSettings()
+    search: SearchSettings = SearchSettings()
     document: DocumentSettings = DocumentSettings()
     speech: SpeechSettings = SpeechSettings()
     fetch: FetchSettings = FetchSettings()

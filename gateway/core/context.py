@@ -6,10 +6,12 @@ priority and the deadline. Its usage and notes roll up into its parent when it e
 
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
+
+from msgspec import UNSET, UnsetType
 
 from gateway.core.errors import DeadlineError
 from gateway.core.events import Usage
@@ -20,6 +22,29 @@ if TYPE_CHECKING:
     from gateway.workers.workspace import Workspace
 
 
+@dataclass(frozen=True)
+class ExaminedSpan:
+    """A stretch of a video that one call of a search examined, in seconds of the file."""
+
+    part: str
+    start_s: float
+    end_s: float
+
+
+@dataclass
+class SearchReport:
+    spans: list[ExaminedSpan]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the work before an answer has come. A transcript's is counted in seconds."""
+
+    step: Literal["transcript", "windows", "answer"]
+    done: int
+    total: int
+
+
 @dataclass
 class ResponseMetadata:
     """What the client is told about how its request was served: the `gateway` field."""
@@ -27,6 +52,7 @@ class ResponseMetadata:
     backend: str = ""
     media_tokens: int = 0
     notes: list[str] = field(default_factory=list)
+    search: SearchReport | UnsetType = UNSET  # msgspec writes no key for that
 
 
 class TokenAccount(Protocol):
@@ -49,14 +75,16 @@ class RequestContext:
         self.usage: Usage | None = None  # of the model calls that have ended, children's too
         self.call = ResponseMetadata()  # of the latest attempt, so a failover replaces it
         self.admitted = False  # it, or a child, has had a backend's slot
+        self.search: SearchReport | UnsetType = UNSET
+        self.on_progress: Callable[[Progress], Awaitable[None]] | None = None  # set for a stream
         self._waiting = False
         self._has_waited = False  # it, or a child, has entered the queue
         self._notes: dict[str, None] = {}
 
     @property
     def metadata(self) -> ResponseMetadata:
-        call = self.call
-        return ResponseMetadata(call.backend, call.media_tokens, [*call.notes, *self._notes])
+        call, notes = self.call, [*self.call.notes, *self._notes]
+        return ResponseMetadata(call.backend, call.media_tokens, notes, self.search)
 
     @property
     def queued(self) -> bool:
@@ -73,6 +101,11 @@ class RequestContext:
     def add_usage(self, usage: Usage | None) -> None:
         if usage is not None:
             self.usage = usage if self.usage is None else self.usage + usage
+
+    async def report(self, progress: Progress) -> None:
+        """Tell a client that streams how far its request has come."""
+        if self.on_progress:
+            await self.on_progress(progress)
 
     def mark_queued(self) -> None:
         self.call, self._waiting = ResponseMetadata(), True

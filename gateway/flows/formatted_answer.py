@@ -134,7 +134,7 @@ def _first_call(prepared: PreparedRequest) -> PreparedRequest:
 def _needing_one_call(eligible: Sequence[Upstream]) -> list[Upstream]:
     """Return the backends to send the request to as it is, or none if another kind is up.
 
-    Some providers take tools and a format together, and the built-in model refuses any format.
+    Some providers take tools and a format together, and the built-in model calls no tools.
     """
     direct = [
         upstream

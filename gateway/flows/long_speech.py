@@ -36,9 +36,9 @@ class LongSpeech:
             return self._engine.generate(request, context)  # one generator fewer for each chunk
         return self._transcribe_and_answer(request, context)
 
-    async def plan(self, request: Request, context: RequestContext) -> Preview:
+    async def plan(self, request: Request | PreparedRequest, context: RequestContext) -> Preview:
         """Return what `generate` would do now, with a guess at each transcript's length."""
-        prepared = await self.prepare(request, context)
+        prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         too_long = self._too_long(prepared)
         items = [with_estimate(i) if i.part.param in too_long else i for i in prepared.items]
         return await self._engine.plan(replace(prepared, items=items), context)

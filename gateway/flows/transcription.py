@@ -135,15 +135,25 @@ class Transcriber:
         context: RequestContext,
         *,
         cached: bool = False,
+        most: int | None = None,
     ) -> AsyncGenerator[TranscribedPiece, None]:
-        """Yield the text of each piece of an item's sound, in order. Any gap gets a note."""
+        """Yield the text of each piece of an item's sound, in order, up to `most` of them.
+
+        Any gap gets a note.
+        """
         assert item.audio
         backends = audio_backends(prepared.pool)
         longest_s = min(self._settings.segment_s, *(u.capabilities.max_audio_s for u in backends))
         slots = (min(PIECES_A_BACKEND, u.max_in_flight) for u in readiest(backends, backends))
         width = min(MAX_PIECES, sum(slots))
         weights = sorted({(u.models[0].id, u.models[0].root) for u in backends})
-        waiting = deque(cut_into_pieces(item.audio, longest_s))
+        sounds = cut_into_pieces(item.audio, longest_s)
+        waiting = deque(sounds[:most])
+        if len(waiting) < len(sounds):
+            end_s = item.start_s + sounds[len(waiting)].first / SAMPLE_RATE
+            context.add_notes(
+                [f"The transcript stops at {end_s:.1f} s, at the cap of {most} calls."]
+            )
         running: deque[tuple[AudioInfo, asyncio.Task[_PieceReply]]] = deque()
 
         async def transcribe(sound: AudioInfo) -> _PieceReply:

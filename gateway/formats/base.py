@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, Protocol, Self, TypeVar
 
 import msgspec
 
-from gateway.core.context import RequestContext, ResponseMetadata
+from gateway.core.context import Progress, RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, InvalidRequestError
 from gateway.core.events import Chunk
 from gateway.core.request import Json, Media, Request
@@ -21,6 +21,7 @@ if TYPE_CHECKING:  # a worker imports a format only to decode
     from gateway.storage.store import Store
 
 DONE = b"data: [DONE]\n\n"
+PROGRESS = b": progress "  # begins a comment, which clients of server-sent events must ignore
 INLINE_BYTES = 256 * 1024  # this much text is decoded in less time than a trip to a worker takes
 
 
@@ -102,6 +103,10 @@ class WireFormat(Generic[Decoded], ABC):
 
 def sse(data: Json) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(data)
+
+
+def progress_comment(progress: Progress) -> bytes:
+    return b"%b%b\n\n" % (PROGRESS, msgspec.json.encode(progress))
 
 
 def error_body(error: GatewayError) -> Json:

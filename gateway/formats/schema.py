@@ -82,12 +82,27 @@ class Error(Schema):
     error: ErrorDetail
 
 
+class ExaminedSpanSchema(Schema):
+    """A stretch of a video that one call examined closely, in seconds of the file."""
+
+    part: str = Field(description="The path of the video's part")
+    start_s: float
+    end_s: float
+
+
+class SearchReportSchema(Schema):
+    """What a search of the request's videos examined."""
+
+    spans: list[ExaminedSpanSchema] = Field(description="Empty if the notes say why")
+
+
 class Report(Schema):
     """How the request was served."""
 
     backend: str
     media_tokens: Count
     notes: Notes
+    search: SearchReportSchema = optional("Only with `gateway.video.search`, and a video")
 
 
 class SamplingSchema(Schema):

@@ -17,6 +17,8 @@ from gateway.config.settings import LOCAL_NAME, Settings
 from gateway.engine.engine import Engine
 from gateway.flows.formatted_answer import FormattedAnswer
 from gateway.flows.long_speech import LongSpeech
+from gateway.flows.search.flow import VideoSearch
+from gateway.flows.search.steps import SearchServices
 from gateway.flows.transcription import Transcriber
 from gateway.media.service import MediaService
 from gateway.routing.dispatcher import Dispatcher
@@ -49,7 +51,7 @@ class Services:
     settings: Settings
     fleet: Fleet
     media: MediaService
-    chat: LongSpeech  # the engine, in the flows that a chat request may need
+    chat: VideoSearch  # the engine, in the flows that a chat request may need
     transcriber: Transcriber
     store: Store
     prefetcher: UploadPrefetcher
@@ -144,13 +146,14 @@ class ServiceReloader:
         engine = Engine(fleet, media, settings)
         transcriber = Transcriber(engine, media, settings.media.speech)
         # Inside LongSpeech, so that speech is transcribed once for both of its calls.
-        answering = FormattedAnswer(engine)
+        answering = LongSpeech(FormattedAnswer(engine), transcriber, settings.media.speech)
+        searching = SearchServices(engine, transcriber, media, settings.media)
         self.active.append(
             Services(
                 settings=settings,
                 fleet=fleet,
                 media=media,
-                chat=LongSpeech(answering, transcriber, settings.media.speech),
+                chat=VideoSearch(answering, searching),
                 transcriber=transcriber,
                 store=store,
                 prefetcher=UploadPrefetcher(settings, engine, store),

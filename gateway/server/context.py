@@ -10,7 +10,8 @@ from typing import Annotated
 from fastapi import Depends, Request
 from starlette.types import Receive, Scope
 
-from gateway.core.context import RequestContext
+from gateway.core.context import Progress, RequestContext
+from gateway.formats.base import progress_comment
 from gateway.runtime.services import Services
 from gateway.server.responder import Responder
 
@@ -41,7 +42,7 @@ class HttpContext:
 
     @contextmanager
     def heartbeat(self, empty_event: Callable[[], bytes]) -> Iterator[None]:
-        """Keep a stream from falling silent for the length of the block."""
+        """Keep a stream from falling silent for the length of the block, and report progress."""
         settings = self.services.settings
 
         def next_event() -> bytes | None:
@@ -51,11 +52,20 @@ class HttpContext:
                 self.out.describe(self.context)
             return empty_event() if settings.keep_alive == "delta" else b": keep-alive\n\n"
 
+        async def report(progress: Progress) -> None:
+            # Until some call has been answered, the request may yet need another status than 200.
+            if self.out.started or any(call.reasons for call in self.context.telemetry.calls):
+                # This puts off the next heartbeat, so it must do a heartbeat's work.
+                beat = empty_event() if settings.keep_alive == "delta" else b""
+                await self.stream(progress_comment(progress) + beat)
+
+        self.context.on_progress = report
         beats = asyncio.create_task(self.out.keep_alive(settings.timeouts.keep_alive_s, next_event))
         try:
             yield
         finally:
             beats.cancel()
+            self.context.on_progress = None  # it refers to the context
 
     def _may_be_refused(self) -> bool:
         """Whether the request is in the queue, or is being prepared for a fleet that is full."""

@@ -5,7 +5,7 @@ Request bodies stream their attachments from disk, and every reply is read up to
 
 import asyncio
 import secrets
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -163,6 +163,7 @@ class Connection:
         read_timeout_s: float | None,
         tracing: TraceHeaders = _NO_HEADERS,
         route: str = "chat/completions",
+        on_comment: Callable[[bytes], None] | None = None,
     ) -> AsyncGenerator[list[Json], None]:
         """Yield the reply's chunks, a batch for each read. A non-streaming reply is one chunk."""
         url = f"{self.api}/{route}"
@@ -171,7 +172,7 @@ class Connection:
             if response.content_type != "text/event-stream":
                 yield [await _read_object(response)]
                 return
-            splitter = EventSplitter()
+            splitter = EventSplitter(on_comment)
             while received := await response.content.read(_BATCH_BYTES):
                 chunks = []
                 try:

@@ -1,6 +1,7 @@
 """Split a server-sent event stream into the data of its events. No I/O."""
 
 import re
+from collections.abc import Callable
 
 from gateway.core.errors import BackendError
 
@@ -14,7 +15,8 @@ class EventSplitter:
     It works on bytes: text would also break at U+2028, which a model can write inside JSON.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, on_comment: Callable[[bytes], None] | None = None) -> None:
+        self._on_comment = on_comment
         self._unfinished: list[bytes] = []
         self._data: list[bytes] = []
         self._held = 0
@@ -38,6 +40,8 @@ class EventSplitter:
                 if self._data:
                     events.append(b"\n".join(self._data))
                 self._data, self._held = [], len(rest)
+            elif self._on_comment and line.startswith(b":"):
+                self._on_comment(line)
         if self._held > MAX_EVENT_BYTES:
             raise BackendError(f"The backend sent an event of over {MAX_EVENT_BYTES} bytes.")
         return events

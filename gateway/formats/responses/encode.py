@@ -5,7 +5,7 @@ done before the next begins, which is what the SDKs' helpers need.
 """
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -117,7 +117,7 @@ class ResponseEncoder(Encoder):
         return self._flush()
 
     def finish(self, metadata: ResponseMetadata) -> bytes:
-        self.response["gateway"] = asdict(metadata)
+        self.response["gateway"] = msgspec.to_builtins(metadata)
         return self._final_event() if self._stream else msgspec.json.encode(self.response)
 
     def _close(self) -> None:

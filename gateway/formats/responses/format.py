@@ -2,7 +2,9 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
+
+import msgspec
 
 from gateway.core.context import RequestContext
 from gateway.core.errors import BodyTooLargeError, GatewayError
@@ -54,7 +56,7 @@ class _SavingEncoder(ResponseEncoder):
         if not self.response["store"]:
             return
         try:
-            response = self.response | {"gateway": asdict(context.metadata)}
+            response = self.response | {"gateway": msgspec.to_builtins(context.metadata)}
             await self._store.save(response, self._conversation, media)
         except GatewayError as error:
             context.add_notes([f"The response was not stored. {error.message}"])

@@ -16,6 +16,7 @@ from gateway.core.request import Request
 from gateway.engine.attempts import Attempts, screen
 from gateway.engine.call import ModelCall
 from gateway.engine.counting import fit_max_tokens, with_counted_text
+from gateway.engine.focus import add_focus
 from gateway.engine.interface import PreparedRequest
 from gateway.engine.parser import make_parser
 from gateway.engine.preview import Preview, explain_choice
@@ -121,7 +122,8 @@ class Engine:
         backends = distinct_capabilities(eligible)
         jobs = analysis_jobs(request, needed, self._settings.media.video, backends)
         with context.telemetry.stage("analyse"):
-            items = await self._media.analyse(jobs, context.workspace, unreadable.record)
+            overviews = await self._media.analyse(jobs, context.workspace, unreadable.record)
+            items = await add_focus(request, jobs, overviews, self._media, context.workspace)
         request = await with_counted_text(request, eligible)
         return unreadable.leave_out(PreparedRequest(request, pool, eligible, probed, items))
 

@@ -55,11 +55,29 @@ def _describe(planned: PlannedPart) -> Json:
         case TextSpec():
             return common | {"pages": form.pages}
         case VideoSpec():
-            return {
-                **common,
-                **form.info.size._asdict(),
-                "form": "jpeg_sequence" if form.frames.period_ms is None else "mp4",
-                "scanned_frames": form.info.scanned,
-                "scan_interval_s": form.info.interval_ms / 1000,
-                "timestamps_s": [time_ms / 1000 for time_ms in form.frames.times_ms],
+            return common | _describe_video(planned, form)
+
+
+def _describe_video(planned: PlannedPart, video: VideoSpec) -> Json:
+    described: Json = {
+        **video.info.size._asdict(),
+        "form": "jpeg_sequence" if video.frames.period_ms is None else "mp4",
+        "scanned_frames": video.info.scanned,
+        "scan_interval_s": video.info.interval_ms / 1000,
+        "timestamps_s": [time_ms / 1000 for time_ms in video.frames.times_ms],
+    }
+    if planned.caption:
+        described["caption"] = planned.caption.strip()
+    if planned.focus:
+        times_ms = video.source_times_ms
+        described["focus"] = [
+            {
+                "start_s": each.start_ms / 1000,
+                "end_s": each.end_ms / 1000,
+                "frames": len(each.among(times_ms)),
             }
+            for each in planned.focus
+        ]
+        if video.frames.period_ms is not None:
+            described["source_times_s"] = [time_ms / 1000 for time_ms in times_ms]
+    return described

@@ -2,11 +2,12 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from gateway.core.media import StoredFile
 from gateway.media.sniff import HEAD_BYTES
-from gateway.media.types import Span, TextSpec
+from gateway.media.types import Span, TextSpec, VideoInfo, VideoSpec
 
 
 def hash_file(path: Path, frame_bytes: tuple[int, ...] = ()) -> StoredFile:
@@ -32,6 +33,15 @@ def read_spans(path: Path, spans: Iterable[Span]) -> Iterator[bytes]:
         for offset, length in spans:
             file.seek(offset)
             yield file.read(length)
+
+
+def read_samples(video: VideoSpec, picks: Iterable[int]) -> Iterator[tuple[VideoInfo, bytes]]:
+    """Yield each of these samples' JPEG, with the overview or the clip that stores it."""
+    stores = video.info, *video.clips
+    places = [(number, span) for number, info in enumerate(stores) for span in info.spans]
+    for number, run in groupby((places[pick] for pick in picks), lambda place: place[0]):
+        jpegs = read_spans(stores[number].file.path, [span for _, span in run])
+        yield from ((stores[number], jpeg) for jpeg in jpegs)
 
 
 def render_text(spec: TextSpec) -> str:

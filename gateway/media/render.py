@@ -6,15 +6,15 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-from PIL import Image
+from PIL import Image, ImageOps
 
 from gateway.media.audio import to_wav
 from gateway.media.data_urls import write_data_url
 from gateway.media.document.analyse import draw_page
-from gateway.media.files import read_spans
+from gateway.media.files import read_samples
 from gateway.media.image import prepare_image, to_jpeg
 from gateway.media.timestamps import BLANK
-from gateway.media.types import AudioSpec, FrameSelection, ImageSpec, VideoInfo, VideoSpec
+from gateway.media.types import AudioSpec, ImageSpec, VideoSpec
 
 
 def render_media(spec: ImageSpec | VideoSpec | AudioSpec, max_pixels: int, out: Path) -> None:
@@ -25,9 +25,9 @@ def render_media(spec: ImageSpec | VideoSpec | AudioSpec, max_pixels: int, out: 
         mime, data = draw_image(spec, max_pixels)
         write_data_url(out, mime, [data])
     elif spec.frames.period_ms is None:
-        write_data_url(out, "video/jpeg", _jpegs(spec.info, spec.frames))
+        write_data_url(out, "video/jpeg", _jpegs(spec))
     else:
-        write_data_url(out, "video/mp4", [_to_mp4(spec.info, spec.frames, spec.frames.period_ms)])
+        write_data_url(out, "video/mp4", [_to_mp4(spec, spec.frames.period_ms)])
 
 
 def draw_image(spec: ImageSpec, max_pixels: int) -> tuple[str, bytes]:
@@ -37,24 +37,29 @@ def draw_image(spec: ImageSpec, max_pixels: int) -> tuple[str, bytes]:
     return prepare_image(spec.file.path, spec.size)
 
 
-def _jpegs(info: VideoInfo, frames: FrameSelection) -> Iterator[bytes]:
-    if blanks := frames.picks.count(BLANK):
-        yield from [to_jpeg(Image.new("RGB", info.size))] * blanks
-    yield from read_spans(info.file.path, [info.spans[pick] for pick in frames.picks[blanks:]])
+def _jpegs(video: VideoSpec) -> Iterator[bytes]:
+    picks, size = video.frames.picks, video.info.size
+    if blanks := picks.count(BLANK):
+        yield from [to_jpeg(Image.new("RGB", size))] * blanks
+    for store, jpeg in read_samples(video, picks[blanks:]):
+        if store.size == size:
+            yield jpeg
+        else:  # a clip from after the video changed shape
+            yield to_jpeg(ImageOps.pad(Image.open(io.BytesIO(jpeg)), size))
 
 
-def _to_mp4(info: VideoInfo, frames: FrameSelection, period_ms: int) -> bytes:
+def _to_mp4(video: VideoSpec, period_ms: int) -> bytes:
     """Mux the JPEGs into a constant-rate MP4, with no second lossy encoding.
 
     The bytes are the same every time, so that vLLM's caches stay warm.
     """
-    out = io.BytesIO()
+    out, size = io.BytesIO(), video.info.size
     options = {"fflags": "+bitexact", "video_track_timescale": "1000"}
     with av.open(out, "w", "mp4", container_options=options) as container:
         stream = container.add_mux_stream(
-            "mjpeg", Fraction(1000, period_ms), width=info.size.width, height=info.size.height
+            "mjpeg", Fraction(1000, period_ms), width=size.width, height=size.height
         )
-        for time_ms, jpeg in zip(frames.times_ms, _jpegs(info, frames), strict=True):
+        for time_ms, jpeg in zip(video.frames.times_ms, _jpegs(video), strict=True):
             packet = av.Packet(jpeg)
             packet.stream, packet.time_base, packet.is_keyframe = stream, Fraction(1, 1000), True
             packet.pts, packet.dts, packet.duration = time_ms, time_ms, period_ms

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import pybase64
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from gateway.media.files import read_spans
+from gateway.media.files import read_samples
 from gateway.media.render import draw_image
 from gateway.media.timestamps import BLANK, spread
 from gateway.media.types import ImageSpec, RenderSpec, Thumbnail, VideoSpec, fates_of
@@ -87,8 +87,9 @@ def draw_sheet(title: str, specs: Sequence[RenderSpec], max_pixels: int) -> Imag
 
 def _samples_shown(video: VideoSpec) -> list[int]:
     """Return every sample that is sent, and an even spread of those that were stored."""
-    scanned = len(video.info.spans)
-    return sorted({*video.frames.picks, *spread(scanned, min(scanned, MAX_CELLS))} - {BLANK})
+    stored, times = len(video.info.spans), video.sample_times_ms
+    shown = {*video.frames.picks, *spread(stored, min(stored, MAX_CELLS))} - {BLANK}
+    return sorted(shown, key=lambda sample: (times[sample], sample))
 
 
 def _video_cells(video: VideoSpec, samples: list[int]) -> Iterator[_Cell]:
@@ -97,10 +98,9 @@ def _video_cells(video: VideoSpec, samples: list[int]) -> Iterator[_Cell]:
 
 
 def _read_samples(video: VideoSpec, samples: list[int]) -> Iterator[tuple[bytes, float, str]]:
-    info, fates = video.info, fates_of(video)
-    jpegs = read_spans(info.file.path, (info.spans[sample] for sample in samples))
-    for sample, jpeg in zip(samples, jpegs, strict=True):
-        yield jpeg, info.times_ms[sample] / 1000, fates[sample]
+    times, fates = video.sample_times_ms, fates_of(video)
+    for sample, (_, jpeg) in zip(samples, read_samples(video, samples), strict=True):
+        yield jpeg, times[sample] / 1000, fates[sample]
 
 
 def _image_cell(spec: ImageSpec, max_pixels: int) -> _Cell:

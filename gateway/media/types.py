@@ -6,7 +6,8 @@ cached.
 """
 
 import math
-from collections.abc import Hashable, Mapping
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal, NamedTuple
@@ -15,10 +16,13 @@ from gateway.core.media import SAMPLE_RATE, MediaKind, Size, StoredFile
 from gateway.core.options import Clip, PageRanges, ScanMode
 from gateway.core.request import Media, SequenceClock
 from gateway.families.base import Family
+from gateway.media.timestamps import BLANK
 
 ContentKind = Literal[MediaKind, "document", "text"]
 Span = tuple[int, int]  # an offset and a length in a file
 LOUDNESS_HOP = SAMPLE_RATE // 20
+NEAR_MS = 5000  # how far from a moment its frames may be
+_BRIEF_MS = 8000
 
 
 @dataclass(frozen=True)
@@ -136,6 +140,28 @@ class Transcript:
     tokens: int  # estimated
 
 
+class Focus(NamedTuple):
+    """A moment or a range of a video that the question names, on the file's clock."""
+
+    start_ms: int
+    end_ms: int
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is a moment, or so short that the frames near its middle span it."""
+        return self.end_ms - self.start_ms <= _BRIEF_MS
+
+    @property
+    def middle_ms(self) -> int:
+        return (self.start_ms + self.end_ms) // 2
+
+    def among(self, times_ms: Sequence[int]) -> Sequence[int]:
+        """Return those of the rising `times_ms` that are near the moment, or in the range."""
+        near = self.middle_ms - NEAR_MS, self.middle_ms + NEAR_MS
+        first, last = near if self.is_brief else self
+        return times_ms[bisect_left(times_ms, first) : bisect_right(times_ms, last)]
+
+
 @dataclass(frozen=True)
 class AnalysedMedia:
     """One part with all that planning needs to know of it."""
@@ -149,6 +175,9 @@ class AnalysedMedia:
     # A video's `info` and `max_frames` for each frame geometry in the pool.
     by_geometry: Mapping[Hashable, tuple[VideoInfo, int]] = field(default_factory=dict)
     transcript: Transcript | None = None
+    focus: tuple[Focus, ...] = ()
+    # The frames that were decoded for those times, for each frame geometry in the pool.
+    focus_clips: Mapping[Hashable, tuple[VideoInfo, ...]] = field(default_factory=dict)
 
     def for_family(self, family: Family) -> "AnalysedMedia":
         """Return the item with the frames that were decoded at this family's size."""
@@ -181,6 +210,17 @@ class ImageSpec:
 class VideoSpec:
     info: VideoInfo
     frames: FrameSelection
+    clips: tuple[VideoInfo, ...] = ()  # of the focus; picks count on through their samples
+
+    @property
+    def sample_times_ms(self) -> list[int]:
+        return [time for info in (self.info, *self.clips) for time in info.times_ms]
+
+    @property
+    def source_times_ms(self) -> list[int]:
+        """The time in the file of each frame that is sent, but for black ones."""
+        times = self.sample_times_ms
+        return [times[pick] for pick in self.frames.picks if pick != BLANK]
 
 
 @dataclass(frozen=True)
@@ -204,11 +244,12 @@ class TextSpec:
 RenderSpec = ImageSpec | VideoSpec | AudioSpec | TextSpec
 
 
-def fates_of(video: VideoSpec) -> list[str]:
-    """What became of each stored sample."""
-    scanned, kept = range(len(video.info.times_ms)), set(video.frames.picks)
-    telling = set(chain(*video.info.groups) if video.info.groups else scanned)
-    return ["kept" if at in kept else "thinned" if at in telling else "still" for at in scanned]
+def fates_of(video: VideoSpec) -> dict[int, str]:
+    """Return what became of each stored sample of the overview, and of each other that is sent."""
+    stored = range(len(video.info.times_ms))
+    telling = set(chain(*video.info.groups) if video.info.groups else stored)
+    dropped = {at: "thinned" if at in telling else "still" for at in stored}
+    return dropped | {pick: "kept" for pick in video.frames.picks if pick != BLANK}
 
 
 @dataclass(frozen=True)

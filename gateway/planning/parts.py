@@ -9,6 +9,7 @@ from gateway.core.request import Media
 from gateway.families.tokens import estimate_text_tokens
 from gateway.media.types import (
     AudioSpec,
+    Focus,
     ImageSpec,
     RenderSpec,
     TextSpec,
@@ -27,6 +28,7 @@ class PlannedPart:
     spec: RenderSpec
     tokens: int
     caption: str = ""  # a line of text after a video, which tells the model how it was sampled
+    focus: tuple[Focus, ...] = ()  # the times in a video that the question names
 
     @cached_property
     def cost(self) -> int:

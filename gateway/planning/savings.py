@@ -31,7 +31,7 @@ def frame_fates(plan: Plan) -> Counter[str]:
             info = planned.spec.info
             # A count of 0 still gives its outcome a series.
             fates.update(kept=0, thinned=info.unstored_changed, still=info.unstored_still)
-            fates.update(fates_of(planned.spec))
+            fates.update(fates_of(planned.spec).values())
     return fates
 
 

@@ -4,55 +4,129 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
+from typing import NamedTuple
 
 from gateway.media.timestamps import BLANK, exact_period, nearest, spread
-from gateway.media.types import AnalysedMedia, FrameSelection, VideoInfo, VideoSpec
+from gateway.media.types import NEAR_MS, AnalysedMedia, FrameSelection, VideoInfo, VideoSpec
 from gateway.planning.capabilities import VLLM_NUM_FRAMES, Capabilities
+from gateway.planning.captions import caption_for, name_of
+from gateway.planning.focus_frames import (
+    MIN_FRAMES,
+    focus_times,
+    frames_across,
+    frames_wanted,
+    is_covered,
+    samples_of,
+    share_out,
+)
 from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor
 
 _FEW_FRAMES = 5
 _TIME_LABEL_TOKENS = 12
 _IN_STEP_MS = 100
 _LONG_MS = 120_000  # beyond this, a dense scan would be of use
+_UNTIMED_LOSS = 0.1  # times in a list serve the model less well than labels
+
+
+class _Choice(NamedTuple):
+    """The frames to send, and those of them that were chosen without regard to the question."""
+
+    spec: VideoSpec
+    overview: FrameSelection
+
+    @property
+    def has_focus(self) -> bool:
+        return self.spec.frames is not self.overview
 
 
 def lay_out_video(
     item: AnalysedMedia, info: VideoInfo, backend: Capabilities, scaling: ScaleFactor, *, mp4: bool
 ) -> Iterator[PlannedPart | PartNote]:
-    """Yield notes on any thinning or pruning, and then the video's planned part."""
+    """Yield notes on any thinning, pruning or focus, and then the video's planned part."""
     cap = min(item.max_frames or math.inf, frame_cap(backend, mp4))
-    choose = partial(choose_frames, info, backend, cap, mp4=mp4, lead_ms=_lead_ms(item, info))
-    frames = choose(scaling.share)
-    reduced = scaling.share < 1 and frames != choose(1)
+    choose = partial(_choose, item, info, backend, cap, mp4=mp4)
+    choice = choose(scaling.share)
+    frames, overview = choice.spec.frames, choice.overview
+    reduced = scaling.share < 1 and choice != choose(1)
     limit = scaling.limit if reduced else "the frame limit"
-    if not reduced and not mp4 and cap == _server_frames(backend, mp4):
+    if not reduced and mp4:
+        limit += " (for an MP4, also the backend's server_video)"
+    elif not reduced and cap == _server_frames(backend, mp4):
         limit += " (also the backend's server_video.num_frames)"
     apart_ms = 0  # how far apart the samples are, if that is further than was asked
-    if info.groups and not mp4:
+    if info.groups and overview.period_ms is None:
         apart_ms = info.interval_ms if info.scanned < info.offered else 0
-        yield from _pruning_notes(item, info, frames, backend, limit)
-    elif (sent := len(frames.picks) - frames.picks.count(BLANK)) < info.offered:
-        if mp4 and not reduced:
-            limit += " (for an MP4, also the backend's server_video)"
-        apart_ms = frames.period_ms or round(info.interval_ms * info.scanned / sent)
+        yield from _pruning_notes(item, info, choice, backend, limit)
+    elif (sent := len(overview.picks) - overview.picks.count(BLANK)) < info.offered:
+        apart_ms = overview.period_ms or round(info.interval_ms * info.scanned / max(1, sent))
         text = (
             f"the video was thinned evenly from {info.offered} frames to {sent} "
             f"(one every {apart_ms / 1000:g} s) to fit {limit}."
         )
         yield PartNote(item.part, text, 1 - sent / info.offered)
-    if mp4:
+    if item.focus and (choice.has_focus or len(frames.picks) < info.offered):
+        yield _focus_note(item, choice.spec)
+    untimed = mp4 and choice.has_focus
+    if untimed:
+        yield PartNote(item.part, _untimed_note(info, frames, backend), _UNTIMED_LOSS)
+    elif mp4:
         yield PartNote(item.part, _mp4_note(item, info, frames, backend))
     elif backend.video_as_images:
         yield PartNote(item.part, f"the video went as {len(frames.picks)} images with their times.")
+    times_ms = choice.spec.source_times_ms if choice.has_focus else []
+    shown = [each for each in item.focus if each.among(times_ms)]
+    caption = caption_for(apart_ms, shown, times_ms if untimed else ())
     tokens = video_tokens(info, frames.times_ms, backend)
-    yield PlannedPart(item.part, VideoSpec(info, frames), tokens, _sparse_caption(apart_ms))
+    yield PlannedPart(item.part, choice.spec, tokens, caption, item.focus)
 
 
-def _sparse_caption(apart_ms: int) -> str:
-    if not apart_ms:
-        return ""
-    apart_s = round(apart_ms / 1000, 0 if apart_ms >= 10_000 else 1 if apart_ms >= 1000 else 3)
-    return f"[This video's samples are {apart_s:g} s apart, so anything briefer may be missing.]\n"
+def _choose(
+    item: AnalysedMedia,
+    info: VideoInfo,
+    backend: Capabilities,
+    cap: float,
+    share: float,
+    *,
+    mp4: bool,
+) -> _Choice:
+    """Choose the usual frames, unless they would not show a time that the question names."""
+    usual = choose_frames(info, backend, cap, share, mp4=mp4, lead_ms=_lead_ms(item, info))
+    plain = _Choice(VideoSpec(info, usual), usual)
+    if not item.focus:
+        return plain
+    clips = item.focus_clips.get(backend.family.frame_geometry, ())
+    samples, seen = samples_of(info, clips), _truly_timed(info, usual)
+    found = [len(each.among(list(samples))) for each in item.focus]
+    wanted = [frames_wanted(each, item.focus, info, cap) for each in item.focus]
+    if all(
+        len(each.among(seen)) >= most or is_covered(each, seen, frames_across(each, count, info))
+        for each, most, count in zip(item.focus, found, wanted, strict=True)
+    ):
+        return plain
+
+    wanted = list(map(min, wanted, found))
+    available = sum(map(len, _with_stills(info, backend))) if info.groups else len(info.times_ms)
+    count = _frame_count(available + sum(wanted), cap, share)
+    shares = share_out(wanted, count, available)
+    overview = FrameSelection((), (), None)
+    if left := count - sum(shares):
+        overview = choose_frames(info, backend, left, 1, mp4=False)
+    taken = list(overview.times_ms)
+    for each, frames in zip(item.focus, shares, strict=True):
+        taken = sorted(taken + focus_times(each, frames, samples, taken, info))
+    picks = tuple(samples[time] for time in taken)
+    if not mp4:
+        return _Choice(VideoSpec(info, FrameSelection(picks, tuple(taken), None), clips), overview)
+    period_ms = _safe_period(backend, len(picks), max(1000, math.ceil(_shortest_ms(backend))))
+    labels = tuple(range(0, len(picks) * period_ms, period_ms))
+    return _Choice(VideoSpec(info, FrameSelection(picks, labels, period_ms), clips), overview)
+
+
+def _truly_timed(info: VideoInfo, frames: FrameSelection) -> list[int]:
+    """Return the times of the frames that are labelled with about those. A clip's MP4 has none."""
+    pairs = zip(frames.picks, frames.times_ms, strict=True)
+    times = ((info.times_ms[pick], label) for pick, label in pairs if pick != BLANK)
+    return sorted({time for time, label in times if abs(time - label) < 1000})
 
 
 def _lead_ms(item: AnalysedMedia, info: VideoInfo) -> int:
@@ -146,28 +220,39 @@ def _constant_rate(
     times, blanks = info.times_ms, _blank_count(info, lead_ms)
     total = blanks + info.scanned
     # A whole number of intervals, so that every tick has a sample close by.
-    shortest_ms = 1000 / backend.server_fps if backend.server_fps else 0
+    shortest_ms = _shortest_ms(backend)
     if info.scanned > len(times):  # a dense scan, which stored only some of its samples
         total = blanks + (times[-1] - times[0]) // info.interval_ms + 1
         shortest_ms = max([shortest_ms, *(after - before for before, after in pairwise(times))])
     stride = max(math.ceil(total / count), math.ceil(shortest_ms / info.interval_ms))
     count = math.ceil(total / stride)
-    period_ms = exact_period(stride * info.interval_ms)
-    # The server keeps floor(duration * fps) frames, and in floating point that can lose one.
-    while backend.server_fps and count / (1000 / period_ms) * backend.server_fps < count:
-        period_ms = exact_period(period_ms + 1)
+    period_ms = _safe_period(backend, count, stride * info.interval_ms)
     ticks = tuple(tick * period_ms for tick in range(count))
     before = math.ceil(blanks / stride)
     picks = [nearest(times, times[0] - lead_ms + tick) for tick in ticks[before:]]
     return FrameSelection((BLANK,) * before + tuple(picks), ticks, period_ms)
 
 
+def _shortest_ms(backend: Capabilities) -> float:
+    return 1000 / backend.server_fps if backend.server_fps else 0
+
+
+def _safe_period(backend: Capabilities, count: int, period_ms: int) -> int:
+    """Return the shortest period, from `period_ms` up, at which the server keeps `count` frames."""
+    period_ms = exact_period(period_ms)
+    # The server keeps floor(duration * fps) frames, and in floating point that can lose one.
+    while backend.server_fps and count / (1000 / period_ms) * backend.server_fps < count:
+        period_ms = exact_period(period_ms + 1)
+    return period_ms
+
+
 def _pruning_notes(
-    item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities, limit: str
+    item: AnalysedMedia, info: VideoInfo, choice: _Choice, backend: Capabilities, limit: str
 ) -> Iterator[PartNote]:
+    sent = {pick for pick in choice.spec.frames.picks if pick < len(info.times_ms)}
     scanned, every = info.scanned, f"one every {info.interval_ms / 1000:g} s"
     grouped = {sample for group in info.groups for sample in group}
-    changed, kept = len(grouped) + info.unstored_changed, len(grouped.intersection(frames.picks))
+    changed, kept = len(grouped) + info.unstored_changed, len(grouped & sent)
     if scanned < info.offered:
         text = (
             f"the video was thinned evenly from {info.offered} frames to {scanned} ({every}) "
@@ -176,10 +261,9 @@ def _pruning_notes(
         if scanned > len(info.times_ms):  # the dense scan's own note gives the reason
             text = f"{scanned} of the video's {info.offered} frames were scanned ({every})."
         yield PartNote(item.part, text, 1 - scanned / info.offered)
-    stills_sent = len(frames.picks) - kept
-    if still := scanned - changed - stills_sent:
+    if still := scanned - changed - len(sent - grouped):
         text = f"{still} of the {scanned} frames scanned ({every}) were still, and were pruned."
-        if stills_sent:
+        if stills_sent := len(set(choice.overview.picks) - grouped):
             rate = backend.video_pruning_rate
             text += (
                 f" Another {stills_sent} were left for the server's own pruning (rate {rate:g})."
@@ -193,18 +277,45 @@ def _pruning_notes(
         yield PartNote(item.part, text, (1 - kept / changed) * scanned / info.offered)
 
 
+def _focus_note(item: AnalysedMedia, video: VideoSpec) -> PartNote:
+    """Return the note on how many frames show each time. Fewer than `MIN_FRAMES` is a loss."""
+    times_ms, near = video.source_times_ms, f"within {NEAR_MS / 1000:g} s of"
+    counts = {each: len(each.among(times_ms)) for each in item.focus}
+    places = ", ".join(
+        f"{count} {near if each.is_brief else 'from'} {name_of(each)}"
+        for each, count in counts.items()
+    )
+    text = f"of the {len(times_ms)} frames sent, these show what the question points to: {places}."
+    missing = sum(max(0, MIN_FRAMES - count) for count in counts.values())
+    return PartNote(item.part, text, missing / MIN_FRAMES / len(counts))
+
+
+def _why_mp4(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
+    why, needs = (
+        ("only one video in a request can carry its own frame times", "those times")
+        if backend.request_media_kwargs
+        else (
+            "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)",
+            "that flag",
+        )
+    )
+    if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
+        return f"because {why}. A dense scan, which finds brief events, needs {needs} too."
+    return f"because {why}."
+
+
+def _untimed_note(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
+    return (
+        f"the video went as a constant-rate MP4, {_why_mp4(info, frames, backend)} Its clock is "
+        "not the original's, so a line in the prompt gives each frame's true time."
+    )
+
+
 def _mp4_note(
     item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities
 ) -> str:
-    why = (
-        "only one video in a request can carry its own frame times"
-        if backend.request_media_kwargs
-        else "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)"
-    )
-    text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}."
-    if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
-        needs = "those times" if backend.request_media_kwargs else "that flag"
-        text += f" A dense scan, which finds brief events, needs {needs} too."
+    why = _why_mp4(info, frames, backend)
+    text = f"the video went as a constant-rate MP4 and nothing was pruned, {why}"
     lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
     in_step = blanks or not _blank_count(info, lead_ms)
     start_ms = info.times_ms[0] - (lead_ms if in_step else 0)

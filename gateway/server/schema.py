@@ -72,6 +72,14 @@ class ThumbnailSchema(Schema):
     url: str
 
 
+class FocusSchema(Schema):
+    """A moment or a range that the question names."""
+
+    start_s: NonNegativeFloat
+    end_s: NonNegativeFloat
+    frames: Count = Field(description="Those within 5 s of the moment, or in the range")
+
+
 class Piece(Schema, extra="forbid"):
     """One part, as the backend would get it."""
 
@@ -88,6 +96,9 @@ class Piece(Schema, extra="forbid"):
     scanned_frames: Count = optional()
     scan_interval_s: NonNegativeFloat = optional()
     timestamps_s: list[NonNegativeFloat] = optional()
+    source_times_s: list[NonNegativeFloat] = optional("The true times of an MP4 with a focus")
+    focus: list[FocusSchema] = optional()
+    caption: str = optional("The line after a video that tells the model how it was sampled")
     filmstrip: list[ThumbnailSchema] = optional()
 
 

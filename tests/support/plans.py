@@ -43,7 +43,8 @@ def video(frames, sound=None, interval_ms=500, groups=()):
 
 def sparse_scan(frames=256, interval_ms=14_063, *, pruned=True):
     """Return the info of a long, busy video of which 2 frames a second were asked for."""
-    groups = tuple((at, at + 1) for at in range(0, frames, 2)) if pruned else ()
+    coarse_to_fine = sorted(range(0, frames, 2), key=lambda at: f"{at:016b}"[::-1])
+    groups = tuple((at, at + 1) for at in coarse_to_fine) if pruned else ()
     info, _ = video(frames, interval_ms=interval_ms, groups=groups)
     duration_ms = frames * interval_ms
     return replace(info, offered=duration_ms // 500, duration_ms=duration_ms)

@@ -10,7 +10,7 @@ from gateway.families.omni import Omni
 from gateway.media.types import DecodeBudget
 from gateway.media.video import decode
 from gateway.media.video.decode import merge_parallel, split_frames
-from gateway.media.video.index import PacketIndex
+from gateway.media.video.index import PacketIndex, read_index
 from gateway.media.video.readers import PyavReader
 from tests.support import media
 
@@ -56,7 +56,8 @@ def test_the_pictures_are_the_same_however_many_cores_decode_them(tmp_path, monk
     path, frames = tmp_path / "clip", list(range(0, 100, 7))
     options = tuple(clip["options"].items())
     path.write_bytes(media.video(4, fps=25, **clip | {"options": options}))
-    alone, shared = (PyavReader(path, Omni(), DecodeBudget(cores, 4 * GIB)) for cores in (1, 3))
+    index = read_index(path)
+    alone, shared = (PyavReader(path, index, Omni(), DecodeBudget(n, 4 * GIB)) for n in (1, 3))
     assert len(split_frames(shared.index, frames, DecodeBudget(3, 4 * GIB))) == 3
     one, many = (dict(reader.pictures(frames, 0)) for reader in (alone, shared))
     assert sorted(one) == sorted(many) == frames

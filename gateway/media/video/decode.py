@@ -7,7 +7,8 @@ idle cores can decode one video's groups of pictures (GOPs) in parallel.
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from itertools import islice
+from contextlib import ExitStack, suppress
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import av
@@ -16,16 +17,18 @@ from av.video.codeccontext import VideoCodecContext
 from gateway.media.container import open_media, packets
 from gateway.media.joins import Recording
 from gateway.media.types import DecodeBudget
-from gateway.media.video.index import PacketIndex
+from gateway.media.video.index import SEEK_PACKETS, PacketIndex, SeekPoint
 
 DecodedFrames = Iterator[tuple[int, av.VideoFrame]]  # each with its position in the index
 _MAX_REORDER = 16
 _GROUPS_BACK = 2  # intra refresh gives a whole picture one group after its key frame
 # FFmpeg's own decoders for these codecs ignore WebM's alpha layer.
 _ALPHA_DECODERS = {"vp8": "libvpx", "vp9": "libvpx-vp9"}
+Packets = Iterator["av.Packet[Any]"]
+_MAX_SEEK_ERROR = 10 * SEEK_PACKETS
 T = TypeVar("T")
-# A shard opens the file again and reads up to its start. These keep that to about a twentieth
-# of its decoding: it decodes this many packets, and one more for every so many in the file.
+# A shard opens the file again, and may have to read up to its start. These keep that to about a
+# twentieth of its decoding: it decodes this many packets, and one more for so many in the file.
 _MIN_PACKETS, _READS_PER_DECODE = 80, 30
 _DECODER_BYTES_PER_PIXEL, _MIN_PIXELS = 200, 1280 * 720  # four times 16 reference frames of HDR
 
@@ -45,14 +48,31 @@ def _merge_runs(bounds: Iterable[tuple[int, int]]) -> list[range]:
     return runs
 
 
-def decode_sparsely(recording: Recording, index: PacketIndex, frames: list[int]) -> DecodedFrames:
-    """Yield the frames, skipping non-reference frames and each GOP's tail. May miss some."""
+def decode_in_order(recording: Recording, index: PacketIndex, frames: list[int]) -> DecodedFrames:
+    """Yield the frames in display order, good enough to compare. It leaves out damaged ones."""
+    done = 0
+    for frame, picture in decode_sparsely(recording, index, frames, deblock=False):
+        if frame != frames[done]:
+            break
+        yield frame, picture
+        if (done := done + 1) == len(frames):
+            return
+    yield from decode_fully(recording, index, frames[done:], within_ms=0)
+
+
+def decode_sparsely(
+    recording: Recording, index: PacketIndex, frames: list[int], *, deblock: bool = True
+) -> DecodedFrames:
+    """Yield the frames, skipping non-reference frames and each GOP's tail. May miss some.
+
+    Without `deblock`, H.264 takes a quarter less time, and its frames are not fit to be sent.
+    """
     wanted = {index.packets[frame]: frame for frame in frames}
     runs = runs_for(index, frames)
     pictures = (
         _decode_in_display_order(recording, index, runs)
         if index.unordered
-        else _decode_runs(recording, index, runs, wanted)
+        else _decode_runs(recording, index, runs, wanted, deblock=deblock)
     )
     for number, picture in pictures:
         if number in wanted:
@@ -98,28 +118,65 @@ def _decode_in_display_order(
 
 
 def _decode_runs(
-    recording: Recording, index: PacketIndex, runs: list[range], only: dict[int, int] | None
+    recording: Recording,
+    index: PacketIndex,
+    runs: list[range],
+    only: dict[int, int] | None,
+    *,
+    deblock: bool = True,
 ) -> DecodedFrames:
     """Yield each frame with its packet's number. With `only`, others may be skipped."""
-    with open_media(recording) as container:
-        codec, stream_packets = _open_decoder(container, index)
-        only, position = only if _may_skip_frames(codec) else None, 0
+    with ExitStack() as files:
+        reader = _PacketReader(recording, index, files)
+        plain = reader.stream.codec_context
+        codec = _alpha_decoder(plain) if index.alpha_layer else plain
+        # One thread costs the least CPU. Idle cores take whole groups instead.
+        codec.thread_count = 1
+        if not deblock:
+            codec.options = {"skip_loop_filter": "all"}
+        only = only if _may_skip_frames(codec) else None
         for run in runs:
-            batch = islice(stream_packets, run.start - position, run.stop - position)
-            yield from _decode(codec, enumerate(batch, run.start), only)
+            yield from _decode(codec, enumerate(reader.read(run), run.start), only)
             codec.flush_buffers()
-            position = run.stop
 
 
-def _open_decoder(
-    container: av.container.InputContainer, index: PacketIndex
-) -> tuple[VideoCodecContext, Iterator["av.Packet[Any]"]]:
-    stream = container.streams[index.stream]
-    assert isinstance(stream, av.VideoStream), "the index was read from it"
-    codec = _alpha_decoder(stream.codec_context) if index.alpha_layer else stream.codec_context
-    # One thread costs the least CPU. Idle cores take whole groups instead.
-    codec.thread_count = 1
-    return codec, packets(container, stream)
+class _PacketReader:
+    """Reads rising runs of packets. It seeks between them until a seek misses its packet."""
+
+    def __init__(self, recording: Recording, index: PacketIndex, files: ExitStack) -> None:
+        self._recording = recording
+        self._index = index
+        self._files = files
+        self._seek_points = index.seek_points
+        self._open()
+
+    def read(self, run: range) -> Packets:
+        before = bisect_right(self._seek_points, run.start, key=lambda point: point.packet)
+        point = self._seek_points[before - 1] if before else None
+        if point and point.packet >= self._position + SEEK_PACKETS and not self._seek(point):
+            self._seek_points = ()
+            self._open()
+        skipped, self._position = run.start - self._position, run.stop
+        return islice(self._packets, skipped, skipped + len(run))
+
+    def _open(self) -> None:
+        self._container = self._files.enter_context(open_media(self._recording))
+        stream = self._container.streams[self._index.stream]
+        assert isinstance(stream, av.VideoStream), "the index was read from it"
+        self.stream = stream
+        self._packets, self._position = packets(self._container, stream), 0
+
+    def _seek(self, point: SeekPoint) -> bool:
+        with suppress(av.FFmpegError):
+            # A second early, since some containers seek by the time of decoding.
+            second = int(1 / (self.stream.time_base or 1))
+            self._container.seek(point.pts - second, stream=self.stream)
+            rest = packets(self._container, self.stream)
+            for packet in islice(rest, _MAX_SEEK_ERROR):
+                if (packet.pts, packet.pos) == (point.pts, point.offset):
+                    self._packets, self._position = chain([packet], rest), point.packet
+                    return True
+        return False
 
 
 def _alpha_decoder(plain: VideoCodecContext) -> VideoCodecContext:

@@ -6,10 +6,8 @@ import decord
 from PIL import Image
 
 from gateway.core.media import Size
-from gateway.families.base import Family
 from gateway.media.container import open_media
-from gateway.media.types import DecodeBudget
-from gateway.media.video.decode import decode_sparsely
+from gateway.media.video.decode import DecodedFrames, decode_sparsely
 from gateway.media.video.picture import FrameConverter, special_trait
 from gateway.media.video.readers import Pictures, PyavReader
 
@@ -28,12 +26,15 @@ def fallback_note(reason: str) -> str:
 class DecordReader:
     """A `VideoReader` that takes pixels from decord, and times from the packet index."""
 
-    def __init__(self, path: Path, family: Family, budget: DecodeBudget) -> None:
+    def __init__(self, path: Path, pyav: PyavReader) -> None:
         # The index reads no pixels, and it has the times that decord gets wrong.
         self._path = path
-        self._pyav = PyavReader(path, family, budget)
+        self._pyav = pyav
         self.index = self._pyav.index
         self.notes: tuple[str, ...] = ()
+
+    def in_order(self, frames: list[int]) -> DecodedFrames:
+        return self._pyav.in_order(frames)  # decord would convert each at full size
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         done = 0

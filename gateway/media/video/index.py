@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import pairwise
+from typing import NamedTuple
 
 import av
 import numpy as np
@@ -32,6 +32,15 @@ _RESTART_S = 0.2  # a key frame is shown after all that came before it, give or 
 _MIN_LEAD_S = 0.1  # sound that starts less than this before the picture is a codec's delay
 _FALLBACK_RATE = 25
 _UNTIMED = ("avi", "asf", "h264", "hevc")
+SEEK_PACKETS = 200  # over fewer, reading on is as quick as a seek
+
+
+class SeekPoint(NamedTuple):
+    """A key frame's packet, with what identifies it after a seek."""
+
+    packet: int
+    pts: int
+    offset: int  # in bytes
 
 
 @dataclass(frozen=True)
@@ -54,11 +63,11 @@ class PacketIndex:
     crop: Crop | None = None
     alpha_layer: bool = False  # WebM keeps transparency beside each packet
     sound_start_s: float | None = None  # on the file's own clock
+    seek_points: Sequence[SeekPoint] = ()
 
     @property
     def shortest_gap_ms(self) -> float:
-        gaps = (after - before for before, after in pairwise(self.times_ms))
-        return min(gaps, default=self.duration_ms)
+        return float(np.diff(self.times_ms).min(initial=self.duration_ms))
 
 
 def read_index(recording: Recording) -> PacketIndex:
@@ -83,7 +92,7 @@ def read_index(recording: Recording) -> PacketIndex:
 def join_indexes(indexes: Sequence[PacketIndex], shifts_s: Sequence[float]) -> PacketIndex:
     """Return one index for several recordings, each moved by its shift. It is for sampling only."""
     origin_s = indexes[0].origin_s + shifts_s[0]
-    times, numbers, entries = array("d"), array("q"), array("q")
+    times, numbers, entries = array("d"), array("i"), array("i")
     start_ms, first_packet = 0.0, 0
     for index, shift_s in zip(indexes, shifts_s, strict=True):
         start_ms = max((index.origin_s + shift_s - origin_s) * 1000, times[-1] + 1 if times else 0)
@@ -137,7 +146,8 @@ def _sound_start_s(container: InputContainer, picture_s: float) -> float | None:
 
 
 def _read(container: InputContainer, stream: av.VideoStream) -> PacketIndex:
-    times, numbers, entries = array("d"), array("q"), array("q")
+    times, numbers, entries = array("d"), array("i"), array("i")
+    seek_points: list[SeekPoint] = []
     tick_s = float(stream.time_base or 1)
     usual_s = 1 / float(stream.guessed_rate or _FALLBACK_RATE)
     gap_s = max_gap_s(container)
@@ -153,6 +163,9 @@ def _read(container: InputContainer, stream: av.VideoStream) -> PacketIndex:
         # With no timestamps we cannot tell which frames depend on the group before.
         if packet.is_keyframe and packet.pts is not None:
             entry, earlier_entry, entry_s = number, entry, time_s
+            far_enough = number >= SEEK_PACKETS + (seek_points[-1].packet if seek_points else 0)
+            if far_enough and packet.pos is not None:
+                seek_points.append(SeekPoint(number, packet.pts, packet.pos))
         if packet.is_discard or packet.is_corrupt:
             continue
         times.append(time_s)
@@ -167,10 +180,16 @@ def _read(container: InputContainer, stream: av.VideoStream) -> PacketIndex:
     # Arrays, because an hour has 100,000 frames and lists of them would take five times as much.
     order = np.argsort(times, kind="stable")
     origin_s = times[order[0]]
+    for column in map(np.asarray, (times, numbers, entries)):
+        column[:] = column[order]
+    shown = np.asarray(times)
+    shown -= origin_s
+    shown *= 1000
+    shown.round(3, out=shown)
     return PacketIndex(
-        times_ms=array("d", ((np.asarray(times)[order] - origin_s) * 1000).round(3).tobytes()),
-        packets=array("q", np.asarray(numbers)[order].tobytes()),
-        entries=array("q", np.asarray(entries)[order].tobytes()),
+        times_ms=times,
+        packets=numbers,
+        entries=entries,
         duration_ms=round((end_s - origin_s) * 1000, 3),
         pixels=max(1, stream.width * stream.height),
         origin_s=origin_s,
@@ -179,4 +198,5 @@ def _read(container: InputContainer, stream: av.VideoStream) -> PacketIndex:
         unordered=container.format.name in _UNTIMED
         and stream.codec_context.has_b_frames
         and bool((np.diff(order) > 0).all()),
+        seek_points=seek_points,
     )

@@ -64,7 +64,7 @@ class FrameConverter:
         crop: Crop | None = None,
         canvas: Size | None = None,
     ) -> None:
-        self._transpose = _display_transpose(first)
+        self._transpose = display_transpose(first)
         self._square_pixels = pixel_aspect in (None, 0, 1)
         self._crop = crop
         width, height = self._visible_size(first)
@@ -82,7 +82,7 @@ class FrameConverter:
     def convert(self, frame: av.VideoFrame) -> Image.Image:
         """Return the frame as a player shows it, at `self.size`: RGBA if it is transparent."""
         if frame.side_data.get("DISPLAYMATRIX") is not None:
-            self._transpose = _display_transpose(frame)
+            self._transpose = display_transpose(frame)
         inner = self._inner_size(frame)
         picture = self._scaled(frame, self._oriented(inner))
         picture = to_srgb(picture, frame.color_trc, frame.color_primaries)
@@ -164,7 +164,7 @@ def special_trait(frame: av.VideoFrame) -> str | None:
     traits = {
         "HDR or wide colour": needs_conversion(frame.color_trc, frame.color_primaries),
         "interlacing": frame.interlaced_frame,
-        "mirroring": _display_transpose(frame) not in _ROTATIONS,
+        "mirroring": display_transpose(frame) not in _ROTATIONS,
         "a palette": frame.format.has_palette,  # it may hold transparent colours
         "transparency": _has_alpha(frame),
         "high definition with no matrix": _guess_matrix(frame) == Colorspace.ITU709,
@@ -204,7 +204,7 @@ def _guess_matrix(frame: av.VideoFrame) -> Colorspace | None:
     return Colorspace.ITU709 if high_definition else Colorspace.ITU601
 
 
-def _display_transpose(frame: av.VideoFrame) -> Image.Transpose | None:
+def display_transpose(frame: av.VideoFrame) -> Image.Transpose | None:
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return None

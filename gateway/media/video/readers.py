@@ -5,13 +5,14 @@ The one on decord is in `decord_reader`, since decord is optional.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Protocol
 
 import av
+import numpy as np
 from PIL import Image
 
 from gateway.config.media import VideoDecoder
@@ -20,17 +21,18 @@ from gateway.core.media import Size
 from gateway.families.base import Family
 from gateway.media.image import decoding, identify, upright_size
 from gateway.media.joins import Recording
-from gateway.media.timeline import Timeline, read_timeline
 from gateway.media.types import DecodeBudget
 from gateway.media.video.decode import (
     DecodedFrames,
     decode_fully,
+    decode_in_order,
     decode_sparsely,
     merge_parallel,
     split_frames,
 )
-from gateway.media.video.index import PacketIndex, check_frame_count, join_indexes, read_index
+from gateway.media.video.index import PacketIndex
 from gateway.media.video.picture import FrameConverter, frame_size, image_frame
+from gateway.media.video.stored_index import FileIndex, index_file, load_index
 
 Pictures = Iterator[tuple[int, Image.Image]]  # each with its position in the index
 ANIMATION_FORMATS = ("WEBP", "AVIF")
@@ -50,32 +52,49 @@ class VideoReader(Protocol):
         One that cannot be decoded is left out, or replaced by one at most `within_ms` later.
         """
 
+    def in_order(self, frames: list[int]) -> DecodedFrames:
+        """Yield these frames in order, as stored and as cheaply as will do to compare them."""
+
+
+def is_animation(path: Path) -> bool:
+    """Return whether Pillow reads this video, in which case it has no packets to index."""
+    if image := identify(path):
+        with image:
+            return image.format in ANIMATION_FORMATS
+    return False
+
 
 @contextmanager
 def open_reader(
-    path: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
+    path: Path,
+    family: Family,
+    decoder: VideoDecoder,
+    budget: DecodeBudget,
+    stored_index: Path | None = None,
 ) -> Iterator[VideoReader]:
-    """Open the reader that suits the file."""
+    """Open the reader that suits the file. Unless its index is stored, that is read now."""
     if image := identify(path):
         with image:
             if image.format in ANIMATION_FORMATS:
                 yield AnimationReader(image, family)
-            else:
-                yield PyavReader(path, family, budget)
-        return
-    timeline = read_timeline(path)
-    joined = timeline.recordings[0].recording != path
-    if decoder != "decord":
-        yield JoinedReader(timeline, family, budget) if joined else PyavReader(path, family, budget)
-        return
-    from gateway.media.video.decord_reader import DecordReader, fallback_note
+                return
+        decoder = "pyav"  # decord cannot read a GIF or a PNG
+    index = load_index(stored_index) if stored_index else index_file(path)
+    if index.joined:
+        reader = JoinedReader(path, index, family, budget)
+        if decoder == "decord":
+            from gateway.media.video.decord_reader import fallback_note
 
-    if joined:
-        reader = JoinedReader(timeline, family, budget)
-        reader.notes += (fallback_note("joined recordings"),)
+            reader.notes += (fallback_note("joined recordings"),)
         yield reader
+        return
+    pyav = PyavReader(path, index.on_one_clock(), family, budget)
+    if decoder == "decord":
+        from gateway.media.video.decord_reader import DecordReader
+
+        yield DecordReader(path, pyav)
     else:
-        yield DecordReader(path, family, budget)
+        yield pyav
 
 
 class PyavReader:
@@ -83,12 +102,17 @@ class PyavReader:
 
     notes: tuple[str, ...] = ()
 
-    def __init__(self, recording: Recording, family: Family, budget: DecodeBudget) -> None:
+    def __init__(
+        self, recording: Recording, index: PacketIndex, family: Family, budget: DecodeBudget
+    ) -> None:
         self.recording = recording
         self.family = family
-        self.index = read_index(recording)
+        self.index = index
         self.canvas: Size | None = None  # the shape of the output, once a frame has set it
         self._budget = budget
+
+    def in_order(self, frames: list[int]) -> DecodedFrames:
+        return decode_in_order(self.recording, self.index, frames)
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         shards = [
@@ -126,33 +150,33 @@ def _convert_all(shard: DecodedFrames, converter: FrameConverter) -> Pictures:
 class JoinedReader:
     """Reads joined recordings as one video. Each has its own codec, size, crop and rotation."""
 
-    def __init__(self, timeline: Timeline, family: Family, budget: DecodeBudget) -> None:
-        self._readers: list[PyavReader] = []
-        shifts_s, count = [], 0
-        for timed in timeline.recordings:
-            if timed.has_picture:
-                with suppress(MediaError):
-                    self._readers.append(PyavReader(timed.recording, family, budget))
-                    shifts_s.append(timed.shift_s)
-                    check_frame_count(count := count + len(self._readers[-1].index.packets))
-        if not self._readers:
-            raise MediaError("The video has no frames.")
-        index = join_indexes([reader.index for reader in self._readers], shifts_s)
-        first = timeline.recordings[0]
-        self.index = replace(index, sound_start_s=first.start_s if first.has_sound else None)
-        self.notes = timeline.notes
-        if unseen := len(timeline.recordings) - len(self._readers):
-            self.notes += (f"no picture can be decoded in {unseen} of its joined recordings.",)
+    def __init__(self, path: Path, index: FileIndex, family: Family, budget: DecodeBudget) -> None:
+        self._readers = [
+            PyavReader(each.within(path), each.index, family, budget) for each in index.recordings
+        ]
+        self.index = index.on_one_clock()
+        self.notes = index.notes
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
-        first, canvas = 0, None
+        canvas = None
+        for reader, first, own in self._shares(frames):
+            reader.canvas = canvas
+            for frame, picture in reader.pictures(own, within_ms):
+                yield first + frame, picture
+            canvas = reader.canvas
+
+    def in_order(self, frames: list[int]) -> DecodedFrames:
+        for reader, first, own in self._shares(frames):
+            for frame, picture in reader.in_order(own):
+                yield first + frame, picture
+
+    def _shares(self, frames: list[int]) -> Iterator[tuple[PyavReader, int, list[int]]]:
+        """Yield each reader with some of the frames, where its own start, and their numbers."""
+        first = 0
         for reader in self._readers:
             end = first + len(reader.index.packets)
             if own := frames[bisect_left(frames, first) : bisect_left(frames, end)]:
-                reader.canvas = canvas
-                for frame, picture in reader.pictures([f - first for f in own], within_ms):
-                    yield first + frame, picture
-                canvas = reader.canvas
+                yield reader, first, [frame - first for frame in own]
             first = end
 
 
@@ -177,6 +201,10 @@ class AnimationReader:
             with decoding():
                 self._image.seek(frame)
             yield frame, image_frame(self._image, self._size)
+
+    def in_order(self, frames: list[int]) -> DecodedFrames:
+        for frame, picture in self.pictures(frames, 0):
+            yield frame, av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")), "rgb24")
 
     def _durations_ms(self) -> list[float]:
         """Return each frame's duration, which Pillow knows only once it has decoded the frame."""

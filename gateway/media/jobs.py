@@ -4,12 +4,17 @@ Each imports its codec when it runs. The server only names the jobs, so it start
 smaller without NumPy, FFmpeg and PDFium, and a worker loads only what its files need.
 """
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.config.media import DocumentSettings, VideoDecoder
 from gateway.core.media import MediaKind, StoredFile
 from gateway.core.options import Clip, PageRanges
 from gateway.core.request import SequenceClock
+from gateway.families.base import Family
+from gateway.media.scan_types import IndexedVideo, ScannedSegment, ScanPlan, StoredIndex
 from gateway.media.types import (
     AudioInfo,
     AudioSpec,
@@ -24,6 +29,11 @@ from gateway.media.types import (
     VideoSpec,
 )
 
+if TYPE_CHECKING:
+    from gateway.media.video.readers import VideoReader
+
+ONE_CORE = DecodeBudget()
+
 
 def probe(
     file: StoredFile, declared: MediaKind | None, may_be_text: bool, max_pixels: int
@@ -34,7 +44,7 @@ def probe(
 
 
 def analyse_video(
-    file: StoredFile,
+    video: IndexedVideo,
     sampling: SamplingSpec,
     decoder: VideoDecoder,
     max_duration_s: float,
@@ -43,7 +53,58 @@ def analyse_video(
 ) -> VideoInfo:
     from gateway.media.video.analyse import analyse_video
 
-    return analyse_video(file, sampling, decoder, max_duration_s, budget, out)
+    return analyse_video(video.file, sampling, decoder, max_duration_s, budget, out)
+
+
+def index_video(file: StoredFile, out: Path) -> StoredIndex:
+    from gateway.media.video.readers import store_index
+
+    return store_index(file.path, out)
+
+
+def plan_scan(
+    video: IndexedVideo, sampling: SamplingSpec, max_duration_s: float, max_pixels: int, out: Path
+) -> ScanPlan:
+    from gateway.media.video.scan import plan_scan
+
+    with _open(video, sampling.family) as reader:
+        return plan_scan(reader, sampling, max_duration_s, max_pixels, out)
+
+
+def scan_segment(
+    video: IndexedVideo, samples: StoredFile, segment: tuple[int, int], family: Family, out: Path
+) -> ScannedSegment:
+    from gateway.media.video.scan import scan_segment
+
+    with _open(video, family) as reader:
+        return scan_segment(reader, samples.path, segment, out)
+
+
+def store_scan(
+    video: IndexedVideo,
+    sampling: SamplingSpec,
+    decoder: VideoDecoder,
+    plan: ScanPlan,
+    segments: Sequence[ScannedSegment],
+    overview: VideoInfo,
+    budget: DecodeBudget,
+    out: Path,
+) -> VideoInfo:
+    from gateway.media.video.scan import store_scan
+
+    with _open(video, sampling.family, decoder, budget) as reader:
+        return store_scan(reader, sampling, plan, segments, overview, out)
+
+
+def _open(
+    video: IndexedVideo,
+    family: Family,
+    decoder: VideoDecoder = "pyav",
+    budget: DecodeBudget = ONE_CORE,
+) -> "AbstractContextManager[VideoReader]":
+    from gateway.media.video.readers import open_reader
+
+    return open_reader(video.file.path, family, decoder, budget, video.index.file.path)
 
 
 def analyse_sequence(

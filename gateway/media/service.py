@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from types import NoneType
 from typing import TypeVar, TypeVarTuple
@@ -22,25 +23,23 @@ from gateway.core.media import StoredFile
 from gateway.core.options import Clip
 from gateway.core.request import Media
 from gateway.media.cache.cache import Cache
-from gateway.media.cache.keys import key_for
 from gateway.media.files import render_text
 from gateway.media.jobs import (
     analyse_audio,
     analyse_document,
     analyse_sequence,
     analyse_text,
-    analyse_video,
     draw_thumbnails,
     probe,
     render_media,
 )
+from gateway.media.runner import CachedRunner, OnLookup, in_parallel
 from gateway.media.sniff import promises_media
 from gateway.media.sources import DownloadBudget, Sources
 from gateway.media.types import (
     AnalysedMedia,
     AnalysisJob,
     AudioInfo,
-    DecodeBudget,
     DocumentInfo,
     ImageInfo,
     MediaInfo,
@@ -54,6 +53,7 @@ from gateway.media.types import (
     VideoInfo,
     VideoSpec,
 )
+from gateway.media.videos import VideoAnalyser
 from gateway.workers.pool import JobErrors, ProcessPool, WorkerQueue, default_size
 from gateway.workers.workspace import Workspace
 
@@ -65,8 +65,13 @@ Args = TypeVarTuple("Args")
 INTAKE_S = 60
 
 
-def worker_queue(settings: MediaSettings, timeout_s: float, processes: ProcessPool) -> WorkerQueue:
-    """Return a queue for media jobs, whose errors name the setting that each one met."""
+def worker_queue(
+    settings: MediaSettings, timeout_s: float, processes: ProcessPool, spare: int = 0
+) -> WorkerQueue:
+    """Return a queue for media jobs, whose errors name the setting that each one met.
+
+    It leaves the cores of `spare` workers to other queues, where there are enough.
+    """
     errors = JobErrors(
         full=partial(
             UnavailableError,
@@ -84,25 +89,25 @@ def worker_queue(settings: MediaSettings, timeout_s: float, processes: ProcessPo
             "memory (media.max_worker_bytes). The file may be damaged.",
         ),
     )
-    size = settings.workers or default_size()
+    size = max(1, (settings.workers or default_size()) - spare)
     return WorkerQueue(processes, size, settings.max_queue, timeout_s, errors)
 
 
 class MediaService:
     """Runs each stage of media preparation in the workers, through the cache."""
 
-    def __init__(
-        self, settings: MediaSettings, on_lookup: Callable[[str, bool], None] | None = None
-    ) -> None:
-        """Call `on_lookup` at each use of the cache, with the stage and whether it was a hit."""
+    def __init__(self, settings: MediaSettings, on_lookup: OnLookup | None = None) -> None:
         self._settings = settings
-        self._on_lookup = on_lookup
         self._processes = ProcessPool(settings.max_worker_bytes)
-        # Two queues, so that parsing a body or refusing a request never waits for long decodes.
+        # Three queues, so that parsing a body or refusing a request never waits for a decode, nor
+        # a decode for a dense scan.
         self._intake = worker_queue(settings, min(settings.timeout_s, INTAKE_S), self._processes)
         self._decoders = worker_queue(settings, settings.timeout_s, self._processes)
+        self._scanners = worker_queue(settings, settings.timeout_s, self._processes, spare=1)
         self._sources = Sources(settings.fetch, self._intake, self._decoders)
         self._cache = Cache(settings.cache)
+        self._runner = CachedRunner(self._cache, on_lookup)
+        self._videos = VideoAnalyser(settings, self._runner, self._decoders, self._scanners)
 
     async def aclose(self) -> None:
         self._cache.close()
@@ -111,7 +116,8 @@ class MediaService:
 
     @property
     def waiting(self) -> dict[str, int]:
-        return {"intake": self._intake.waiting, "decode": self._decoders.waiting}
+        queues = {"intake": self._intake, "decode": self._decoders, "scan": self._scanners}
+        return {name: queue.waiting for name, queue in queues.items()}
 
     async def parse(self, job: Callable[[*Args], T], *args: *Args) -> T:
         """Run a decoder whose input is too large for the event loop."""
@@ -131,7 +137,9 @@ class MediaService:
                 may_be_text = not part.declared and not promises_media(part.name, part.mime)
                 args = part.stored, part.declared, may_be_text, self._settings.max_pixels
                 job = partial(self._intake.run, probe, *args)
-                result = await self._cached("probe", args, ProbeResult, workspace.new_path(), job)
+                result = await self._runner.cached(
+                    "probe", args, ProbeResult, workspace.new_path(), job
+                )
                 return ProbedMedia(part, result)
 
         return await self._each(one, parts, on_fault)
@@ -191,7 +199,7 @@ class MediaService:
         self, key: object, kind: type[T], workspace: Workspace, job: Callable[[], Awaitable[T]]
     ) -> T:
         """Run a model call on some media once. `key` is all that decides its result."""
-        return await self._cached("transcribe", (key,), kind, workspace.new_path(), job)
+        return await self._runner.cached("transcribe", (key,), kind, workspace.new_path(), job)
 
     async def _analyse(self, job: AnalysisJob, workspace: Workspace) -> AnalysedMedia:
         part, probed = job.media.part, job.media.result
@@ -201,7 +209,7 @@ class MediaService:
             return AnalysedMedia(part, info, notes, start_s=start_s)
         decoded = {
             video.sampling.family.frame_geometry: (
-                await self._frames(job, video.sampling, workspace.new_path()),
+                await self._frames(job, video.sampling, workspace),
                 video.max_frames,
             )
             for video in job.videos
@@ -224,64 +232,31 @@ class MediaService:
         args = file, job.pages, limits.document, limits.max_pixels
         return await self._once(DocumentInfo, out, analyse_document, *args)
 
-    async def _frames(self, job: AnalysisJob, sampling: SamplingSpec, out: Path) -> VideoInfo:
+    async def _frames(
+        self, job: AnalysisJob, sampling: SamplingSpec, workspace: Workspace
+    ) -> VideoInfo:
         file, limits = job.media.part.stored, self._settings
         if file.frame_bytes:
             sequence = file, job.clock, sampling, limits.max_pixels
-            return await self._once(VideoInfo, out, analyse_sequence, *sequence)
-        video = file, sampling, limits.video.decoder, limits.max_duration_s
-        # Not part of the key: the frames are the same on any number of cores.
-        budget = DecodeBudget(max(1, self._decoders.idle), limits.max_worker_bytes)
-        run = partial(self._decoders.run, analyse_video, *video, budget, out)
-        return await self._cached("analyse_video", video, VideoInfo, out, run)
+            return await self._once(VideoInfo, workspace.new_path(), analyse_sequence, *sequence)
+        return await self._videos.analyse(file, sampling, workspace)
 
     async def _once(
         self, kind: type[T], out: Path, job: Callable[[*Args, Path], T], *args: *Args
     ) -> T:
-        """Run a worker job through the cache. Its arguments decide its result, and are its key."""
-        run = partial(self._decoders.run, job, *args, out)
-        return await self._cached(job.__name__, args, kind, out, run)
-
-    async def _cached(
-        self,
-        name: str,
-        args: Sequence[object],
-        kind: type[T],
-        out: Path,
-        job: Callable[[], Awaitable[T]],
-    ) -> T:
-        hit = True
-
-        def missed() -> Awaitable[T]:
-            nonlocal hit
-            hit = False
-            return job()
-
-        result = await self._cache.get(key_for(name, *args), kind, out, missed)
-        if self._on_lookup:
-            self._on_lookup(name.partition("_")[0], hit)
-        return result
+        return await self._runner.run(self._decoders, kind, out, job, *args)
 
     async def _each(
         self, work: Callable[[T], Awaitable[R]], inputs: Sequence[T], on_fault: OnFault | None
     ) -> list[R]:
-        """Run `work` in parallel, but never on so many at once that it fills the queue."""
-        turns = asyncio.Semaphore(self._decoders.size)
+        """Run `work` on the inputs in parallel, and leave out those that `on_fault` excuses."""
 
-        async def in_turn(entry: T) -> list[R]:
-            async with turns:
-                try:
-                    return [await work(entry)]
-                except (MediaError, MediaLimitError) as fault:
-                    if not (on_fault and on_fault(fault)):
-                        raise
-                    return []
+        async def excusing(entry: T) -> list[R]:
+            try:
+                return [await work(entry)]
+            except (MediaError, MediaLimitError) as fault:
+                if not (on_fault and on_fault(fault)):
+                    raise
+                return []
 
-        if len(inputs) < 2:
-            return await in_turn(inputs[0]) if inputs else []
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(in_turn(entry)) for entry in inputs]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return [result for task in tasks for result in task.result()]
+        return list(chain(*await in_parallel(excusing, inputs, self._decoders.size)))

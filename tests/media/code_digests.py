@@ -17,6 +17,7 @@ UNWATCHED = (
     "gateway/media/cache/",
     "gateway/media/folders.py",
     "gateway/media/jobs.py",
+    "gateway/media/runner.py",
     "gateway/media/service.py",
     "gateway/media/sources.py",
     "gateway/families/template.py",

@@ -30,6 +30,8 @@ _IMAGING = ("pillow", "pillow-heif", "numpy")
 # refusal. tests/media/test_cache_keys.py fails when the code behind these jobs changes.
 JOB_VERSIONS = {
     "probe": JobVersion(2, (*_IMAGING, "av")),
+    "index_video": JobVersion(1, (*_IMAGING, "av")),
+    "scan_segment": JobVersion(1, (*_IMAGING, "av")),
     "analyse_video": JobVersion(3, (*_IMAGING, "av", "decord2")),
     "analyse_sequence": JobVersion(3, _IMAGING),
     "analyse_audio": JobVersion(2, ("av", "numpy")),

@@ -148,6 +148,7 @@ class _PacketReader:
         self._index = index
         self._files = files
         self._seek_points = index.seek_points
+        self._position = 0  # of the packet that comes next
         self._open()
 
     def read(self, run: range) -> Packets:

@@ -6,7 +6,7 @@ from both of its neighbours, as a brief event does, and when it would leave a lo
 
 import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +19,13 @@ _NOISE, _CLEAR = 6, 40  # levels in a thumbnail
 _FAINTEST = 0.1
 
 
-def rank_groups(changes: Iterable[Change], count: int, width: int) -> tuple[Group, ...]:
+def rank_groups(
+    changes: Iterable[Change], count: int, width: int, times_ms: Sequence[int] = ()
+) -> tuple[Group, ...]:
     """Group each change with the `width - 1` samples after it, and rank the groups.
 
     The most important comes first. The last of the `count` samples always has a group.
+    Samples that are not evenly spaced need their `times_ms`.
     """
     groups: list[Group] = []
     thumbnails: list[FramePreview] = []
@@ -36,7 +39,21 @@ def rank_groups(changes: Iterable[Change], count: int, width: int) -> tuple[Grou
     if groups[-1][-1] < count - 1:
         groups.append(tuple(range(max(count - width, groups[-1][-1] + 1), count)))
         thumbnails.append(thumbnails[-1])
-    return tuple(groups[at] for at in _by_importance([group[0] for group in groups], thumbnails))
+    starts = [times_ms[group[0]] if times_ms else group[0] for group in groups]
+    return tuple(groups[at] for at in _by_importance(starts, thumbnails))
+
+
+def promote(groups: Sequence[Group], frames: Iterable[int]) -> tuple[Group, ...]:
+    """Rank the groups of these frames next after the first and last group, each frame first.
+
+    A plan for very few frames takes only the first of a group.
+    """
+    group_of = {frame: group for group in groups for frame in group}
+    ranked = {group: group for group in groups[:2]}
+    for frame in frames:
+        group = group_of[frame]
+        ranked.setdefault(group, (frame, *(other for other in group if other != frame)))
+    return (*ranked.values(), *(group for group in groups if group not in ranked))
 
 
 def _by_importance(starts: list[int], thumbnails: list[FramePreview]) -> list[int]:

@@ -3,6 +3,7 @@
 The one on decord is in `decord_reader`, since decord is optional.
 """
 
+import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,8 +20,10 @@ from gateway.config.media import VideoDecoder
 from gateway.core.errors import MediaError
 from gateway.core.media import Size
 from gateway.families.base import Family
+from gateway.media.files import hash_file
 from gateway.media.image import decoding, identify, upright_size
 from gateway.media.joins import Recording
+from gateway.media.scan_types import StoredIndex
 from gateway.media.types import DecodeBudget
 from gateway.media.video.decode import (
     DecodedFrames,
@@ -30,9 +33,9 @@ from gateway.media.video.decode import (
     merge_parallel,
     split_frames,
 )
-from gateway.media.video.index import PacketIndex
+from gateway.media.video.index import PacketIndex, from_first_sound
 from gateway.media.video.picture import FrameConverter, frame_size, image_frame
-from gateway.media.video.stored_index import FileIndex, index_file, load_index
+from gateway.media.video.stored_index import FileIndex, index_file, load_index, save_index
 
 Pictures = Iterator[tuple[int, Image.Image]]  # each with its position in the index
 ANIMATION_FORMATS = ("WEBP", "AVIF")
@@ -56,12 +59,15 @@ class VideoReader(Protocol):
         """Yield these frames in order, as stored and as cheaply as will do to compare them."""
 
 
-def is_animation(path: Path) -> bool:
-    """Return whether Pillow reads this video, in which case it has no packets to index."""
+def store_index(path: Path, out: Path) -> StoredIndex:
+    """Write the video's index to `out`, unless it is an animation that Pillow reads."""
     if image := identify(path):
         with image:
-            return image.format in ANIMATION_FORMATS
-    return False
+            if image.format in ANIMATION_FORMATS:
+                out.touch()
+                return StoredIndex(hash_file(out), math.inf)
+    save_index(index := index_file(path), out)
+    return StoredIndex(hash_file(out), from_first_sound(index.on_one_clock()).duration_ms / 1000)
 
 
 @contextmanager
@@ -197,14 +203,17 @@ class AnimationReader:
         )
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
+        return self._scaled(frames, self._size)
+
+    def in_order(self, frames: list[int]) -> DecodedFrames:
+        for frame, picture in self._scaled(frames, upright_size(self._image)):
+            yield frame, av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")), "rgb24")
+
+    def _scaled(self, frames: list[int], size: Size) -> Pictures:
         for frame in frames:
             with decoding():
                 self._image.seek(frame)
-            yield frame, image_frame(self._image, self._size)
-
-    def in_order(self, frames: list[int]) -> DecodedFrames:
-        for frame, picture in self.pictures(frames, 0):
-            yield frame, av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")), "rgb24")
+            yield frame, image_frame(self._image, size)
 
     def _durations_ms(self) -> list[float]:
         """Return each frame's duration, which Pillow knows only once it has decoded the frame."""

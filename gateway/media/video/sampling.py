@@ -39,9 +39,12 @@ class SamplingGrid:
     offered: int  # how many ticks there would be with no limit on frames
 
     @property
+    def count(self) -> int:
+        return _tick_count(self.end_ms - self.start_ms, self.interval_ms)
+
+    @property
     def ticks(self) -> list[int]:
-        count = _tick_count(self.end_ms - self.start_ms, self.interval_ms)
-        return [self.start_ms + tick * self.interval_ms for tick in range(count)]
+        return [self.start_ms + tick * self.interval_ms for tick in range(self.count)]
 
 
 def grid_for(index: PacketIndex, spec: SamplingSpec) -> SamplingGrid:

@@ -9,6 +9,7 @@ from typing import Any
 
 import av
 import numpy as np
+from av.video.plane import VideoPlane
 from av.video.reformatter import Interpolation, VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image
@@ -26,6 +27,7 @@ _LIGHT_TILES = 8  # on each side of a cell: light varies no faster than this acr
 _MAX_LIGHT = 8  # levels by which light may drift or flicker unseen
 _NOISE_PEAK_RATIO = 2.5  # the worst tile of pure noise, over the upper quartile
 _NOISE_DECAY = 0.98  # from one sample to the next
+_NO_TILES = np.zeros((TILES, TILES), bool)
 
 
 class _Comparison:
@@ -41,14 +43,18 @@ class _Comparison:
 
     def changed(self, now: Pixels) -> Tiles:
         np.subtract(now, self._reference, out=self._difference, dtype=np.int16)
+        self._noise *= _NOISE_DECAY
+        peaks = np.maximum(self._difference.max(axis=(1, 2)), -self._difference.min(axis=(1, 2)))
+        if (peaks <= self._floor + self._noise.ravel()).all():  # as most samples are
+            return _NO_TILES
         lowest, highest = _tile_extremes(self._difference)
         light = _light((lowest + highest) // 2)
         change = np.maximum(highest - light, light - lowest)
         noise = _NOISE_PEAK_RATIO * _quantile(change.reshape(len(change), 1, 1, -1), 0.75)
         # Encoders freeze noise between key frames, so one comparison can understate it.
-        self._noise = np.maximum(np.minimum(noise, self._max_noise), _NOISE_DECAY * self._noise)
+        self._noise = np.maximum(np.minimum(noise, self._max_noise), self._noise)
         # Light moves bright pixels by more than its average, and dark ones by less.
-        excess = change - np.abs(light) - (self._floor + self._noise)
+        excess = change - np.abs(light) // 2 - (self._floor + self._noise)
         if excess.max() > 0:
             # An edge in only one of the pictures is the change itself, and excuses nothing.
             excess -= self._shimmer * np.minimum(_contrast(now), _contrast(self._reference))
@@ -61,10 +67,11 @@ class _Comparison:
         np.copyto(self._reference, now, where=tiles.repeat(side, 1).repeat(side, 0))
 
 
-def changed_tiles(frames: Iterable[av.VideoFrame]) -> Iterator[Tiles]:
-    """Yield the tiles that have changed in each frame, upright. The first frame has none."""
-    scalers, comparisons, transpose = (VideoReformatter(), VideoReformatter()), [], None
-    for count, frame in enumerate(frames):
+def changed_tiles(frames: Iterable[tuple[int, av.VideoFrame]]) -> Iterator[tuple[int, Tiles]]:
+    """Yield each frame's number, and its changed tiles, upright. The first frame has none."""
+    scalers, transpose = (VideoReformatter(), VideoReformatter()), None
+    comparisons: list[_Comparison] = []
+    for count, (number, frame) in enumerate(frames):
         fine, coarse = _shrink(frame, scalers)
         if not comparisons:
             # Finely in brightness, for print. Coarsely and in colour, for faint objects.
@@ -75,15 +82,22 @@ def changed_tiles(frames: Iterable[av.VideoFrame]) -> Iterator[Tiles]:
         if renewed.any():
             comparisons[0].update(fine, renewed)
             comparisons[1].update(coarse, renewed)
-        yield tiles if transpose is None else np.asarray(Image.fromarray(tiles).transpose(transpose))
+        if transpose is not None:
+            tiles = np.array(Image.fromarray(tiles.view(np.uint8)).transpose(transpose), bool)
+        yield number, tiles
 
 
 def _shrink(frame: av.VideoFrame, scalers: Sequence[VideoReformatter]) -> tuple[Pixels, Pixels]:
     area = Interpolation.AREA
     fine = scalers[0].reformat(frame, _FINE, _FINE, "yuv420p", interpolation=area, threads=1)
     coarse = scalers[1].reformat(fine, _COARSE, _COARSE, "yuv444p", interpolation=area, threads=1)
-    luma = np.frombuffer(fine.planes[0], np.uint8).reshape(1, _FINE, -1)[:, :, :_FINE]
-    return luma, coarse.to_ndarray().astype(np.uint8, copy=False)
+    return _pixels(fine.planes[0])[None], np.stack([_pixels(plane) for plane in coarse.planes])
+
+
+def _pixels(plane: VideoPlane) -> Pixels:
+    """Return a view of the plane, without the padding of its rows."""
+    rows = np.asarray(plane, np.uint8).reshape(plane.height, plane.line_size)
+    return rows[:, : plane.width]
 
 
 def _light(differences: Levels) -> Levels:
@@ -100,7 +114,8 @@ def _quantile(values: Levels, share: float) -> Levels:
 
 def _contrast(pixels: Pixels) -> Pixels:
     lowest, highest = _tile_extremes(pixels)
-    return highest - lowest
+    contrast: Pixels = highest - lowest
+    return contrast
 
 
 def _tile_extremes(planes: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

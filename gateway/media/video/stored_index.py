@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -22,7 +22,8 @@ from gateway.media.video.index import (
 )
 
 
-class IndexedRecording(NamedTuple):
+@dataclass(frozen=True)
+class IndexedRecording:
     """One recording of a file, and its place on the file's clock."""
 
     extent: tuple[int, int] | None  # its first byte and its end, unless it is the whole file
@@ -48,7 +49,8 @@ class FileIndex:
     def on_one_clock(self) -> PacketIndex:
         if not self.joined:
             return self.recordings[0].index
-        _, indexes, shifts_s = zip(*self.recordings, strict=True)
+        indexes = [recording.index for recording in self.recordings]
+        shifts_s = [recording.shift_s for recording in self.recordings]
         return replace(join_indexes(indexes, shifts_s), sound_start_s=self.sound_start_s)
 
 
@@ -82,8 +84,8 @@ def save_index(index: FileIndex, path: Path) -> None:
 def load_index(path: Path) -> FileIndex:
     fields = msgspec.msgpack.decode(path.read_bytes(), ext_hook=_to_array)
     recordings = [
-        IndexedRecording(extent and tuple(extent), _packet_index(index), shift_s)
-        for extent, index, shift_s in fields["recordings"]
+        IndexedRecording(each["extent"], _packet_index(each["index"]), each["shift_s"])
+        for each in fields["recordings"]
     ]
     return FileIndex(recordings, fields["sound_start_s"], tuple(fields["notes"]))
 
@@ -102,7 +104,7 @@ def _to_array(code: int, data: memoryview) -> "array[Any]":
 
 def _packet_index(fields: dict[str, Any]) -> PacketIndex:
     aspect, crop = fields["pixel_aspect"], fields["crop"]
-    typed = {
+    typed: dict[str, Any] = {
         "pixel_aspect": aspect and Fraction(*aspect),
         "crop": crop and Crop(*crop),
         "seek_points": [SeekPoint(*point) for point in fields["seek_points"]],

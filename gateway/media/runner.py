@@ -1,0 +1,74 @@
+"""Run media jobs in the workers, through the cache."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+from gateway.media.cache.cache import Cache
+from gateway.media.cache.keys import key_for
+from gateway.workers.pool import WorkerQueue
+
+T = TypeVar("T")
+R = TypeVar("R")
+Args = TypeVarTuple("Args")
+OnLookup = Callable[[str, bool], None]  # told of each use of the cache: the stage, and if it hit
+
+
+class CachedRunner:
+    def __init__(self, cache: Cache, on_lookup: OnLookup | None) -> None:
+        self._cache = cache
+        self._on_lookup = on_lookup
+
+    async def run(
+        self,
+        queue: WorkerQueue,
+        kind: type[T],
+        out: Path,
+        job: Callable[[*Args, Path], T],
+        *args: *Args,
+    ) -> T:
+        """Run a worker job through the cache. Its arguments decide its result, and are its key."""
+        return await self.cached(job.__name__, args, kind, out, partial(queue.run, job, *args, out))
+
+    async def cached(
+        self,
+        name: str,
+        args: Sequence[object],
+        kind: type[T],
+        out: Path,
+        job: Callable[[], Awaitable[T]],
+    ) -> T:
+        """Return the result for this name and these arguments, awaiting `job` on a miss."""
+        hit = True
+
+        def missed() -> Awaitable[T]:
+            nonlocal hit
+            hit = False
+            return job()
+
+        result = await self._cache.get(key_for(name, *args), kind, out, missed)
+        if self._on_lookup:
+            self._on_lookup(name.partition("_")[0], hit)
+        return result
+
+
+async def in_parallel(
+    work: Callable[[T], Awaitable[R]], inputs: Sequence[T], at_once: int
+) -> list[R]:
+    """Run `work` on each input, but never on so many at once that it fills a queue."""
+    if len(inputs) < 2:
+        return [await work(entry) for entry in inputs]
+    turns = asyncio.Semaphore(at_once)
+
+    async def in_turn(entry: T) -> R:
+        async with turns:
+            return await work(entry)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(in_turn(entry)) for entry in inputs]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

@@ -1,0 +1,164 @@
+"""The jobs of a dense scan: plan it, screen each segment, and store the frames that matter.
+
+A segment keeps no frames, only which tiles changed in which sample. So it needs little memory, and
+the choice of frames is made with the whole video in view.
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, pairwise
+from pathlib import Path
+
+import numpy as np
+
+from gateway.media.container import duration_limit_error
+from gateway.media.files import hash_file, read_spans
+from gateway.media.scan_types import ScannedSegment, ScanPlan
+from gateway.media.types import SamplingSpec, Span, VideoInfo
+from gateway.media.video.change import find_changes
+from gateway.media.video.events import (
+    CHANGED_SAMPLE,
+    find_events,
+    key_frames,
+    mostly_still,
+    outside_overlays,
+    samples_to_store,
+    with_context,
+)
+from gateway.media.video.frames import read_frames, store_frames
+from gateway.media.video.index import from_first_sound
+from gateway.media.video.ranking import promote, rank_groups
+from gateway.media.video.readers import VideoReader
+from gateway.media.video.sampling import grid_for
+from gateway.media.video.schedule import (
+    SAMPLE,
+    Samples,
+    overview_frames,
+    probe_pairs,
+    schedule_scan,
+    split_scan,
+)
+from gateway.media.video.screen import Tiles, changed_tiles
+
+_BUSY_NOTE = "the video is too busy for a dense scan. Set scan: full to have one all the same."
+_BUDGET = "this gateway's limit on its work (media.video.max_scan_pixels)"
+_SHORTER = "Choose a clip with start_s and end_s."
+
+
+def plan_scan(
+    reader: VideoReader, spec: SamplingSpec, max_duration_s: float, max_pixels: int, out: Path
+) -> ScanPlan:
+    """Decide whether the video gets a dense scan, and write its samples to `out`."""
+    index = from_first_sound(reader.index)
+    sparse, asked = grid_for(index, spec), grid_for(index, replace(spec, max_frames=sys.maxsize))
+    if asked.end_ms - asked.start_ms > max_duration_s * 1000:
+        raise duration_limit_error(max_duration_s)
+    out.touch()
+    if asked.interval_ms >= sparse.interval_ms:
+        return ScanPlan(hash_file(out))
+    if spec.scan == "auto":
+        pairs = probe_pairs(index, asked)
+        if not mostly_still(_changes_within(reader, pairs), len(pairs)):
+            return ScanPlan(hash_file(out), notes=(_BUSY_NOTE,))
+    schedule = schedule_scan(index, asked, sparse, max_pixels)
+    if schedule is None:
+        return ScanPlan(hash_file(out), notes=(f"a dense scan would pass {_BUDGET}. {_SHORTER}",))
+    schedule.samples.tofile(out)
+    notes: tuple[str, ...] = ()
+    if schedule.interval_ms > asked.interval_ms:
+        every = f"every {schedule.interval_ms / 1000:g} s"
+        notes = (
+            f"the dense scan took a sample only {every}, to stay within {_BUDGET}. {_SHORTER}",
+        )
+    return ScanPlan(
+        hash_file(out),
+        tuple(split_scan(index, schedule)),
+        schedule.interval_ms,
+        asked.offered,
+        overview_frames(schedule, spec.max_frames),
+        notes,
+    )
+
+
+def _changes_within(reader: VideoReader, pairs: Sequence[tuple[int, int]]) -> Iterator[Tiles]:
+    """Yield the tiles that differ within each pair of frames, decoding only as it is asked."""
+    for first, second in pairwise(reader.in_order(list(chain(*pairs)))):
+        if (first[0], second[0]) in pairs:
+            yield dict(changed_tiles([first, second]))[second[0]]
+
+
+def scan_segment(
+    reader: VideoReader, plan_file: Path, segment: tuple[int, int], out: Path
+) -> ScannedSegment:
+    """Screen a segment's samples, and write those that changed to `out`."""
+    first, last = segment
+    samples = np.fromfile(plan_file, SAMPLE, last + 1 - first, offset=first * SAMPLE.itemsize)
+    # A frame that stays on screen is the frame of several samples, and can change only the first.
+    frames, positions, counts = np.unique(samples["frame"], return_index=True, return_counts=True)
+    found, lost = [], len(samples)
+    for frame, tiles in changed_tiles(reader.in_order(frames.tolist())):
+        at = frames.searchsorted(frame)
+        lost -= int(counts[at])
+        if tiles.any():
+            found.append((first + positions[at], np.packbits(tiles)))
+    np.array(found, CHANGED_SAMPLE).tofile(out)
+    return ScannedSegment(hash_file(out), lost)
+
+
+def store_scan(
+    reader: VideoReader,
+    spec: SamplingSpec,
+    plan: ScanPlan,
+    segments: Sequence[ScannedSegment],
+    overview: VideoInfo,
+    out: Path,
+) -> VideoInfo:
+    """Write the overview and the frames that the scan points at to `out`, and rank them."""
+    samples = np.fromfile(plan.file.path, SAMPLE)
+    found = (np.fromfile(segment.file.path, CHANGED_SAMPLE) for segment in segments)
+    changed = np.concatenate([outside_overlays(f, overview.overlays, overview.size) for f in found])
+    events = find_events(changed, samples["time_ms"], spec.max_frames // 2)
+    numbers = changed["sample"].tolist()
+    # The first frame sets the size of all, as it did for the overview.
+    chosen = sorted({0, *samples_to_store(numbers, events, len(samples), 2 * spec.max_frames)})
+    stored = _store(reader, samples[chosen], overview, out)
+    times_ms, spans = tuple(stored), tuple(stored.values())
+
+    changes = list(find_changes(read_frames(out, spans), overview.overlays))
+    groups = rank_groups(
+        with_context(changes, times_ms), len(spans), spec.family.frames_fused, times_ms
+    )
+    keys = key_frames(events, changes, times_ms, overview.times_ms, plan.interval_ms)
+    lost = sum(segment.lost for segment in segments)
+    unstored_changed = len(set(numbers).difference(chosen))
+    notes = overview.notes + tuple(note for note in reader.notes if note not in overview.notes)
+    if lost:
+        notes += (f"{lost} of the scanned frames are damaged or missing.",)
+    return replace(
+        overview,
+        file=hash_file(out),
+        spans=spans,
+        times_ms=times_ms,
+        interval_ms=plan.interval_ms,
+        offered=plan.offered - lost,
+        groups=promote(groups, keys),
+        notes=notes,
+        unstored_still=max(0, len(samples) - lost - len(spans) - unstored_changed),
+        unstored_changed=unstored_changed,
+    )
+
+
+def _store(
+    reader: VideoReader, samples: Samples, overview: VideoInfo, out: Path
+) -> dict[int, Span]:
+    """Write the samples' frames and the overview's to `out`. Return their spans, in time order."""
+    frames = np.unique(samples["frame"]).tolist()
+    spans, _ = store_frames(reader.pictures(frames, within_ms=100), out)
+    stored = {time_ms: spans[frame] for time_ms, frame in samples.tolist() if frame in spans}
+    with out.open("ab") as file:
+        jpegs = read_spans(overview.file.path, overview.spans)
+        for time_ms, jpeg in zip(overview.times_ms, jpegs, strict=True):
+            if time_ms not in stored:
+                stored[time_ms] = file.tell(), file.write(jpeg)
+    return dict(sorted(stored.items()))

@@ -1,0 +1,91 @@
+"""Analyse a video file, by a sparse scan or a dense one. This side hands out jobs and waits.
+
+A dense scan is many short jobs in a queue of its own. So other media never waits for it, scans
+take turns, and one that is cancelled resumes from the segments in the cache.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from gateway.config.media import MediaSettings
+from gateway.core.media import StoredFile
+from gateway.media.jobs import analyse_video, index_video, plan_scan, scan_segment, store_scan
+from gateway.media.runner import CachedRunner, in_parallel
+from gateway.media.scan_types import IndexedVideo, ScannedSegment, ScanPlan, StoredIndex
+from gateway.media.types import DecodeBudget, SamplingSpec, VideoInfo
+from gateway.workers.pool import WorkerQueue
+from gateway.workers.workspace import Workspace
+
+
+class VideoAnalyser:
+    def __init__(
+        self,
+        settings: MediaSettings,
+        runner: CachedRunner,
+        decoders: WorkerQueue,
+        scanners: WorkerQueue,
+    ) -> None:
+        self._settings = settings
+        self._runner = runner
+        self._decoders = decoders
+        self._scanners = scanners
+
+    async def analyse(
+        self, file: StoredFile, sampling: SamplingSpec, workspace: Workspace
+    ) -> VideoInfo:
+        """Return the video's stored frames. A follow-up finds them in one lookup."""
+        limits, out = self._settings, workspace.new_path()
+        key = file, sampling, limits.video.decoder, limits.max_duration_s
+        work = None if sampling.scan == "sparse" else limits.video.max_scan_pixels
+        run = partial(self._analyse, file, sampling, workspace, out)
+        return await self._runner.cached("analyse_video", (*key, work), VideoInfo, out, run)
+
+    async def _analyse(
+        self, file: StoredFile, sampling: SamplingSpec, workspace: Workspace, out: Path
+    ) -> VideoInfo:
+        index = await self._runner.run(
+            self._decoders, StoredIndex, workspace.new_path(), index_video, file
+        )
+        video, limits = IndexedVideo(file, index), self._settings
+        length_s = min(index.duration_s, sampling.end_s or math.inf) - sampling.start_s
+        if sampling.scan == "sparse" or length_s * sampling.fps <= sampling.max_frames:
+            return await self._sparse(video, sampling, out)
+        args = video, sampling, limits.max_duration_s, limits.video.max_scan_pixels
+        plan = await self._decoders.run(plan_scan, *args, workspace.new_path())
+        if plan.segments:
+            info = await self._dense(video, sampling, plan, workspace, out)
+        else:
+            info = await self._sparse(video, replace(sampling, scan="sparse"), out)
+        return replace(info, notes=info.notes + plan.notes)
+
+    async def _sparse(self, video: IndexedVideo, sampling: SamplingSpec, out: Path) -> VideoInfo:
+        limits = self._settings
+        args = video, sampling, limits.video.decoder, limits.max_duration_s
+        return await self._decoders.run(analyse_video, *args, self._budget(self._decoders), out)
+
+    async def _dense(
+        self,
+        video: IndexedVideo,
+        sampling: SamplingSpec,
+        plan: ScanPlan,
+        workspace: Workspace,
+        out: Path,
+    ) -> VideoInfo:
+        async def scan(segment: tuple[int, int]) -> ScannedSegment:
+            # The family is in no key: a segment's frames are compared as they are stored.
+            key, found = (video, plan.file, segment), workspace.new_path()
+            run = partial(self._scanners.run, scan_segment, *key, sampling.family, found)
+            return await self._runner.cached("scan_segment", key, ScannedSegment, found, run)
+
+        # First, so that a video which cannot be shown is refused before it is scanned.
+        few = replace(sampling, max_frames=plan.overview_frames)
+        overview = await self._sparse(video, few, workspace.new_path())
+        segments = await in_parallel(scan, plan.segments, self._scanners.size)
+        args = video, sampling, self._settings.video.decoder, plan, segments, overview
+        return await self._scanners.run(store_scan, *args, self._budget(self._scanners), out)
+
+    def _budget(self, queue: WorkerQueue) -> DecodeBudget:
+        """Return what a job may use now. It is in no key, since it changes no frame."""
+        return DecodeBudget(max(1, queue.idle), self._settings.max_worker_bytes)

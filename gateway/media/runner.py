@@ -14,6 +14,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 Args = TypeVarTuple("Args")
 OnLookup = Callable[[str, bool], None]  # told of each use of the cache: the stage, and if it hit
+_INDEX_JOB = "index_video"  # it is looked up only within an analysis, whose miss is counted
 
 
 class CachedRunner:
@@ -49,7 +50,7 @@ class CachedRunner:
             return job()
 
         result = await self._cache.get(key_for(name, *args), kind, out, missed)
-        if self._on_lookup:
+        if self._on_lookup and name != _INDEX_JOB:
             self._on_lookup(name.partition("_")[0], hit)
         return result
 

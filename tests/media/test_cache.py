@@ -54,7 +54,7 @@ def test_requests_that_arrive_together_decode_once(start, jobs, tmp_path):
     message = user(part("video", media.video(6)))
     with ThreadPoolExecutor(6) as clients:
         assert {reply.status for reply in clients.map(gateway.chat, [message] * 6)} == {200}
-    assert decoding(jobs) == ["probe", "analyse_video", "render_media"]
+    assert decoding(jobs) == ["probe", "index_video", "analyse_video", "render_media"]
 
 
 def test_it_outlives_the_process_and_damage_is_rebuilt(start, jobs, tmp_path):

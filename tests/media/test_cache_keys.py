@@ -52,7 +52,17 @@ def test_a_new_output_version_changes_only_that_jobs_key(monkeypatch, job):
 @pytest.mark.parametrize(
     ("library", "jobs"),
     [
-        ("av", {"probe", "analyse_video", "analyse_audio", "render_media"}),
+        (
+            "av",
+            {
+                "probe",
+                "index_video",
+                "scan_segment",
+                "analyse_video",
+                "analyse_audio",
+                "render_media",
+            },
+        ),
         ("pypdfium2", {"analyse_document", "render_media"}),
         ("charset-normalizer", {"analyse_text", "analyse_document"}),
     ],

@@ -45,7 +45,7 @@ def test_preparation_starts_at_upload_and_questions_decode_nothing(sdk, backend,
     for question in ("What?", "Why?"):
         sdk.chat.completions.create(model="omni", messages=[user(by_id(made), text=question)])
         assert [item.kind for item in backend.seen] == ["video"]
-    assert jobs == ["probe", "analyse_video", "render_media"]
+    assert jobs == ["probe", "index_video", "analyse_video", "render_media"]
 
 
 def test_a_text_file_keeps_its_name_in_the_prompt(sdk, backend):

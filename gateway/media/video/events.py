@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gateway.core.media import Size
-from gateway.media.timestamps import spread
 from gateway.media.types import Overlay
 from gateway.media.video.change import Change
 from gateway.media.video.screen import TILES, Tiles
@@ -98,16 +97,19 @@ def find_events(changed: ChangedSamples, times_ms: NDArray[np.int64], limit: int
 
 
 def samples_to_store(
-    changed: Sequence[int], events: Sequence[Event], count: int, limit: int
+    changed: NDArray[np.integer], events: Sequence[Event], costs: NDArray[np.integer], limit: int
 ) -> list[int]:
-    """Return about `limit` at most of the `count` samples: the events, and then other changes.
+    """Return the samples of the events, and up to `limit` more for the other changes.
 
-    An event's sample may show that something has gone, so the one before it is stored too.
+    An event's sample may show that something has gone, so the one before it is stored too. Where
+    the changes are too many, each share of them gives the one that `costs` least to decode.
     """
     chosen = {event.sample + step for event in events for step in (-1, 0, 1)}
-    pairs = min(len(changed), max(0, limit - len(chosen)) // 2)
-    chosen |= {changed[pick] + step for pick in spread(len(changed), pairs) for step in (0, 1)}
-    return sorted(sample for sample in chosen if 0 <= sample < count)
+    others = np.union1d(changed, changed + 1)
+    if len(others) > limit:
+        shares = np.array_split(changed, min(limit, len(changed)))
+        others = np.array([share[costs[share].argmin()] for share in shares])
+    return sorted(sample for sample in chosen.union(others.tolist()) if 0 <= sample < len(costs))
 
 
 def with_context(changes: Sequence[Change], times_ms: Sequence[int]) -> list[Change]:

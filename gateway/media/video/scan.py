@@ -35,6 +35,7 @@ from gateway.media.video.schedule import (
     SAMPLE,
     Samples,
     overview_frames,
+    packets_needed,
     probe_pairs,
     schedule_scan,
     split_scan,
@@ -119,9 +120,9 @@ def store_scan(
     found = (np.fromfile(segment.file.path, CHANGED_SAMPLE) for segment in segments)
     changed = np.concatenate([outside_overlays(f, overview.overlays, overview.size) for f in found])
     events = find_events(changed, samples["time_ms"], spec.max_frames // 2)
-    numbers = changed["sample"].tolist()
+    numbers, costs = changed["sample"], packets_needed(reader.index, samples)
     # The first frame sets the size of all, as it did for the overview.
-    chosen = sorted({0, *samples_to_store(numbers, events, len(samples), 2 * spec.max_frames)})
+    chosen = sorted({0, *samples_to_store(numbers, events, costs, spec.max_frames)})
     stored = _store(reader, samples[chosen], overview, out)
     times_ms, spans = tuple(stored), tuple(stored.values())
 
@@ -131,7 +132,7 @@ def store_scan(
     )
     keys = key_frames(events, changes, times_ms, overview.times_ms, plan.interval_ms)
     lost = sum(segment.lost for segment in segments)
-    unstored_changed = len(set(numbers).difference(chosen))
+    unstored_changed = len(np.setdiff1d(numbers, chosen))
     notes = overview.notes + tuple(note for note in reader.notes if note not in overview.notes)
     if lost:
         notes += (f"{lost} of the scanned frames are damaged or missing.",)

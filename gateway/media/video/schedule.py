@@ -85,6 +85,13 @@ def overview_frames(schedule: Schedule, max_frames: int) -> int:
     return min(max_frames, max(least, min(wanted, most)))
 
 
+def packets_needed(index: PacketIndex, samples: Samples) -> NDArray[np.int32]:
+    """Return how many packets must be decoded for each sample, if it is the only one."""
+    frames = samples["frame"]
+    needed: NDArray[np.int32] = np.take(index.packets, frames) - np.take(index.entries, frames) + 1
+    return needed
+
+
 def _samples(index: PacketIndex, grid: SamplingGrid, *, exact: bool) -> Samples:
     """Choose the samples a stretch at a time, since hours of them are too many for lists."""
     step_ms = _TICKS_AT_ONCE * grid.interval_ms
@@ -96,8 +103,7 @@ def _samples(index: PacketIndex, grid: SamplingGrid, *, exact: bool) -> Samples:
 
 def _work(index: PacketIndex, samples: Samples) -> NDArray[np.int64]:
     """Return what each sample costs, in pixels, once those before it are decoded."""
-    last, first = (np.asarray(each)[samples["frame"]] for each in (index.packets, index.entries))
-    decoded_to = np.concatenate([[-1], np.maximum.accumulate(last)[:-1]])
-    packets = (last - np.maximum(decoded_to, first - 1)).clip(0).astype(np.int64)
+    decoded_to = np.maximum.accumulate(np.take(index.packets, samples["frame"]), dtype=np.int64)
+    packets = np.minimum(np.diff(decoded_to, prepend=-1), packets_needed(index, samples))
     work: NDArray[np.int64] = packets * max(index.pixels, _MIN_FRAME_PIXELS) + _SCREENING_PIXELS
     return work

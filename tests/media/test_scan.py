@@ -144,7 +144,12 @@ def test_thirty_events_fit_in_sixty_four_frames(gateway, recording):
 def waving(time):
     """A room in which a patch never keeps still, and a small thing comes briefly."""
     pixels = scenes.room().copy()
-    pixels[20:120, 30:130] = np.random.default_rng(round(time * 2)).integers(0, 255, (10, 10, 1)).repeat(10, 0).repeat(10, 1)
+    pixels[20:120, 30:130] = (
+        np.random.default_rng(round(time * 2))
+        .integers(0, 255, (10, 10, 1))
+        .repeat(10, 0)
+        .repeat(10, 1)
+    )
     if 61 <= time < 62:
         pixels[250:276, 420:436] = (200, 40, 40)
     return pixels
@@ -231,7 +236,7 @@ def test_past_the_limit_on_work_the_scan_is_sparser(start, recording, pixels, in
 
 def test_a_video_past_the_limit_on_length_is_refused_unscanned(start, recording, jobs):
     gateway = start(StandIn(), media=FEW | {"max_duration_s": 50})
-    assert "media.max_duration_s" in gateway.chat(user(part("video", recording()[0]))).error["message"]
+    assert "media.max_duration_s" in gateway.chat(user(part("video", recording()[0]))).data.decode()
     assert jobs == ["probe", "index_video", "plan_scan"]
 
 
@@ -242,7 +247,7 @@ def test_an_upload_is_scanned_at_once_and_no_question_scans_it_again(start, reco
     wait_until(lambda: "store_scan" in jobs)
     video = {"type": "file", "file": {"file_id": made.id}}
     for question, options in (("Who came?", {}), ("And at 0:30?", {}), ("Why?", {"max_frames": 8})):
-        reply = gateway.chat(user(video | options, text=question))
+        reply = gateway.with_key("any").chat(user(video | options, text=question))
         assert reply.status == 200
     assert (jobs.count("index_video"), jobs.count("scan_segment")) == (1, 1)
 

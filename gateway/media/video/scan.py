@@ -132,7 +132,8 @@ def store_scan(
     )
     keys = key_frames(events, changes, times_ms, overview.times_ms, plan.interval_ms)
     lost = sum(segment.lost for segment in segments)
-    unstored_changed = len(np.setdiff1d(numbers, chosen))
+    unstored = max(0, len(samples) - lost - len(spans))
+    unstored_changed = min(unstored, len(np.setdiff1d(numbers, chosen)))
     notes = overview.notes + tuple(note for note in reader.notes if note not in overview.notes)
     if lost:
         notes += (f"{lost} of the scanned frames are damaged or missing.",)
@@ -145,7 +146,7 @@ def store_scan(
         offered=plan.offered - lost,
         groups=promote(groups, keys),
         notes=notes,
-        unstored_still=max(0, len(samples) - lost - len(spans) - unstored_changed),
+        unstored_still=unstored - unstored_changed,
         unstored_changed=unstored_changed,
     )
 

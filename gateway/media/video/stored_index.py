@@ -84,7 +84,9 @@ def save_index(index: FileIndex, path: Path) -> None:
 def load_index(path: Path) -> FileIndex:
     fields = msgspec.msgpack.decode(path.read_bytes(), ext_hook=_to_array)
     recordings = [
-        IndexedRecording(each["extent"] and tuple(each["extent"]), _packet_index(each["index"]), each["shift_s"])
+        IndexedRecording(
+            each["extent"] and tuple(each["extent"]), _packet_index(each["index"]), each["shift_s"]
+        )
         for each in fields["recordings"]
     ]
     return FileIndex(recordings, fields["sound_start_s"], tuple(fields["notes"]))

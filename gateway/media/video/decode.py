@@ -48,10 +48,12 @@ def _merge_runs(bounds: Iterable[tuple[int, int]]) -> list[range]:
     return runs
 
 
-def decode_in_order(recording: Recording, index: PacketIndex, frames: list[int]) -> DecodedFrames:
-    """Yield the frames in display order, good enough to compare. It leaves out damaged ones."""
+def decode_in_order(
+    recording: Recording, index: PacketIndex, frames: list[int], *, deblock: bool = True
+) -> DecodedFrames:
+    """Yield the frames in display order, without those that are damaged."""
     done = 0
-    for frame, picture in decode_sparsely(recording, index, frames, deblock=False):
+    for frame, picture in decode_sparsely(recording, index, frames, deblock=deblock):
         if frame != frames[done]:
             break
         yield frame, picture

@@ -33,8 +33,8 @@ class DecordReader:
         self.index = self._pyav.index
         self.notes: tuple[str, ...] = ()
 
-    def in_order(self, frames: list[int]) -> DecodedFrames:
-        return self._pyav.in_order(frames)  # decord would convert each at full size
+    def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
+        return self._pyav.in_order(frames, deblock=deblock)  # decord converts each at full size
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         done = 0

@@ -55,8 +55,8 @@ class VideoReader(Protocol):
         One that cannot be decoded is left out, or replaced by one at most `within_ms` later.
         """
 
-    def in_order(self, frames: list[int]) -> DecodedFrames:
-        """Yield these frames in order, as stored and as cheaply as will do to compare them."""
+    def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
+        """Yield these frames in order and as they are stored, which will do to compare them."""
 
 
 def store_index(path: Path, out: Path) -> StoredIndex:
@@ -117,8 +117,8 @@ class PyavReader:
         self.canvas: Size | None = None  # the shape of the output, once a frame has set it
         self._budget = budget
 
-    def in_order(self, frames: list[int]) -> DecodedFrames:
-        return decode_in_order(self.recording, self.index, frames)
+    def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
+        return decode_in_order(self.recording, self.index, frames, deblock=deblock)
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         shards = [
@@ -171,9 +171,9 @@ class JoinedReader:
                 yield first + frame, picture
             canvas = reader.canvas
 
-    def in_order(self, frames: list[int]) -> DecodedFrames:
+    def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
         for reader, first, own in self._shares(frames):
-            for frame, picture in reader.in_order(own):
+            for frame, picture in reader.in_order(own, deblock=deblock):
                 yield first + frame, picture
 
     def _shares(self, frames: list[int]) -> Iterator[tuple[PyavReader, int, list[int]]]:
@@ -205,7 +205,7 @@ class AnimationReader:
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         return self._scaled(frames, self._size)
 
-    def in_order(self, frames: list[int]) -> DecodedFrames:
+    def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
         for frame, picture in self._scaled(frames, upright_size(self._image)):
             yield frame, av.VideoFrame.from_ndarray(np.asarray(picture.convert("RGB")), "rgb24")
 

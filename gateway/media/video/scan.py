@@ -7,7 +7,7 @@ the choice of frames is made with the whole video in view.
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +40,7 @@ from gateway.media.video.schedule import (
     schedule_scan,
     split_scan,
 )
-from gateway.media.video.screen import Tiles, changed_tiles
+from gateway.media.video.screen import Screened, Tiles, screen_frames
 
 _BUSY_NOTE = "the video is too busy for a dense scan. Set scan: full to have one all the same."
 _BUDGET = "this gateway's limit on its work (media.video.max_scan_pixels)"
@@ -84,9 +84,10 @@ def plan_scan(
 
 def _changes_within(reader: VideoReader, pairs: Sequence[tuple[int, int]]) -> Iterator[Tiles]:
     """Yield the tiles that differ within each pair of frames, decoding only as it is asked."""
-    for first, second in pairwise(reader.in_order(list(chain(*pairs)))):
+    for first, second in pairwise(reader.in_order(list(chain(*pairs)), deblock=False)):
         if (first[0], second[0]) in pairs:
-            yield dict(changed_tiles([first, second]))[second[0]]
+            _, screened = screen_frames([first, second])
+            yield screened.tiles
 
 
 def scan_segment(
@@ -98,13 +99,25 @@ def scan_segment(
     # A frame that stays on screen is the frame of several samples, and can change only the first.
     frames, positions, counts = np.unique(samples["frame"], return_index=True, return_counts=True)
     found, lost = [], len(samples)
-    for frame, tiles in changed_tiles(reader.in_order(frames.tolist())):
+    for frame, tiles, _ in _screen(reader, frames.tolist()):
         at = frames.searchsorted(frame)
         lost -= int(counts[at])
         if tiles.any():
             found.append((first + positions[at], np.packbits(tiles)))
     np.array(found, CHANGED_SAMPLE).tofile(out)
     return ScannedSegment(hash_file(out), lost)
+
+
+def _screen(reader: VideoReader, frames: list[int]) -> Iterator[Screened]:
+    """Screen the frames without deblocking them, for as long as that leaves little noise."""
+    last = frames[0]
+    for screened in screen_frames(reader.in_order(frames, deblock=False)):
+        if screened.noisy:
+            rest = reader.in_order(frames[frames.index(last) :], deblock=True)
+            yield from islice(screen_frames(rest), 1, None)
+            return
+        last = screened.frame
+        yield screened
 
 
 def store_scan(

@@ -5,7 +5,7 @@ errs towards change: `change` has the last word, on the few frames that are then
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -28,6 +28,14 @@ _MAX_LIGHT = 8  # levels by which light may drift or flicker unseen
 _NOISE_PEAK_RATIO = 2.5  # the worst tile of pure noise, over the upper quartile
 _NOISE_DECAY = 0.98  # from one sample to the next
 _NO_TILES = np.zeros((TILES, TILES), bool)
+
+
+class Screened(NamedTuple):
+    """What changed in one frame."""
+
+    frame: int
+    tiles: Tiles  # upright
+    noisy: bool  # there is more noise than the thresholds allow for
 
 
 class _Comparison:
@@ -61,14 +69,18 @@ class _Comparison:
         changed: Tiles = (excess > 0).any(axis=0)
         return changed
 
+    @property
+    def noisy(self) -> bool:
+        return bool(self._noise.max() >= self._max_noise)
+
     def update(self, now: Pixels, tiles: Tiles) -> None:
         """Take these tiles of the sample into the reference."""
         side = now.shape[1] // TILES
         np.copyto(self._reference, now, where=tiles.repeat(side, 1).repeat(side, 0))
 
 
-def changed_tiles(frames: Iterable[tuple[int, av.VideoFrame]]) -> Iterator[tuple[int, Tiles]]:
-    """Yield each frame's number, and its changed tiles, upright. The first frame has none."""
+def screen_frames(frames: Iterable[tuple[int, av.VideoFrame]]) -> Iterator[Screened]:
+    """Yield what changed in each of the numbered frames. In the first, nothing has."""
     scalers, transpose = (VideoReformatter(), VideoReformatter()), None
     comparisons: list[_Comparison] = []
     for count, (number, frame) in enumerate(frames):
@@ -84,7 +96,7 @@ def changed_tiles(frames: Iterable[tuple[int, av.VideoFrame]]) -> Iterator[tuple
             comparisons[1].update(coarse, renewed)
         if transpose is not None:
             tiles = np.array(Image.fromarray(tiles.view(np.uint8)).transpose(transpose), bool)
-        yield number, tiles
+        yield Screened(number, tiles, any(each.noisy for each in comparisons))
 
 
 def _shrink(frame: av.VideoFrame, scalers: Sequence[VideoReformatter]) -> tuple[Pixels, Pixels]:

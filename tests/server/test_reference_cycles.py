@@ -4,6 +4,7 @@ Those are rare in a server, so a reference cycle would hold thousands of request
 """
 
 import gc
+import json
 import time
 
 import pytest
@@ -17,13 +18,16 @@ from tests.support.faults import (
     ROLE,
     SECOND,
     Held,
+    connect,
     fails,
     hangs,
+    head_of,
     open_request,
     served_by,
     streams,
 )
 from tests.support.media import part, user
+from tests.support.searching import SEARCH, Searcher, long_video
 from tests.support.serving import wait_until
 from tests.support.speech import Listener, talk
 from tests.support.stand_in import StandIn, delta
@@ -150,4 +154,18 @@ def test_flows(start, retained, fault, status):
     listener.answer = fault or listener.answer
     assert gateway.form("/v1/audio/transcriptions", ("file", ("a.wav", talk(40)))).status == status
     assert gateway.chat(user(part("audio", talk(41)))).status in (status, 503)
+    assert not retained()
+
+
+def test_searches_that_succeed_fail_and_are_left(start, retained):
+    gateway = start(backend := Searcher(), media={"search": {"overview_frames": 2}})
+    fields = {"messages": [user(part("video", long_video()))], "gateway": SEARCH, "stream": True}
+    for refused in ("nothing", "spans", "window"):
+        backend.refuses = lambda call, step=refused: call.step == step
+        assert gateway.send("/v1/chat/completions", fields).status == 200
+    backend.reset()
+    backend.holds = lambda call: call.step == "window"
+    with connect(gateway) as client:
+        client.sendall(head_of(len(body := json.dumps(fields).encode())) + body)
+        wait_until(lambda: backend.made("window"))
     assert not retained()

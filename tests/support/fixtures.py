@@ -3,6 +3,7 @@
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from string import ascii_lowercase
 
 import pytest
 
@@ -19,7 +20,7 @@ def _starter(stack):
         for number, entry in enumerate(backends):
             backend, keys = entry if isinstance(entry, tuple) else (entry, {})
             stack.callback(backend.start().stop)
-            entries.append({"url": backend.url, "name": "abcd"[number], **keys})
+            entries.append({"url": backend.url, "name": ascii_lowercase[number], **keys})
         return stack.enter_context(running_gateway(backends=entries, **config))
 
     return start

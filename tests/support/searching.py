@@ -11,7 +11,7 @@ from tests.support.stand_in import error_response
 SEARCH = {"video": {"search": True}}
 
 
-def long_video(seconds=600, fps=2):
+def long_video(seconds=300, fps=2):
     """Each frame shows its own number, modulo 1,024."""
     return media.video(seconds, fps=fps, size=(96, 54), options=(("g", "20"),))
 
@@ -30,6 +30,7 @@ class Call:
     step: str
     body: dict
     seen: list
+    prompt_tokens: int
 
     @property
     def text(self):
@@ -65,6 +66,7 @@ class Searcher(Listener):
 
     def reset(self):
         self.calls = []
+        self.answer = None
         self.names = spans((100, 120))
         self.says = lambda call: f"Frame {media.number_on(call.video.pictures[0])} is first."
         self.refuses = lambda call: False
@@ -74,7 +76,7 @@ class Searcher(Listener):
         return [call for call in self.calls if call.step == step]
 
     async def _reply(self, request, body, prompt_tokens):
-        call = Call(_step_of(body), body, self.seen)
+        call = Call(_step_of(body), body, self.seen, prompt_tokens)
         self.calls.append(call)
         while self.holds(call):  # noqa: ASYNC110  the test changes it from another thread
             await asyncio.sleep(0.01)

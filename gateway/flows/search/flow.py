@@ -65,7 +65,7 @@ class VideoSearch:
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         notes = [note for note in context.metadata.notes if note == _NO_VIDEO]
         if _wants_search(prepared):
-            question = question_of(prepared.request)
+            question = question_of(prepared)
             targets, notes = find_targets(prepared, question, self._settings)
             notes += [self._plan_note(target, prepared) for target in targets]
             guesses = [self._guess(target, prepared) for target in targets]
@@ -85,7 +85,7 @@ class VideoSearch:
 
     async def _search(self, prepared: PreparedRequest, context: RequestContext) -> PreparedRequest:
         """Search each long video, and return the request for the answer."""
-        question = question_of(prepared.request)
+        question = question_of(prepared)
         targets, notes = find_targets(prepared, question, self._settings)
         context.add_notes(notes)
         context.search = SearchReport([])
@@ -115,9 +115,10 @@ class VideoSearch:
         A question that is asked again is searched again, since the client wants another try.
         """
         request, part = prepared.request, target.item.part
-        asked = context.principal.owner, request.model, request.options.video, question
+        asked = context.principal.owner, request.model, request.options.video, question.prompt
         media = [(each.part.stored.digest, each.part.options) for each in target.companions]
-        key = sha256(encode((asked, part.stored.digest, part.options, media))).digest()
+        video = part.stored.digest, part.options, part.message - question.message
+        key = sha256(encode((asked, video, media))).digest()
         continues = any(message.role == "tool" for message in request.messages[question.message :])
         if continues and (earlier := self._remembered.get(key)):
             self._remembered.move_to_end(key)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from gateway.core.request import Media, Request, Text, ThinkingOptions
-from gateway.engine.interface import user_request
+from gateway.engine.interface import PreparedRequest, user_request
 from gateway.families.template import ANY_SWITCH, texts_of
 from gateway.families.tokens import estimate_prompt_tokens
 from gateway.flows.search.spans import MAX_SPANS, TimeSpan, read_time, seconds, spans_format
@@ -23,7 +23,7 @@ _SWITCH = re.compile(rf"(?<!\S){ANY_SWITCH}(?!\S)")
 _UNIT = r" ?(?:s|secs?|seconds?)\b"
 _NUMBER = r"\d{1,3}(?:\.\d{1,3})?"
 _MOMENT = re.compile(
-    rf"(?<![\w:.])(?<!for )(?:((?:00?:)?\d\d?:\d\d(?:\.\d+)?)(?![\w:])|({_NUMBER})"
+    rf"(?<![\w:.])(?<!for )(?:((?:00?:)?\d\d?:\d\d(?:\.\d+)?)(?!\w|:\d)|({_NUMBER})"
     rf"(?:{_UNIT}|(?= ?(?:-|\u2013|to|and) ?{_NUMBER}{_UNIT})))"
 )
 
@@ -32,14 +32,18 @@ _MOMENT = re.compile(
 class Question:
     """What the calls of a search are told of the client's conversation."""
 
-    message: int  # the position of the latest user message
+    turn: range  # the positions of the latest user message, and of those just before it
     text: str
     background: str  # from the system prompt and the turns before
     shortened: bool
 
     @property
+    def message(self) -> int:
+        return self.turn[-1]
+
+    @property
     def prompt(self) -> str:
-        return f"{self.background}Question: {self.text or 'What happens in the video?'}\n"
+        return f"{self.background}Question: {self.text}\n"
 
 
 class Observation(NamedTuple):
@@ -49,9 +53,9 @@ class Observation(NamedTuple):
     text: str
 
 
-def question_of(request: Request) -> Question:
+def question_of(prepared: PreparedRequest) -> Question:
     """Return the latest user message's text, with enough before it to make sense of a follow-up."""
-    messages = request.messages
+    messages = prepared.request.messages
     last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
     system = [message for message in messages[:1] if message.role == "system"]
     turns = [m for m in messages[:last] if m.role in ("user", "assistant") and any(texts_of(m))]
@@ -60,9 +64,13 @@ def question_of(request: Request) -> Question:
         for message in system + turns[-EARLIER_MESSAGES:]
     ]
     text = "\n".join(texts_of(messages[last]))
+    first = max((at + 1 for at in range(last) if messages[at].role != "user"), default=0)
+    turn = range(first, last + 1)
+    spoken = any(each.kind == "audio" and each.part.message in turn for each in prepared.probed)
+    unwritten = "(It is spoken, in the recording.)" if spoken else "What happens in the video?"
     return Question(
-        last,
-        _shortened(text, QUESTION_CHARS),
+        turn,
+        _shortened(text, QUESTION_CHARS) or unwritten,
         "".join(["Earlier in the conversation:\n", *earlier]) if earlier else "",
         shortened=len(text) > QUESTION_CHARS,
     )

@@ -20,6 +20,7 @@ from gateway.core.errors import (
     ContextError,
     GatewayError,
     InvalidRequestError,
+    MediaLimitError,
     UnavailableError,
 )
 from gateway.core.events import Segment, events_in, finish_reason, text_of
@@ -46,7 +47,7 @@ from gateway.flows.search.spans import (
     seconds,
     windows_needed,
 )
-from gateway.flows.search.targets import Findings, Target, overview_of, ready_backends
+from gateway.flows.search.targets import Findings, Target, make_target, overview_of, ready_backends
 from gateway.flows.search.transcript import fit_transcript
 from gateway.flows.transcription import Transcriber, audio_backends, readiest
 from gateway.media.service import MediaService
@@ -190,7 +191,12 @@ class Search:
         """Choose the windows: the shortest that cover the spans, so that any backend takes them."""
         target, info = self._target, video_of(overview)
         spans = merged([padded(span, target.clip) for span in named])
-        for longest_s in target.window_lengths_s:
+        # Measured again, since the calls so far may have shown a backend's limits.
+        request, backends = self._prepared.request, ready_backends(self._prepared)
+        measured = make_target(
+            target.item, request, self._question, target.companions, backends, self._settings
+        )
+        for longest_s in measured.window_lengths_s:
             needed = sum(windows_needed(span, longest_s) for span in spans)
             if needed <= target.max_windows:
                 break
@@ -259,8 +265,12 @@ class Search:
         request = window_request(client, parts, self._question, window, target.observation_tokens)
         with self._context.child(f"window{number}") as child:
             item = await self._analyse(request, replace(target.item, part=part), child)
-            item = self._with_sound(item, window, request)
-            reply = await self._call(request, item, self._prepared.eligible, child)
+            eligible, audible = self._prepared.eligible, self._with_sound(item, window, request)
+            try:
+                reply = await self._call(request, audible, eligible, child)
+            except MediaLimitError:  # a refusal has just shown that the sound has too few slots
+                item = self._with_sound(item, window, request)
+                reply = await self._call(request, item, eligible, child)
             self._notes += [f"in a window, {note}" for note in _take_notes(child, target.param)]
         text, most = " ".join(reply.text.split()), CHARS_A_TOKEN * target.observation_tokens
         if not text:

@@ -69,7 +69,7 @@ def find_targets(
     for item in videos:
         why = "it is not in the latest message that has a video"
         if item.part.message == videos[-1].part.message:
-            target = _target(item, request, question, companions, backends, settings)
+            target = make_target(item, request, question, companions, backends, settings)
             why = "it fits one prompt at the asked frame rate"
             if target.clip.length_s > target.window_lengths_s[-1]:
                 targets.append(target)
@@ -105,7 +105,7 @@ def _companions(
     taken: list[AnalysedMedia] = []
     rest: list[AnalysedMedia] = []
     for item in prepared.items:
-        if item.part.message != question.message or isinstance(item.info, VideoInfo):
+        if item.part.message not in question.turn or isinstance(item.info, VideoInfo):
             continue
         spoken = isinstance(item.info, AudioInfo) and all(
             item.info.duration_s <= min(SPOKEN_QUESTION_S, b.max_audio_s) for b in backends
@@ -117,7 +117,7 @@ def _companions(
     return taken, rest
 
 
-def _target(
+def make_target(
     item: AnalysedMedia,
     request: Request,
     question: Question,
@@ -125,6 +125,7 @@ def _target(
     backends: Sequence[Capabilities],
     settings: MediaSettings,
 ) -> Target:
+    """Measure a video's windows against what is known of the backends now."""
     own, defaults, limits = item.part.options, request.options.video, settings.video
     clip = clip_of(item, request)
     asked_fps = min(own.fps or defaults.fps or limits.fps, max(limits.max_fps, limits.fps))

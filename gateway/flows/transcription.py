@@ -9,7 +9,7 @@ import math
 import re
 from collections import deque
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -17,10 +17,8 @@ from itertools import pairwise
 from gateway.config.media import SpeechSettings
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import (
-    GatewayError,
     InvalidRequestError,
     MediaError,
-    drop_traceback,
     error_param,
 )
 from gateway.core.events import (
@@ -40,6 +38,7 @@ from gateway.core.request import Media, Request, Text, ThinkingOptions, Transcri
 from gateway.engine.engine import Engine
 from gateway.engine.interface import PreparedRequest, collect, user_request
 from gateway.families.omni import Omni
+from gateway.flows.tasks import cancel_all
 from gateway.media.service import MediaService
 from gateway.media.types import LOUDNESS_HOP, AnalysedMedia, AudioInfo, ProbedMedia, ProbeResult
 from gateway.planning.audio import cut_at_pauses
@@ -178,9 +177,7 @@ class Transcriber:
                     context.add_notes([_gap_note(start_s, end_s, reply.finish_reason)])
                 yield TranscribedPiece(start_s, end_s, reply.text, complete, reply.metadata)
         finally:
-            for _, task in running:
-                task.cancel()
-            await asyncio.gather(*(_wait_for_end(task) for _, task in running))
+            await cancel_all([task for _, task in running])
 
     async def _call(
         self, request: Request, sound: AudioInfo, backends: list[Upstream], context: RequestContext
@@ -203,15 +200,6 @@ class Transcriber:
         if asked and model:
             context.add_notes([f"{asked[:100]} is not served here, so {model} was used."])
         return model
-
-
-async def _wait_for_end(task: asyncio.Task[_PieceReply]) -> None:
-    """Await a task and discard its outcome. A cancelled one keeps its frames until then."""
-    with suppress(Exception, asyncio.CancelledError):
-        try:
-            await task
-        except GatewayError as error:
-            drop_traceback(error)
 
 
 def audio_backends(pool: Sequence[Upstream]) -> list[Upstream]:

@@ -153,6 +153,21 @@ def test_spans_in_the_mp4_overview_of_a_clip_count_from_its_start(search, backen
     assert "add 200 s" in backend.calls[-1].text
 
 
+@pytest.mark.parametrize("model", ["omni", "mp4"])
+def test_a_time_in_the_question_is_examined_whatever_the_model_names(search, backends, model):
+    backend = backends[model]
+    backend.names = spans()
+    reply = search(asked(text="What is on screen at 4:07?"), model=model, overflow="reject")
+    assert examined(reply) == [(242, 252)]
+    assert [len(call.video.times) for call in backend.calls] == [16, 20, 16]
+    assert "Extra frames" not in backend.calls[0].text
+    assert "Extra frames" in backend.calls[-1].text
+
+
+def test_a_long_range_in_the_question_only_says_where_to_search(search):
+    assert examined(search(asked(text="Who comes in the first 4 minutes?"))) == [(98, 122)]
+
+
 def test_nothing_outside_the_clip_is_examined(search, backend):
     backend.names = spans((10, 20), (240, 290))
     reply = search(video={"start_s": 100, "end_s": 250})

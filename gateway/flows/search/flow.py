@@ -2,35 +2,21 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from hashlib import sha256
 
-from gateway.core.context import ExaminedSpan, RequestContext, SearchReport
+from gateway.core.context import ExaminedSpan, Progress, RequestContext, SearchReport
 from gateway.core.events import ChunkStream, Segment
 from gateway.core.request import Request
 from gateway.engine.interface import ChatGenerator, PreparedRequest
 from gateway.engine.preview import Preview
-from gateway.flows.search.prompts import (
-    Observation,
-    Question,
-    findings_text,
-    question_of,
-    with_findings,
-)
-from gateway.flows.search.sizes import room_for
+from gateway.flows.search.answer import answer_request
+from gateway.flows.search.prompts import Observation, Question, question_of
 from gateway.flows.search.spans import seconds
 from gateway.flows.search.steps import Search, SearchServices, can_transcribe
-from gateway.flows.search.targets import (
-    Findings,
-    Target,
-    find_targets,
-    overview_of,
-    ready_backends,
-)
+from gateway.flows.search.targets import Findings, Target, find_targets, videos_of
 from gateway.media.cache.keys import encode
-from gateway.media.types import VideoInfo
 from gateway.planning.speech import SPOKEN_TOKENS_PER_S
 
 MAX_REMEMBERED = 64  # searches whose tool loops may go on
@@ -46,12 +32,13 @@ class VideoSearch:
         self._answering = answering
         self._services = services
         self._settings = services.settings
+        self._overview_frames = services.settings.search.overview_frames
         self._remembered: OrderedDict[bytes, Findings] = OrderedDict()
 
     async def prepare(self, request: Request, context: RequestContext) -> PreparedRequest:
         prepared = await self._answering.prepare(request, context)
         # An alias's default gets no such note, so this reads what the client sent.
-        if request.options.video.search and not _has_video(prepared):
+        if request.options.video.search and not videos_of(prepared):
             context.add_notes([_NO_VIDEO])
         return prepared
 
@@ -68,8 +55,8 @@ class VideoSearch:
             question = question_of(prepared)
             targets, notes = find_targets(prepared, question, self._settings)
             notes += [self._plan_note(target, prepared) for target in targets]
-            guesses = [self._guess(target, prepared) for target in targets]
-            prepared, _ = self._answer_request(prepared, question, targets, guesses)
+            guesses = [(target, self._guess(target, prepared)) for target in targets]
+            prepared, _ = answer_request(prepared, question, guesses, self._overview_frames)
         preview = await self._answering.plan(prepared, context)
         return replace(preview, notes=[*preview.notes, *notes])
 
@@ -92,19 +79,21 @@ class VideoSearch:
         if not targets:
             return prepared
         # An answer that no backend could take is refused before any call is spent on it.
-        bare, _ = self._answer_request(prepared, question, targets, [Findings()] * len(targets))
+        nothing = [(target, Findings()) for target in targets]
+        bare, _ = answer_request(prepared, question, nothing, self._overview_frames)
         await self._answering.plan(bare, context)
 
-        found = []
+        results = []
         for target in targets:
             findings = await self._findings(prepared, question, target, context)
             context.add_notes(f"{target.param}: {note}" for note in findings.notes)
             context.search.spans += [
                 ExaminedSpan(target.param, *each.window) for each in findings.observations
             ]
-            found.append(findings)
-        answer, notes = self._answer_request(prepared, question, targets, found)
+            results.append((target, findings))
+        answer, notes = answer_request(prepared, question, results, self._overview_frames)
         context.add_notes(notes)
+        await context.report(Progress("answer", 0, 1))
         return answer
 
     async def _findings(
@@ -131,54 +120,6 @@ class VideoSearch:
                 self._remembered.popitem(last=False)
         return findings
 
-    def _answer_request(
-        self,
-        prepared: PreparedRequest,
-        question: Question,
-        targets: Sequence[Target],
-        found: Sequence[Findings],
-    ) -> tuple[PreparedRequest, list[str]]:
-        """Return the client's request with overviews for its long videos, and their findings."""
-        request, backends = prepared.request, ready_backends(prepared)
-        videos = [item.part.param for item in prepared.items if isinstance(item.info, VideoInfo)]
-        texts = []
-        for target, findings in zip(targets, found, strict=True):
-            number = videos.index(target.param) + 1
-            as_mp4 = any(u.capabilities.needs_mp4(first=number == 1) for u in prepared.eligible)
-            name = f"video {number}" if videos[1:] else "the video"
-            if findings.observations:
-                texts.append(
-                    findings_text(name, findings.observations, target.clip.start_s * as_mp4)
-                )
-        if texts:
-            at = max(question.message, targets[0].item.part.message)
-            request = with_findings(request, "".join(texts), at)
-
-        items, notes = {item.part.param: item for item in prepared.items}, []
-        searched = {target.param for target in targets}
-        # Earlier turns' media gives way to the latest, unless nothing may be dropped.
-        earliest = 0 if request.options.overflow == "reject" else prepared.items[-1].part.message
-        others = [
-            item
-            for param, item in items.items()
-            if param not in searched and (not item.part.old or item.part.message >= earliest)
-        ]
-        rooms = [(b, room_for(request, others, b) // max(1, len(targets))) for b in backends]
-        frames = self._settings.search.overview_frames
-        for target, findings in zip(targets, found, strict=True):
-            windows, segments = [each.window for each in findings.observations], findings.segments
-            items[target.param], kept = overview_of(
-                target.item, segments, rooms, frames, question, windows
-            )
-            if segments:
-                part = (
-                    "a" if kept == len(segments) else f"{kept} of the {len(segments)} pieces of a"
-                )
-                notes.append(
-                    f"{target.param}: the answer had {part} timed transcript, and no sound."
-                )
-        return replace(prepared, request=request, items=list(items.values())), notes
-
     def _guess(self, target: Target, prepared: PreparedRequest) -> Findings:
         """Return findings of about the most that a search gives, for a plan."""
         said = Observation(target.clip, _TOKEN * target.observation_tokens)
@@ -200,9 +141,5 @@ class VideoSearch:
         )
 
 
-def _has_video(prepared: PreparedRequest) -> bool:
-    return any(isinstance(item.info, VideoInfo) for item in prepared.items)
-
-
 def _wants_search(prepared: PreparedRequest) -> bool:
-    return bool(prepared.request.options.video.search) and _has_video(prepared)
+    return bool(prepared.request.options.video.search and videos_of(prepared))

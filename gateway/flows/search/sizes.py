@@ -80,7 +80,7 @@ def frames_that_fit(
 
 def frame_rate(item: AnalysedMedia, clip: TimeSpan, asked_fps: float) -> float:
     """Return the rate at which windows will be sampled: a video has no more than its own."""
-    own_fps = 1.01 * (video_of(item).offered + 1) / clip.length_s
+    own_fps = 1.01 * (video_of(item).offered + 1) / max(clip.length_s, 1e-3)
     return min(asked_fps, own_fps)
 
 

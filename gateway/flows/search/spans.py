@@ -107,6 +107,18 @@ def read_time(value: object) -> float | None:
     return value if isinstance(value, float) and math.isfinite(value) else None
 
 
+def with_pointed(
+    named: Sequence[TimeSpan], pointed: Sequence[TimeSpan], longest_s: float
+) -> list[TimeSpan]:
+    """Put the times in the question before the model's spans.
+
+    A range of several windows, such as "the first half hour", only says where to search. It is left
+    out if the model has named a span in it.
+    """
+    kept = (p for p in pointed if p.length_s <= longest_s or not any(map(p.overlaps, named)))
+    return [*kept, *named]
+
+
 def padded(span: TimeSpan, clip: TimeSpan) -> TimeSpan:
     """Return the span with a margin, and at least `SHORTEST_S` long if the clip is."""
     margin_s = max(MARGIN_S, (SHORTEST_S - span.length_s) / 2)

@@ -7,8 +7,8 @@ from. Only a refusal that the client must see, such as a full queue at the start
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import Sequence
+from contextlib import aclosing
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -46,9 +46,18 @@ from gateway.flows.search.spans import (
     read_spans,
     seconds,
     windows_needed,
+    with_pointed,
 )
-from gateway.flows.search.targets import Findings, Target, make_target, overview_of, ready_backends
+from gateway.flows.search.targets import (
+    Findings,
+    Target,
+    make_target,
+    overview_of,
+    ready_backends,
+    videos_of,
+)
 from gateway.flows.search.transcript import fit_transcript
+from gateway.flows.tasks import cancel_all
 from gateway.flows.transcription import Transcriber, audio_backends, readiest
 from gateway.media.service import MediaService
 from gateway.media.types import LOUDNESS_HOP, AnalysedMedia, AudioInfo
@@ -133,7 +142,7 @@ class Search:
                     cached=True,
                     most=most,
                 )
-                async with self._time_limit(TRANSCRIPT_SHARE), aclosing(pieces):
+                async with asyncio.timeout(self._time_for(TRANSCRIPT_SHARE)), aclosing(pieces):
                     async for piece in pieces:
                         if piece.text:
                             self._segments.append(Segment(piece.start_s, piece.end_s, piece.text))
@@ -143,12 +152,17 @@ class Search:
         except (BackendError, UnavailableError, InvalidRequestError) as error:
             self._raise_if_refused(error)
             self._notes.append(f"the transcript stops at {seconds(done_s)} s. {_why(error)}")
+        except TimeoutError:
+            self._notes.append(f"the transcript stops at {seconds(done_s)} s. {_OUT_OF_TIME}")
 
     async def _overview(self) -> AnalysedMedia:
-        """Return the video's ordinary analysis, as it is when the video is a prompt's only one."""
-        item, items = self._target.item, self._prepared.items
-        if item is next(each for each in items if each.by_geometry):
-            return item
+        """Return the video's ordinary analysis, as it is when the video is a prompt's only one.
+
+        It has no focus, since the question's own times are examined whatever the model names.
+        """
+        item = self._target.item
+        if item is videos_of(self._prepared)[0]:
+            return replace(item, focus=())
         return await self._analyse(self._prepared.request, item, self._context)
 
     async def _locate(self, video: AnalysedMedia) -> list[TimeSpan]:
@@ -190,6 +204,8 @@ class Search:
     def _windows(self, named: list[TimeSpan], overview: AnalysedMedia) -> list[TimeSpan]:
         """Choose the windows: the shortest that cover the spans, so that any backend takes them."""
         target, info = self._target, video_of(overview)
+        pointed = [TimeSpan(start / 1000, end / 1000) for start, end in target.item.focus]
+        named = with_pointed(named, pointed, target.window_lengths_s[-1])
         spans = merged([padded(span, target.clip) for span in named])
         # Measured again, since the calls so far may have shown a backend's limits.
         request, backends = self._prepared.request, ready_backends(self._prepared)
@@ -200,7 +216,7 @@ class Search:
             needed = sum(windows_needed(span, longest_s) for span in spans)
             if needed <= target.max_windows:
                 break
-        middles = [sum(span) / 2 for span in named if span.length_s <= longest_s]
+        middles = [sum(s) / 2 for s in named if s.length_s <= longest_s * target.max_windows]
         changes = [info.times_ms[group[-1]] / 1000 for group in info.groups]
         windows = choose_windows(spans, longest_s, target.max_windows, middles + changes)
         if len(windows) < needed:
@@ -230,21 +246,21 @@ class Search:
                 await self._context.report(Progress("windows", len(said | faults), len(windows)))
 
         await self._context.report(Progress("windows", 0, len(windows)))
+        width = min(slots, self._settings.search.max_parallel, len(windows))
+        tasks = [asyncio.create_task(examine_in_turn()) for _ in range(width)]
         try:
-            async with self._time_limit(WINDOWS_SHARE), asyncio.TaskGroup() as group:
-                for _ in range(min(slots, self._settings.search.max_parallel, len(windows))):
-                    group.create_task(examine_in_turn())
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        except _OutOfTimeError:
-            pass
+            done, _ = await asyncio.wait(
+                tasks, timeout=self._time_for(WINDOWS_SHARE), return_when=asyncio.FIRST_EXCEPTION
+            )
+            for task in done:
+                task.result()
+        finally:
+            await cancel_all(tasks)
         self._notes += [
             f"the window from {window} was not examined. {faults.get(window, _OUT_OF_TIME)}"
             for window in windows
             if window not in said
         ]
-        if said:
-            await self._context.report(Progress("answer", 0, 1))
         return [Observation(*pair) for pair in sorted(said.items())]
 
     async def _examine(self, window: TimeSpan, number: int) -> str:
@@ -331,19 +347,10 @@ class Search:
         if isinstance(error, UnavailableError | BackendBusyError) and not self._context.usage:
             raise error
 
-    @asynccontextmanager
-    async def _time_limit(self, share: float) -> AsyncIterator[None]:
-        """End the block with `_OutOfTimeError` after this share of the request's time."""
+    def _time_for(self, share: float) -> float | None:
+        """Return this share of the seconds that the request has left, if it has a deadline."""
         left_s = self._context.deadline - time.monotonic()
-        try:
-            async with asyncio.timeout(share * left_s if math.isfinite(left_s) else None):
-                yield
-        except TimeoutError:
-            raise _OutOfTimeError(_OUT_OF_TIME) from None
-
-
-class _OutOfTimeError(BackendError):
-    """A step has used its share of the request's time."""
+        return share * left_s if math.isfinite(left_s) else None
 
 
 def _why(error: GatewayError) -> str:

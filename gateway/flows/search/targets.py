@@ -25,6 +25,7 @@ from gateway.planning.capabilities import Capabilities
 from gateway.routing.upstream import distinct_capabilities
 
 FEWEST_OBSERVATION_TOKENS, MOST_OBSERVATION_TOKENS = 32, 256
+FOCUS_CAPTION_TOKENS = 640  # at most, for the line that lists the times of an MP4's 32 frames
 SPOKEN_QUESTION_S = 60  # a longer recording beside a video is material, and no question
 
 
@@ -54,6 +55,10 @@ class Findings:
     notes: Sequence[str] = ()
 
 
+def videos_of(prepared: PreparedRequest) -> list[AnalysedMedia]:
+    return [item for item in prepared.items if isinstance(item.info, VideoInfo)]
+
+
 def ready_backends(prepared: PreparedRequest) -> list[Capabilities]:
     return distinct_capabilities(readiest(prepared.eligible, prepared.eligible))
 
@@ -63,7 +68,7 @@ def find_targets(
 ) -> tuple[list[Target], list[str]]:
     """Return the long videos of the latest message that has any video, with notes on the rest."""
     request, backends = prepared.request, ready_backends(prepared)
-    videos = [item for item in prepared.items if isinstance(item.info, VideoInfo)]
+    videos = videos_of(prepared)
     companions, unseen = _companions(prepared, question, backends)
     targets, notes = [], []
     for item in videos:
@@ -157,7 +162,7 @@ def overview_of(
     """
     most_tokens = max(room for _, room in rooms) // 2
     transcript, kept = fit_transcript(segments, most_tokens, question.text, windows, origin_s)
-    used = transcript.tokens if transcript else 0
+    used = (transcript.tokens if transcript else 0) + FOCUS_CAPTION_TOKENS * bool(item.focus)
     frames = max(frames_that_fit(item, b, room - used, most_frames) for b, room in rooms)
     overview = replace(
         item,

@@ -22,6 +22,7 @@ from gateway.core.errors import (
     InvalidRequestError,
     MediaLimitError,
     UnavailableError,
+    drop_traceback,
 )
 from gateway.core.events import Segment, events_in, finish_reason, text_of
 from gateway.core.media import SAMPLE_RATE
@@ -354,7 +355,8 @@ class Search:
 
 
 def _why(error: GatewayError) -> str:
-    return error.message[:300]
+    """Return an error's message for a note. The error ends here, so its frames are let go."""
+    return drop_traceback(error).message[:300]
 
 
 def _in_one_message(items: Sequence[AnalysedMedia]) -> list[AnalysedMedia]:

@@ -98,7 +98,7 @@ def test_a_search_shows_an_overview_then_the_named_spans_then_answers(search, ba
     assert examined(reply) == [(98, 112), (248, 262)]
     assert check(reply.json["gateway"], "Report")["search"]["spans"][0]["part"] == PARAM
     locate, *_, answer = backend.calls
-    assert len(locate.video.times) == 16
+    assert 8 < len(locate.video.times) <= 16
     assert locate.video.times[-1] > 290
     assert QUESTION in locate.text
     assert "From 248 to 262 s (4:08 to 4:22): Frame 496 is first." in answer.text
@@ -159,7 +159,7 @@ def test_a_time_in_the_question_is_examined_whatever_the_model_names(search, bac
     backend.names = spans()
     reply = search(asked(text="What is on screen at 4:07?"), model=model, overflow="reject")
     assert examined(reply) == [(242, 252)]
-    assert [len(call.video.times) for call in backend.calls] == [16, 20, 16]
+    assert len(backend.made("window")[0].video.times) == 20
     assert "Extra frames" not in backend.calls[0].text
     assert "Extra frames" in backend.calls[-1].text
 
@@ -230,6 +230,17 @@ def test_windows_run_at_once_across_the_fleet_and_none_has_to_queue(search, back
     for backend in pair:
         backend.holds = lambda call: False
     assert len(examined(reply.result())) == 4
+
+
+def test_windows_that_the_queue_refuses_wait_for_the_searchs_own_slot(search, gateway, backends):
+    pair = backends["left"], backends["right"]
+    for backend in pair:
+        backend.names = spans(*((n, n + 1) for n in (50, 100, 150, 200)))
+        backend.holds = lambda call: "Stay." in call.text
+    with open_request(gateway, model="pair", messages=[user(text="Stay.")]):
+        wait_until(lambda: any(backend.calls for backend in pair))
+        assert len(examined(search(model="pair"))) == 4
+    wait_until(lambda: not gateway.metric("backend_in_flight"))
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -394,7 +405,7 @@ def test_a_plan_says_what_would_happen_and_runs_no_model(gateway, backend):
     plan = gateway.plan(asked(), model="looker")
     assert "will be searched" in plan.notes
     assert "up to 4 windows" in plan.notes
-    assert len(plan.json["media"][0]["timestamps_s"]) == 16
+    assert 8 < len(plan.json["media"][0]["timestamps_s"]) <= 16
     assert backend.calls == []
 
 

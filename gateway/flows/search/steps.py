@@ -7,6 +7,7 @@ from. Only a refusal that the client must see, such as a full queue at the start
 import asyncio
 import math
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -235,19 +236,27 @@ class Search:
             return []
         ready = readiest(self._prepared.eligible, self._prepared.eligible)
         slots = sum(1 if u.built_in else min(WINDOWS_A_BACKEND, u.max_in_flight) for u in ready)
-        waiting, said = iter(windows), dict[TimeSpan, str]()
+        width = min(slots, self._settings.search.max_parallel, len(windows))
+        waiting = deque(windows)
+        said: dict[TimeSpan, str] = {}
         faults: dict[TimeSpan, str] = {}
 
         async def examine_in_turn() -> None:
-            for window in waiting:
+            nonlocal width
+            while waiting:
+                window = waiting.popleft()
                 try:
                     said[window] = await self._examine(window, windows.index(window))
                 except (BackendError, UnavailableError, InvalidRequestError) as error:
-                    faults[window] = _why(error)
+                    why = _why(error)
+                    if isinstance(error, UnavailableError) and width > 1:
+                        waiting.appendleft(window)  # the fleet is full, so fewer run at once
+                        break
+                    faults[window] = why
                 await self._context.report(Progress("windows", len(said | faults), len(windows)))
+            width -= 1
 
         await self._context.report(Progress("windows", 0, len(windows)))
-        width = min(slots, self._settings.search.max_parallel, len(windows))
         tasks = [asyncio.create_task(examine_in_turn()) for _ in range(width)]
         try:
             done, _ = await asyncio.wait(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.cost import first_token, gaps, shortcuts, text, video
+from benchmarks.cost import first_token, gaps, scan, shortcuts, text, video
 from benchmarks.cost.bench import Bench
 from benchmarks.cost.chart import draw
 from benchmarks.cost.client import driving
@@ -25,6 +25,9 @@ BENCHMARKS = {
         video.split,
         video.follow_up,
         video.memory,
+        scan.scan,
+        scan.scan_busy,
+        scan.scan_memory,
         shortcuts.shortcuts,
         first_token.first_token,
     )

@@ -81,6 +81,16 @@ class Driver:
                 response.raise_for_status()
                 return str((await response.json())["id"])
 
+    async def delete(self, server: RunningServer, file_id: str) -> None:
+        async with self.http.delete(f"{server.url}/v1/files/{file_id}") as response:
+            response.raise_for_status()
+
+    async def plan(self, server: RunningServer, body: bytes) -> Any:
+        url = f"{server.url}/v1/gateway/plan"
+        async with self.http.post(url, data=body, headers=_JSON) as response:
+            response.raise_for_status()
+            return await response.json()
+
     async def set_step(self, backend: RunningServer, step_s: float) -> None:
         async with self.http.post(f"{backend.url}/step", data=str(step_s)) as response:
             response.raise_for_status()

@@ -59,7 +59,9 @@ def program(venv: str, name: str) -> Path:
 
 
 @contextmanager
-def running(command: Sequence[object], port: int, ready: str) -> Iterator[RunningServer]:
+def running(
+    command: Sequence[object], port: int, ready: str, start_s: float = START_S
+) -> Iterator[RunningServer]:
     client, began = Client(f"http://127.0.0.1:{port}"), time.monotonic()
     with (
         tempfile.TemporaryFile() as log,
@@ -69,7 +71,7 @@ def running(command: Sequence[object], port: int, ready: str) -> Iterator[Runnin
     ):
         try:
             while not client.answers(ready):
-                if process.poll() is not None or time.monotonic() - began > START_S:
+                if process.poll() is not None or time.monotonic() - began > start_s:
                     log.seek(0)
                     said = log.read()[-3000:].decode(errors="replace")
                     raise SystemExit(f"{command[0]} did not start:\n{said}")
@@ -85,23 +87,26 @@ def backend() -> AbstractContextManager[RunningServer]:
     return running([sys.executable, "-m", "benchmarks.cost.backend", port], port, "/health")
 
 
-@contextmanager
 def gateway(
     url: str, capabilities: dict[str, Any] = OMNI, **media: object
-) -> Iterator[RunningServer]:
+) -> AbstractContextManager[RunningServer]:
+    return configured_gateway({"backends": [{"url": url, **capabilities}], "media": media})
+
+
+@contextmanager
+def configured_gateway(config: dict[str, Any], start_s: float = START_S) -> Iterator[RunningServer]:
     """With an empty cache and store, and otherwise its defaults: metrics and the log are on."""
     with tempfile.TemporaryDirectory() as folder:
-        config = {
-            "backends": [{"url": url, **capabilities}],
+        config = config | {
             "keys": [{"name": "benchmark", "key": KEY}],
             "server": {"spool_dir": folder},
             "store": {"dir": f"{folder}/store"},
-            "media": {"cache": {"dir": f"{folder}/cache"}, **media},
+            "media": {"cache": {"dir": f"{folder}/cache"}, **config["media"]},
         }
         file, port = Path(folder, "config.yaml"), free_port()
         file.write_text(json.dumps(config))
         command = [sys.executable, "-m", "gateway", "serve", f"--config={file}", f"--port={port}"]
-        with running(command, port, "/ready") as server:
+        with running(command, port, "/ready", start_s) as server:
             yield server
 
 

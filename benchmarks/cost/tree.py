@@ -19,6 +19,10 @@ class Tree:
         """User and system time, including that of descendants that have ended."""
         return sum(self._each(_cpu_s))
 
+    def root_cpu_s(self) -> float:
+        """That of the first process alone."""
+        return _own_cpu_s(self._root)
+
     def resident_mb(self) -> float:
         return sum(self._each(lambda process: process.memory_info().rss)) / MB
 
@@ -37,10 +41,13 @@ class Tree:
         return values
 
 
-def _cpu_s(process: psutil.Process) -> float:
+def _own_cpu_s(process: psutil.Process) -> float:
     # This is clock_getcpuclockid(3). It counts nanoseconds, where /proc counts hundredths.
-    own_s = time.clock_gettime(~process.pid << 3 | 2)
-    times = process.cpu_times()
+    return time.clock_gettime(~process.pid << 3 | 2)
+
+
+def _cpu_s(process: psutil.Process) -> float:
+    own_s, times = _own_cpu_s(process), process.cpu_times()
     return own_s + float(times.children_user + times.children_system)
 
 

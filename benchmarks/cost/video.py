@@ -34,8 +34,8 @@ async def video(bench: Bench) -> list[Figure]:
     figures = []
     with (
         gateway(bench.backend.url, workers=1) as server,  # one thread, like its peers
-        _loader(program("VLLM_VENV", "python"), "opencv") as opencv,
-        _loader(Path(sys.executable), "decord") as decord,
+        loader(program("VLLM_VENV", "python"), "opencv") as opencv,
+        loader(Path(sys.executable), "decord") as decord,
     ):
         await warm_up(bench, server)
         for name, recipe in CLIPS.items():
@@ -110,7 +110,7 @@ async def _peaks_mb(bench: Bench, seconds: int) -> list[float]:
 
 
 @contextmanager
-def _loader(python: Path, name: str) -> Iterator[Loader]:
+def loader(python: Path, name: str) -> Iterator[Loader]:
     # One thread is their cheapest way to decode.
     env = environment() | {"OPENCV_FFMPEG_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
     command = [str(python), "-P", str(Path(__file__).with_name("loaders.py")), name]

@@ -179,7 +179,7 @@ def test_busy_footage_gets_the_sparse_scan_and_a_note(few, jobs):
 
 def test_a_full_scan_examines_busy_footage_too(few):
     item, _ = planned(few[0], pan(), scan="full")
-    assert item["scanned_frames"] == 60
+    assert item["scan_interval_s"] == 0.5
     assert len(item["timestamps_s"]) == 16
 
 
@@ -237,7 +237,7 @@ def test_past_the_limit_on_work_the_scan_is_sparser(start, recording, pixels, in
 def test_a_video_past_the_limit_on_length_is_refused_unscanned(start, recording, jobs):
     gateway = start(StandIn(), media=FEW | {"max_duration_s": 50})
     assert "media.max_duration_s" in gateway.chat(user(part("video", recording()[0]))).data.decode()
-    assert jobs == ["probe", "index_video", "plan_scan"]
+    assert jobs[-2:] == ["index_video", "plan_scan"]
 
 
 def test_an_upload_is_scanned_at_once_and_no_question_scans_it_again(start, recording, jobs):

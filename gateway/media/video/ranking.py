@@ -7,6 +7,7 @@ from both of its neighbours, as a brief event does, and when it would leave a lo
 import heapq
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,8 @@ Group = tuple[int, ...]
 FramePreview = NDArray[np.uint8]
 _NOISE, _CLEAR = 6, 40  # levels in a thumbnail
 _FAINTEST = 0.1
+_USUAL_FRAMES = 128  # what Omni's card gives for a video
+_MIN_FAINT_FRAMES = 16
 
 
 def rank_groups(
@@ -54,6 +57,21 @@ def promote(groups: Sequence[Group], frames: Iterable[int]) -> tuple[Group, ...]
         group = group_of[frame]
         ranked.setdefault(group, (frame, *(other for other in group if other != frame)))
     return (*ranked.values(), *(group for group in groups if group not in ranked))
+
+
+def with_few_faint(groups: Sequence[Group], changes: Sequence[Change]) -> tuple[Group, ...]:
+    """Drop the lowest groups whose change is faint, until a usual video's frames are left.
+
+    An encoder that is short of bits disturbs a still picture all the time, and hours of that would
+    fill any budget.
+    """
+    clear = {b.sample for a, b in pairwise(changes) if _difference(a.thumbnail, b.thumbnail) >= 1}
+    faint = [group for group in groups[2:] if clear.isdisjoint(group)]
+    others = sum(map(len, groups)) - sum(map(len, faint))
+    room = max(_USUAL_FRAMES - others, _MIN_FAINT_FRAMES)
+    sizes = accumulate(map(len, faint))
+    dropped = {group for group, size in zip(faint, sizes, strict=True) if size > room}
+    return tuple(group for group in groups if group not in dropped)
 
 
 def _by_importance(starts: list[int], thumbnails: list[FramePreview]) -> list[int]:

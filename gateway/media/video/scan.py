@@ -28,7 +28,7 @@ from gateway.media.video.events import (
 )
 from gateway.media.video.frames import read_frames, store_frames
 from gateway.media.video.index import from_first_sound
-from gateway.media.video.ranking import promote, rank_groups
+from gateway.media.video.ranking import promote, rank_groups, with_few_faint
 from gateway.media.video.readers import VideoReader
 from gateway.media.video.sampling import grid_for
 from gateway.media.video.schedule import (
@@ -140,14 +140,16 @@ def store_scan(
     times_ms, spans = tuple(stored), tuple(stored.values())
 
     changes = list(find_changes(read_frames(out, spans), overview.overlays))
-    groups = rank_groups(
-        with_context(changes, times_ms), len(spans), spec.family.frames_fused, times_ms
-    )
+    width = spec.family.frames_fused
+    ranked = rank_groups(with_context(changes, times_ms), len(spans), width, times_ms)
     keys = key_frames(events, changes, times_ms, overview.times_ms, plan.interval_ms)
+    groups = with_few_faint(promote(ranked, keys), changes)
     lost = sum(segment.lost for segment in segments)
     unstored = max(0, len(samples) - lost - len(spans))
     unstored_changed = min(unstored, len(np.setdiff1d(numbers, chosen)))
     notes = overview.notes + tuple(note for note in reader.notes if note not in overview.notes)
+    if faint := len(ranked) - len(groups):
+        notes += (f"the {faint} least of its faint changes count as still. A clip keeps more.",)
     if lost:
         notes += (f"{lost} of the scanned frames are damaged or missing.",)
     return replace(
@@ -157,7 +159,7 @@ def store_scan(
         times_ms=times_ms,
         interval_ms=plan.interval_ms,
         offered=plan.offered - lost,
-        groups=promote(groups, keys),
+        groups=groups,
         notes=notes,
         unstored_still=unstored - unstored_changed,
         unstored_changed=unstored_changed,

@@ -122,6 +122,7 @@ def test_a_server_that_prunes_gets_stills_to_discard(start):
 @pytest.mark.parametrize(("scan", "interval_s", "found"), [(None, 2, False), (64, 0.5, True)])
 def test_scanning_more_frames_finds_briefer_events(start, scan, interval_s, found):
     gateway = start(StandIn(), media={"video": {"max_frames": 8, "max_scan_frames": scan}})
-    (item,) = gateway.plan(user(part("video", camera(16, visitor=RED)))).json["media"]
+    message = user(part("video", camera(16, visitor=RED)))
+    (item,) = gateway.plan(message, gateway={"video": {"scan": "sparse"}}).json["media"]
     assert item["scan_interval_s"] == interval_s
     assert (11 in item["timestamps_s"]) == found

@@ -1,6 +1,7 @@
 """Videos that are mostly still, each with the moments in which a frame must be kept."""
 
 import io
+from datetime import datetime, timedelta
 from fractions import Fraction
 from functools import cache
 
@@ -86,3 +87,50 @@ def briefly(start_s, end_s, colour, box=(420, 250, 436, 276)):
 def cloud(time):
     """Light that fades more on one side than on the other."""
     return 1 + 0.12 * np.sin(time / 8) * np.linspace(0.2, 1, 640, dtype=np.float32)[:, None]
+
+
+def layered(*layers, paper=None):
+    """Return a `draw` for `encode`: the room or plain paper, with each `layer(pen, time_s)`."""
+    ground = Image.fromarray(room().astype(np.uint8))
+    if paper:
+        ground = Image.new("RGB", ground.size, paper)
+
+    def draw(time):
+        picture = ground.copy()
+        for layer in layers:
+            layer(ImageDraw.Draw(picture), time)
+        return np.asarray(picture)
+
+    return draw
+
+
+def caption(text, at, anchor="la"):
+    """A layer of outlined print. `text(time_s)` gives its words."""
+    font = ImageFont.load_default(18)
+    return lambda pen, time: pen.text(
+        at, text(time), "white", font, anchor, stroke_width=1, stroke_fill="black"
+    )
+
+
+def clock(at=(12, 8), anchor="la", *, tenths=False):
+    """A layer with a date and a time whose every digit changes after ten seconds."""
+
+    def text(time):
+        now = datetime(2025, 3, 4, 19, 59, 50) + timedelta(seconds=time)
+        return now.strftime("%Y-%m-%d %H:%M:%S.%f")[: 21 if tenths else 19]
+
+    return caption(text, at, anchor)
+
+
+def shape(box, colour, shown=lambda time: True):
+    """A layer with a rectangle. `box` may be a function of the time."""
+
+    def layer(pen, time):
+        if shown(time):
+            pen.rectangle(box(time) if callable(box) else box, colour)
+
+    return layer
+
+
+def blinking(box, colour, period_s):
+    return shape(box, colour, lambda time: (time + 0.01) % period_s < period_s / 2)

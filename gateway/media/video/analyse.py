@@ -2,9 +2,14 @@
 
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+
+import numpy as np
+from PIL import Image
 
 from gateway.config.media import VideoDecoder
 from gateway.core.errors import EmptyClipError, MediaError
@@ -15,16 +20,19 @@ from gateway.media.container import duration_limit_error, truncation_note
 from gateway.media.files import hash_file, read_spans
 from gateway.media.image import check_size, identify, upright_size
 from gateway.media.timestamps import spread
-from gateway.media.types import DecodeBudget, SamplingSpec, Span, VideoInfo
+from gateway.media.types import DecodeBudget, SamplingSpec, VideoInfo
+from gateway.media.video.bursts import Burst, sequence_bursts, video_bursts
 from gateway.media.video.change import find_changes
 from gateway.media.video.frames import read_frames, store_frames
 from gateway.media.video.index import PacketIndex, from_first_sound
+from gateway.media.video.overlays import learn_overlays, overlay_notes
 from gateway.media.video.picture import frame_size, image_frame
 from gateway.media.video.ranking import rank_groups
 from gateway.media.video.readers import (
     Pictures,
     open_reader,
 )
+from gateway.media.video.regions import to_planes
 from gateway.media.video.sampling import choose_samples, grid_for
 
 _MAX_TIME_MS = 2**31 - 1
@@ -48,26 +56,32 @@ def analyse_video(
         frames = sorted({sample.frame for sample in wanted})
         pictures = reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4))
         spans, size = store_frames(pictures, out)
-    if size is None:
-        raise MediaError("None of the video's frames can be decoded.")
-
-    samples = [sample for sample in wanted if sample.frame in spans]
-    notes = reader.notes + _index_notes(index, spec)
-    if lost := len(wanted) - len(samples):
-        notes += (f"{lost} of the sampled frames are damaged or missing.",)
-    in_order = tuple(spans[sample.frame] for sample in samples)
-    return VideoInfo(
-        file=hash_file(out),
-        spans=in_order,
-        times_ms=tuple(sample.time_ms for sample in samples),
-        interval_ms=grid.interval_ms,
-        size=size,
-        offered=grid.offered - lost,
-        groups=_changed_frame_groups(out, in_order, spec.family) if spec.prune else (),
-        origin_s=index.origin_s,
-        notes=notes,
-        duration_ms=round(index.duration_ms),
-    )
+        if size is None:
+            raise MediaError("None of the video's frames can be decoded.")
+        samples = [sample for sample in wanted if sample.frame in spans]
+        notes = reader.notes + _index_notes(index, spec)
+        if lost := len(wanted) - len(samples):
+            notes += (f"{lost} of the sampled frames are damaged or missing.",)
+        info = VideoInfo(
+            file=hash_file(out),
+            spans=tuple(spans[sample.frame] for sample in samples),
+            times_ms=tuple(sample.time_ms for sample in samples),
+            interval_ms=grid.interval_ms,
+            size=size,
+            offered=grid.offered - lost,
+            origin_s=index.origin_s,
+            notes=notes,
+            duration_ms=round(index.duration_ms),
+        )
+        if not spec.prune:
+            return info
+        bursts = (
+            _to_burst(shown, reader.pictures(sorted(set(shown.values())), within_ms=0), size)
+            for shown in video_bursts(index, grid.start_ms, grid.end_ms)
+        )
+        # A dense scan would see a cursor blink that these samples miss.
+        thorough = spec.scan != "sparse" and grid.offered > len(wanted)
+        return _with_changes(info, bursts, spec.family, thorough=thorough)
 
 
 def _index_notes(index: PacketIndex, spec: SamplingSpec) -> tuple[str, ...]:
@@ -92,30 +106,37 @@ def analyse_sequence(
     kept = [offered[i] for i in spread(len(offered), min(len(offered), spec.max_frames))]
 
     sources = list(zip(accumulate(lengths, initial=0), lengths, strict=False))
-    jpegs = read_spans(source.path, [sources[frame] for frame in kept])
-    pictures = _sequence_pictures(zip(kept, jpegs, strict=True), spec.family, max_pixels)
-    stored, size = store_frames(pictures, out)
+
+    def pictures(frames: list[int], size: Size | None = None) -> Pictures:
+        jpegs = read_spans(source.path, [sources[frame] for frame in frames])
+        return _sequence_pictures(zip(frames, jpegs, strict=True), spec.family, max_pixels, size)
+
+    stored, size = store_frames(pictures(kept), out)
     spans = [stored[frame] for frame in kept]
     assert size is not None, "at least one frame is selected"
     times = tuple(times_ms[frame] for frame in kept)
     interval_ms = max(1, round((times[-1] - times[0]) / (len(times) - 1))) if times[1:] else 1000
-    groups = _changed_frame_groups(out, spans, spec.family) if spec.prune else ()
-    return VideoInfo(
+    info = VideoInfo(
         hash_file(out),
         tuple(spans),
         times,
         interval_ms,
         size,
         len(offered),
-        groups,
         duration_ms=times_ms[-1] + interval_ms,
     )
+    if not spec.prune:
+        return info
+    bursts = (
+        _to_burst(shown, pictures(list(shown.values()), size), size)
+        for shown in sequence_bursts(times_ms, range(kept[0], kept[-1] + 1))
+    )
+    return _with_changes(info, bursts, spec.family)
 
 
 def _sequence_pictures(
-    frames: Iterable[tuple[int, bytes]], family: Family, max_pixels: int
+    frames: Iterable[tuple[int, bytes]], family: Family, max_pixels: int, size: Size | None
 ) -> Pictures:
-    size = None
     for frame, data in frames:
         image = identify(io.BytesIO(data))
         if image is None:
@@ -150,12 +171,31 @@ def _select_frames(times_ms: list[int], spec: SamplingSpec) -> list[int]:
     return sorted(first_of_interval.values())
 
 
-def _changed_frame_groups(
-    path: Path, spans: Sequence[Span], family: Family
-) -> tuple[tuple[int, ...], ...]:
-    """Return the groups of frames that show a change, the most important first.
+def _to_burst(shown: Mapping[float, int], pictures: Pictures, size: Size) -> Burst:
+    """Gather the frames that are shown at these times, without any that cannot be decoded."""
+    planes = {}
+    # These frames are not sent, so a damaged one must not fail the request.
+    with suppress(MediaError):
+        for frame, picture in pictures:
+            if picture.size == size:
+                planes[frame] = to_planes(picture)
+    times_ms = [time for time, frame in shown.items() if frame in planes]
+    return Burst(times_ms, np.array([planes[shown[time]] for time in times_ms], np.uint8))
+
+
+def _with_changes(
+    info: VideoInfo, bursts: Iterable[Burst], family: Family, *, thorough: bool = False
+) -> VideoInfo:
+    """Add the overlays, and the groups of frames that show a change outside them.
 
     It compares the stored JPEGs, which are what the model would see, a few at a time.
     """
-    changes = find_changes(read_frames(path, spans))
-    return rank_groups(changes, len(spans), family.frames_fused)
+
+    def read(samples: Sequence[int]) -> Iterator[Image.Image]:
+        return read_frames(info.file.path, [info.spans[sample] for sample in samples])
+
+    count = len(info.spans)
+    overlays = learn_overlays(info.times_ms, read, bursts, thorough=thorough)
+    groups = rank_groups(find_changes(read(range(count)), overlays), count, family.frames_fused)
+    notes = info.notes + overlay_notes(overlays, info.size)
+    return replace(info, groups=groups, overlays=overlays, notes=notes)

@@ -30,6 +30,7 @@ GAINS = (0.75, 1.33)  # the least and most by which light may scale a picture
 MAX_SHADING = 12  # levels by which a part may drift from the whole
 _PLANE_LIMITS = np.array([1, 0.4, 0.4], np.float32).reshape(3, 1, 1)  # colour drifts less
 _EDGE = 24  # levels of contrast in a tile
+_OVERLAY_CONTRAST = 100  # levels
 _MAX_SHIMMER = 0.1  # of a tile's contrast, when compression has disturbed every edge
 _NOISE_PEAK_RATIO = 2  # the worst tile of pure noise, over the 90th percentile
 _NOISE_DECAY = 0.98  # of the noise, from one sample to the next
@@ -67,7 +68,10 @@ class _Mask:
             for left, top, right, bottom in overlays
         ]
         self.visible = self.fill(np.ones((1, height // 8, width // 8), bool), _COARSE, 0)[0]
-        self.visible_tiles = self.visible.reshape(height // TILE, 2, -1, 2).any(axis=(1, 3))
+        tiles = self.visible.reshape(height // TILE, 2, -1, 2)
+        self.visible_tiles = tiles.any(axis=(1, 3))
+        # Compression spreads an overlay's changes faintly over the tiles that it shares.
+        self.least_contrast = ~tiles.all(axis=(1, 3)) * np.float32(_OVERLAY_CONTRAST)
 
     def fill(self, planes: NDArray[T], scale: _Scale, value: float) -> NDArray[T]:
         """Set the overlays to `value`, in place."""
@@ -163,7 +167,8 @@ def _pyramids(pictures: Iterable[Image.Image], overlays: Sequence[Overlay]) -> I
 
 def _lighting_changed(current: _Pyramid, reference: _Pyramid, previous: _Pyramid) -> bool:
     """Return True for a cut, a switched light, a large object, or light that drifted far."""
-    for before, levels in ((previous, MAX_FLICKER), (reference, MAX_DRIFT)):
+    # When the two are one picture, the lower limit decides.
+    for before, levels in {reference: MAX_DRIFT, previous: MAX_FLICKER}.items():
         shift = _cell_medians(current.planes(_COARSE) - before.planes(_COARSE), current.mask)
         if (np.abs(shift) > levels * _PLANE_LIMITS).any():
             return True
@@ -208,6 +213,7 @@ def _change_ratio(
     at_edges = (change[0][edges] / contrast[0][edges])[None]
     # Among few edges, the changed one would set its own bar.
     shimmer = _quantile(at_edges, 0.9).clip(0, _MAX_SHIMMER) if edges.sum() > 40 else 0
+    contrast = np.maximum(contrast, current.mask.least_contrast)
     allowed = scale.floor + noise + (scale.shimmer + shimmer) * contrast
     return float((change / allowed).max()), noise
 

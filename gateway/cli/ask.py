@@ -4,11 +4,13 @@ import asyncio
 import mimetypes
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import BinaryIO
 
 import msgspec
+from aiohttp import FormData
 from pydantic import ValidationError
 from rich.console import Console
 
@@ -29,6 +31,7 @@ from gateway.core.request import Json
 from gateway.formats.base import PROGRESS
 from gateway.media.data_urls import write_data_url
 
+JSON_BYTES = 64 * 1024 * 1024  # hours of video would be over a gateway's limit on JSON
 _STEPS = {
     "transcript": "transcribed {done} of {total} s",
     "windows": "examined {done} of {total} windows",
@@ -50,13 +53,9 @@ async def ask(
         target = BackendSettings.model_validate({"url": url, "api_key": key})
     except ValidationError:
         raise ConfigError("check --api-key, and write --url like http://127.0.0.1:8080") from None
-    with TemporaryDirectory() as folder:
-        parts = [_file_part(name, Path(folder, str(number))) for number, name in enumerate(files)]
-        payload = fields | {
-            "messages": [{"role": "user", "content": [*parts, {"type": "text", "text": question}]}],
-            "stream": True,
-            "stream_options": {"include_usage": True},
-        }
+    with ExitStack() as stack:
+        fields = fields | {"stream": True, "stream_options": {"include_usage": True}}
+        payload = (_form if _are_large(files) else _json)(files, question, fields, stack)
         connection, printer = Connection(target, Timeouts()), _ReplyPrinter(files)
         try:
             reply = connection.chat(payload, Timeouts().request_s, on_comment=printer.show_progress)
@@ -87,18 +86,56 @@ def _is_file(text: str) -> bool:
         return False
 
 
+def _is_url(name: str) -> bool:
+    return name.startswith(("http://", "https://"))
+
+
+def _are_large(files: Sequence[str]) -> bool:
+    """Whether the files should go in a form. A pipe cannot, since its length is not known."""
+    local = [name for name in files if not _is_url(name)]
+    return all(map(_is_file, local)) and sum(Path(n).stat().st_size for n in local) > JSON_BYTES
+
+
+def _json(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -> Json:
+    folder = stack.enter_context(TemporaryDirectory())
+    parts = [_file_part(name, Path(folder, str(number))) for number, name in enumerate(files)]
+    content = [*parts, {"type": "text", "text": question}]
+    return fields | {"messages": [{"role": "user", "content": content}]}
+
+
+def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -> FormData:
+    """Return a form, which is read from the files as it is sent."""
+    form = FormData({"request": msgspec.json.encode(fields).decode()}, quote_fields=False)
+    form.add_field("prompt", question)
+    for name in files:
+        if _is_url(name):
+            form.add_field("file", name)
+        else:
+            file = stack.enter_context(_open(name))
+            form.add_field("file", file, filename=Path(name).name, content_type=_mime(name))
+    return form
+
+
 def _file_part(name: str, scratch: Path) -> Json:
     """Return the content part for a URL or a file. A file's data URL is written to `scratch`."""
-    if name.startswith(("http://", "https://")):
+    if _is_url(name):
         return {"type": "file", "file": {"file_data": name}}
+    with _open(name) as file:
+        write_data_url(scratch, _mime(name), [file.read()])
+    return {"type": "file", "file": {"filename": Path(name).name, "file_data": Attachment(scratch)}}
+
+
+def _open(name: str) -> BinaryIO:
     try:
-        data = Path(name).read_bytes()
+        return Path(name).open("rb")
     except OSError as error:
         raise InvalidRequestError(
             f"Cannot read {name}: {error.strerror}. The question goes last, in quotes."
         ) from None
-    write_data_url(scratch, mimetypes.guess_type(name)[0] or "application/octet-stream", [data])
-    return {"type": "file", "file": {"filename": Path(name).name, "file_data": Attachment(scratch)}}
+
+
+def _mime(name: str) -> str:
+    return mimetypes.guess_type(name)[0] or "application/octet-stream"
 
 
 class _ReplyPrinter:

@@ -6,6 +6,7 @@ import sys
 import pydantic
 import pytest
 
+from gateway.cli import ask
 from tests.support import media
 from tests.support.calls import call_markup, replying
 from tests.support.commands import COMMAND, ROOT, run
@@ -512,6 +513,17 @@ def test_ask_shows_progress_and_the_spans_on_standard_error(gateway, backend, tm
     assert done.stdout == "Hello.\n"
     assert "search: examined 1 of 1 windows" in done.stderr
     assert "examined: door.mp4, 98.0 to 122.0 s" in done.stderr
+
+
+def test_ask_sends_a_file_too_large_for_json_as_a_form(start, tmp_path, monkeypatch, capsys):
+    gateway = start(backend := Searcher(), server={"max_body_bytes": 1000})
+    (video := tmp_path / 'd\u00f6r "1".mp4').write_bytes(media.video())
+    monkeypatch.setattr(ask, "JSON_BYTES", 1000)
+    ask.run(gateway.url, [str(video)], QUESTION, {"gateway": {"video": {"max_frames": 2}}}, None)
+    printed = capsys.readouterr()
+    assert printed.out == "Hello.\n"
+    assert f"note: {video}: the video was thinned" in printed.err
+    assert backend.calls[-1].text.endswith(QUESTION)
 
 
 def test_the_long_video_example(gateway, backend, tmp_path):

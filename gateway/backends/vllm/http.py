@@ -32,6 +32,7 @@ _MAX_STALE_RETRIES = 3
 _BATCH_BYTES = 32 * 1024  # a slow client holds a parsed batch, and about twice this unread
 _MIN_SECRET_CHARS = 8  # a shorter key, such as EMPTY, could be a word of the message
 _NO_HEADERS: TraceHeaders = {}
+Body = Json | aiohttp.FormData  # only a gateway takes a form
 
 
 def encode_body(payload: Json) -> tuple[bytes | AsyncIterator[bytes], int]:
@@ -92,7 +93,7 @@ class Connection:
     async def open(
         self,
         url: str,
-        payload: Json | None,
+        payload: Body | None,
         read_timeout_s: float | None,
         tracing: TraceHeaders = _NO_HEADERS,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -116,15 +117,16 @@ class Connection:
             raise BackendError(f"The connection to the backend broke ({why}).") from error
 
     async def _send(
-        self, url: str, payload: Json | None, read_timeout_s: float | None, tracing: TraceHeaders
+        self, url: str, payload: Body | None, read_timeout_s: float | None, tracing: TraceHeaders
     ) -> aiohttp.ClientResponse:
         """Send the request, again if a reused connection turns out to be closed."""
         timeout = aiohttp.ClientTimeout(connect=self._timeouts.connect_s, sock_read=read_timeout_s)
         tries = 0
         while True:
-            method, body, headers = "GET", None, dict(tracing)
-            if payload is not None:
-                method, (body, length) = "POST", encode_body(payload)
+            method, headers = "GET" if payload is None else "POST", dict(tracing)
+            body: object = payload
+            if isinstance(payload, dict):
+                body, length = encode_body(payload)
                 headers |= {"Content-Type": "application/json", "Content-Length": str(length)}
             trace = {"reused": False}
             try:
@@ -159,7 +161,7 @@ class Connection:
 
     async def chat(
         self,
-        payload: Json,
+        payload: Body,
         read_timeout_s: float | None,
         tracing: TraceHeaders = _NO_HEADERS,
         route: str = "chat/completions",

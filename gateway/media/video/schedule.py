@@ -4,6 +4,7 @@ Work is counted in decoded pixels, from the index alone, so a file always gets t
 """
 
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -53,7 +54,7 @@ def split_scan(index: PacketIndex, schedule: Schedule) -> list[tuple[int, int]]:
 
     A segment starts at the first sample of a GOP, so little is decoded twice.
     """
-    entries = np.asarray(index.entries)[schedule.samples["frame"]]
+    entries = _at(index.entries, schedule.samples["frame"])
     openings = np.flatnonzero(np.diff(entries) > 0) + 1
     _, firsts = np.unique(schedule.work[openings] // SEGMENT_PIXELS, return_index=True)
     cuts = [at for at in openings[firsts].tolist() if schedule.work[at] >= SEGMENT_PIXELS]
@@ -88,7 +89,7 @@ def overview_frames(schedule: Schedule, max_frames: int) -> int:
 def packets_needed(index: PacketIndex, samples: Samples) -> NDArray[np.int32]:
     """Return how many packets must be decoded for each sample, if it is the only one."""
     frames = samples["frame"]
-    needed: NDArray[np.int32] = np.take(index.packets, frames) - np.take(index.entries, frames) + 1
+    needed: NDArray[np.int32] = _at(index.packets, frames) - _at(index.entries, frames) + 1
     return needed
 
 
@@ -103,7 +104,12 @@ def _samples(index: PacketIndex, grid: SamplingGrid, *, exact: bool) -> Samples:
 
 def _work(index: PacketIndex, samples: Samples) -> NDArray[np.int64]:
     """Return what each sample costs, in pixels, once those before it are decoded."""
-    decoded_to = np.maximum.accumulate(np.take(index.packets, samples["frame"]), dtype=np.int64)
+    decoded_to = np.maximum.accumulate(_at(index.packets, samples["frame"]), dtype=np.int64)
     packets = np.minimum(np.diff(decoded_to, prepend=-1), packets_needed(index, samples))
     work: NDArray[np.int64] = packets * max(index.pixels, _MIN_FRAME_PIXELS) + _SCREENING_PIXELS
     return work
+
+
+def _at(column: Sequence[int], frames: NDArray[np.int32]) -> NDArray[np.int32]:
+    values: NDArray[np.int32] = np.asarray(column)[frames]
+    return values

@@ -1,5 +1,6 @@
 """Index a whole video file once, and keep that in a file which every later job loads."""
 
+import mmap
 from array import array
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -82,7 +83,10 @@ def save_index(index: FileIndex, path: Path) -> None:
 
 
 def load_index(path: Path) -> FileIndex:
-    fields = msgspec.msgpack.decode(path.read_bytes(), ext_hook=_to_array)
+    """Map the index into memory, so that a job holds only the stretch that it reads."""
+    with path.open("rb") as file:
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    fields = msgspec.msgpack.decode(mapped, ext_hook=_to_column)
     recordings = [
         IndexedRecording(
             each["extent"] and tuple(each["extent"]), _packet_index(each["index"]), each["shift_s"]
@@ -98,10 +102,8 @@ def _to_builtin(value: "array[Any] | Fraction") -> object:
     return msgspec.msgpack.Ext(ord(value.typecode), memoryview(value).cast("B"))
 
 
-def _to_array(code: int, data: memoryview) -> "array[Any]":
-    values: array[Any] = array(chr(code))
-    values.frombytes(data)
-    return values
+def _to_column(code: int, data: memoryview) -> object:
+    return data.cast("d") if code == ord("d") else data.cast("i")
 
 
 def _packet_index(fields: dict[str, Any]) -> PacketIndex:

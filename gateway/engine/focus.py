@@ -11,7 +11,7 @@ from gateway.media.types import AnalysedMedia, AnalysisJob, VideoInfo
 from gateway.planning.focus import focus_jobs, questions_of, read_questions, with_clips, with_focus
 from gateway.workers.workspace import Workspace
 
-INLINE_TEXT = 8192  # characters; more are read in a worker
+INLINE_TEXT = 2048  # characters; more are read in a worker
 
 
 async def add_focus(

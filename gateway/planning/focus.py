@@ -34,7 +34,7 @@ from gateway.planning.times import NamedTime, times_in
 MAX_TIMES = 8  # in one video
 MAX_CLIPS = 16  # decoded for one request
 MAX_QUESTIONS = 8  # the latest user turns that are read
-MAX_TEXT = 1_000_000  # characters of those turns, which is more than any context holds
+MAX_TEXT = 250_000  # characters of those turns
 _MOMENT_FRAMES = 24  # enough for every step within NEAR_MS
 _OTHER_VIDEO = re.compile(
     r"\b(?:earlier|previous|first|other|both|each|every|all|two|old)(?: of)?(?: the)? "

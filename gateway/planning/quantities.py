@@ -25,7 +25,7 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORD_VALUES = {word: value for value, word in enumerate(_SMALL.split())} | {
     word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)
 }
-_VAGUE = {"half": 0.5, "quarter": 0.25, "couple": 2, "few": 5, "a": 1, "an": 1}
+_VAGUE = {"half": 0.5, "quarter": 0.25, "couple": 2, "few": 5, "a": 1, "an": 1, "the": 1}
 _UNIT_NAMES = {
     3600: "h hr hrs hour hours 小时 小時 時間 时 時",
     60: "m mn min mins minute minutes 分钟 分鐘 分",
@@ -40,7 +40,10 @@ _UNDER_100 = rf"(?:{_TENS_WORD}(?:[ -]{_SMALL_WORD}\b)?|{_SMALL_WORD})\b"
 _WORDS = rf"(?:(?:a|{_SMALL_WORD}) hundred\b(?: (?:and )?{_UNDER_100})?|{_UNDER_100})"
 _DIGITS = r"(?:[0-9]{1,3},[0-9]{3}|[0-9]{1,7})(?:\.[0-9]{1,6}|,[0-9]{1,2})?(?![0-9]|[.:/][0-9])"
 _NUMBER = rf"(?:{_DIGITS}|{_WORDS})"
-_ROUGH = r"(?:(?:a )?(?:half|quarter|couple|few)(?: of)?(?: an?)?|an?(?! s))(?=[ -][a-z]{3})"
+_ROUGH = (
+    r"(?:(?:a )?(?:half|quarter|couple|few)(?: of)?(?: an?)?|an?(?! s)|the(?= hour mark))"
+    r"(?=[ -][a-z]{3})"
+)
 _UNIT = "|".join(name + "(?![a-z])" * name.isascii() for name in sorted(UNITS_S, key=len)[::-1])
 _HALF = r"[ -]and[ -]a[ -]half\b"
 _AMOUNT = (
@@ -58,7 +61,8 @@ _QUANTITY = re.compile(
     rf"|(?P<bare>{_NUMBER}))"
 )
 _SMALLER = re.compile(rf"(?:,? and |,? )?{_AMOUNT}")
-_UNNAMED = re.compile(r"[0-5][0-9](?![a-z0-9]|[.:][0-9])")  # the 07 of 41m07
+# The 07 of "41m07", or the 5 of "1 hour 5?".
+_UNNAMED = re.compile(r"(?:[0-5][0-9](?![a-z])| [0-5]?[0-9](?=[?.,]|$))(?![0-9]|[.,:][0-9])")
 
 
 class Quantity(NamedTuple):

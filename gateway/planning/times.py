@@ -38,7 +38,7 @@ def _after(pattern: str) -> re.Pattern[str]:
 
 
 _ROUGHLY = r"(?: (?:about|around|roughly|approx\.?|approximately|exactly|just|only|like))*(?: ?~)?"
-_FOOTAGE = r"(?:video|clip|recording|footage|film|movie|file|stream)"
+_FOOTAGE = r"(?:video|clip|recording|footage|film|movie|file|stream|lecture|talk|episode)"
 _VIDEO = rf"(?:the|this|that|my) {_FOOTAGE}"
 _DAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun|to|yester)day|tomorrow|tonight"
 _MONTH = (
@@ -58,7 +58,7 @@ _BOOKS = (
 _AGAIN = "(?: the| minute| second)? "
 _RANGE_JOIN = re.compile(
     r" ?(?:--?>?|[\u2013\u2014~\u2192到至]|\.{2,3}) ?"
-    rf"| (?:up )?(?:to|through|thru|until|till){_AGAIN}"
+    rf"|{_NTH}? (?:up )?(?:to|through|thru|until|till){_AGAIN}"
 )
 _AND = re.compile(rf" (?:and|&){_AGAIN}")
 _LIST_JOIN = re.compile(r", ?|,? (?:and|or|&|vs\.?|versus|with)(?: then)?(?: the)? ")
@@ -69,15 +69,15 @@ _AT = _before(
     r"(?:at|around|near|after|before|from|since|until|till|past|time ?stamps?|time ?code|time"
     rf"|offset|position|(?:skip|go|jump|seek|forward|rewind|ahead|back) to|@|t ?=){_ROUGHLY}"
 )
-_T_EQUALS = _before("t ?=")
+_IN_SECONDS = _before("t ?=|time ?stamp")
 _UNIT_FIRST = _before(
-    r"(?<!per )(?<!\ba )(?<!every )(?<!last )(?<!first )(?P<minute>minutes?|min)\.?"
+    r"(?<!per )(?<!\ba )(?<!every )(?<!last )(?<!first )(?P<unit>minutes?|min|seconds)\.?"
     r"|(?:at|around|near|from|between|to) (?P<other>seconds?|sec|hour)"
 )
 _INTO = _after(
     rf"marks?|point|into|in to|(?:from|after) the (?:start|beginning)|in {_VIDEO}"
     r"|in(?= ?[^a-z0-9 -]| ?$| - | (?:what|who|why|how|where|when|is|are|was|were|do|does|did|can"
-    r"|there|he|she|it|they|i|we|you|someone|something|and|or|but|please)\b)"
+    r"|there|he|she|it|they|i|we|you|someone|something|and|or|but|on|please)\b)"
 )
 _BEFORE_END = _after(r"(?:before|from) (?:the end(?:ing)?|it ends)")
 _TO_END = _after(r"(?:to|until|till|through|and) the end|onwards?")
@@ -96,7 +96,7 @@ _ONE_UNIT = re.compile(
 # What marks a length, a distance or a decade.
 _LENGTH = (
     r"(?<!the )lasts?|lasted|lasting|every|(?:longer|shorter|more|less) than"
-    rf"|(?:length|duration|runtime|pace)(?: is| of)?|is {_VIDEO}|{_VIDEO} is|an?"
+    rf"|(?:length|duration|runtime|pace)(?: is| of)?|is {_VIDEO}|{_VIDEO} is|an?(?= )"
 )
 _LENGTH_BEFORE = _before(
     rf"(?:{_LENGTH}|takes?|took|taking|wait(?:s|ed)?|spen[dt]s?|each|per|under|within|least|most"
@@ -112,7 +112,8 @@ _DECADE = re.compile(r"(?:1[0-9]|20)[0-9]0s")
 
 # What marks a clock as a length, a verse, a score, a ratio, a line of code or a time of day.
 _NOT_CLOCK_BEFORE = _before(
-    rf"(?:{_LENGTH}){_ROUGHLY}|{_BOOKS}|(?:scores?|scored|scoreline|result|won|wins?|lost|leads?"
+    rf"(?:{_LENGTH}){_ROUGHLY}|is (?:it|this)|{_BOOKS}"
+    r"|(?:scores?|scored|scoreline|result|won|wins?|lost|leads?"
     r"|leading|led|beat (?!at|around)[a-z]+|ratios?|scale|odds|aspect|diluted?|dilution|ports?"
     r"|version)(?: (?:is|was|of|by|it|still|now))*|(?:clock|watch) (?:says?|said|show(?:s|ed)?"
     r"|reads?)|(?:utc|gmt) ?-?|(?<=\.)[a-z]{1,4}(?=:$)|(?<=[0-9])-(?=$)"
@@ -210,10 +211,10 @@ def _times_of_bare(phrase: _Phrase) -> list[NamedTime]:
     first, last = phrase.first.value, phrase.last.value
     if _NTH_MINUTE.match(phrase.after):
         return _ordered(max(0, first - 1) * 60, last * 60)
-    if _T_EQUALS.search(phrase.before):
+    if _IN_SECONDS.search(phrase.before):
         return [] if phrase.listed else _ordered(first, last)
     named = _UNIT_FIRST.search(phrase.before)
-    unit = named and (named["minute"] or named["other"])
+    unit = named and (named["unit"] or named["other"])
     if not unit or (phrase.listed and not unit.endswith("s")):
         return []
     return _ordered(first * UNITS_S[unit], last * UNITS_S[unit])

@@ -10,19 +10,18 @@ from tests.support import media
 from tests.support.media import part, user
 
 QUESTION = "What is on screen at 4:07?"
-OPTIONS = {"video": {"max_frames": 32, "prune": False}}
 pytestmark = pytest.mark.launch("bare", "parsers", "pruning")
 
 
 @cache
 def long_video():
-    return part("video", media.video(300, fps=2))
+    return part("video", media.video(300, fps=2)) | {"max_frames": 32, "prune": False}
 
 
 def planned_and_built(gateway, vllm, *messages):
     """Return the plan's entry for the video, the prompt, and the prompt's length."""
-    entry = gateway.plan(*messages, gateway=OPTIONS).json["media"][0]
-    prompt, reply = prompt_of(gateway, vllm, *messages, gateway=OPTIONS)
+    entry = gateway.plan(*messages).json["media"][0]
+    prompt, reply = prompt_of(gateway, vllm, *messages)
     return entry, prompt, reply["usage"]["prompt_tokens"]
 
 

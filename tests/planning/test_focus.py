@@ -171,7 +171,7 @@ def test_a_files_text_names_no_time(gateway):
 
 
 def test_a_question_after_a_long_paste_is_read_in_a_worker(gateway, jobs):
-    message = user(long_video(), text="Some words. " * 2000 + "At 4:07?")
+    message = user(long_video(), text="Some words. " * 30_000 + "At 4:07?")
     assert focus_of(planned(gateway, message)) == [[(247, 247)]]
     assert "read_questions" in jobs
 

@@ -104,7 +104,7 @@ def _choose(
     ):
         return plain
 
-    wanted = list(map(min, wanted, found))
+    wanted = [count + count % 2 for count in map(min, wanted, found)]  # they come in pairs
     available = sum(map(len, _with_stills(info, backend))) if info.groups else len(info.times_ms)
     count = _frame_count(available + sum(wanted), cap, share)
     shares = share_out(wanted, count, available)

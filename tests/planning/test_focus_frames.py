@@ -95,10 +95,16 @@ def test_an_event_inside_a_long_range_stays_a_pair():
     assert [times.index(ms) % 2 for ms in range(200_000, 1_200_000, 100_000)] == [0] * 10
 
 
-def test_every_event_of_a_still_hour_is_kept_beside_the_focus():
+@seed(17)
+@given(st.lists(ranges | st.sampled_from([moment(1), moment(3599)]), min_size=1, max_size=4))
+def test_the_overview_loses_nothing_while_there_is_room(focus):
     info = SCANS["dense"]
-    planned, notes = laid_out(info, moment(2467))
-    assert {at for group in info.groups for at in group} <= set(planned.spec.frames.picks)
+    picks = laid_out(info, *focus)[0].spec.frames.picks
+    assert {at for group in info.groups for at in group} <= set(picks)
+
+
+def test_a_still_hours_focus_is_noted_and_loses_nothing():
+    planned, notes = laid_out(SCANS["dense"], moment(2467))
     assert sum(note.loss for note in notes) == 0
     assert notes[-1].text.endswith("points to: 16 within 5 s of 41:07.")
     assert planned.caption == "[Extra frames show 41:07 (2467 s).]\n"

@@ -206,6 +206,15 @@ def test_calls_are_capped_with_a_note_on_what_was_left_out(search, backends, nam
     assert "(media.search.max_calls) allows 4" in reply.notes
 
 
+def test_a_span_too_long_for_the_cap_is_examined_where_the_video_changes(search, backends):
+    backend = backends["roomy"]
+    backend.names = spans((0, 200))
+    frames = (media.b64(media.image(160, 90, number=1023 * (n == 63))) for n in range(200))
+    message = user(part("video", f"data:video/jpeg;base64,{','.join(frames)}"))
+    windows = examined(search(message, model="roomy", video={"prune": True}))
+    assert any(start <= 63 < end for start, end in windows)
+
+
 def test_the_cap_counts_both_calls_of_an_answer_with_tools_and_a_format(search, backends):
     backend = backends["roomy"]
     backend.names = spans((0, 300))

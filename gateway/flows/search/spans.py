@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from gateway.core.request import Json
+from gateway.media.types import VideoInfo
 
 MAX_SPANS = 8  # in the schema. More are read, since not every backend enforces one
 MAX_REPLY_CHARS = 64_000
@@ -136,6 +137,12 @@ def merged(spans: Sequence[TimeSpan]) -> list[TimeSpan]:
             place, span = min(place, earlier), TimeSpan(last.start_s, max(last.end_s, span.end_s))
         joined.append((place, span))
     return [span for _, span in sorted(joined)]
+
+
+def change_times_s(video: VideoInfo) -> list[float]:
+    """Return when a video changes, the most important first. Its two ends are no changes."""
+    ends = {0, len(video.times_ms) - 1}
+    return [video.times_ms[group[-1]] / 1000 for group in video.groups if ends.isdisjoint(group)]
 
 
 def windows_needed(span: TimeSpan, longest_s: float) -> int:

@@ -42,6 +42,7 @@ from gateway.flows.search.sizes import room_for, video_of
 from gateway.flows.search.spans import (
     NamedSpans,
     TimeSpan,
+    change_times_s,
     choose_windows,
     merged,
     padded,
@@ -205,7 +206,7 @@ class Search:
 
     def _windows(self, named: list[TimeSpan], overview: AnalysedMedia) -> list[TimeSpan]:
         """Choose the windows: the shortest that cover the spans, so that any backend takes them."""
-        target, info = self._target, video_of(overview)
+        target = self._target
         pointed = [TimeSpan(start / 1000, end / 1000) for start, end in target.item.focus]
         named = with_pointed(named, pointed, target.window_lengths_s[-1])
         spans = merged([padded(span, target.clip) for span in named])
@@ -219,7 +220,7 @@ class Search:
             if needed <= target.max_windows:
                 break
         middles = [sum(s) / 2 for s in named if s.length_s <= longest_s * target.max_windows]
-        changes = [info.times_ms[group[-1]] / 1000 for group in info.groups]
+        changes = change_times_s(video_of(overview))
         windows = choose_windows(spans, longest_s, target.max_windows, middles + changes)
         if len(windows) < needed:
             examined_s, total_s = (sum(s.length_s for s in each) for each in (windows, spans))

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from itertools import pairwise
 
 import pydantic
 import pytest
@@ -570,3 +571,19 @@ def test_a_key_that_may_use_only_the_alias_can_search_and_pays_for_every_call(st
     gateway = start(backend, media=NO_DISK, keys=[key], aliases=[alias]).with_key("k" * 32)
     assert examined(gateway.chat(asked()))
     assert gateway.chat(asked(), stream=True).error[:2] == (429, "rate_limit_exceeded")
+
+
+def test_progress_brings_an_empty_delta_for_clients_that_count_no_comments(start):
+    settings = NO_DISK | {"search": {"overview_frames": 2}}
+    gateway = start(Searcher(), media=settings, keep_alive="delta")
+    reply = gateway.chat(asked(), gateway={"video": {"search": True, "fps": 0.5}}, stream=True)
+    blocks = reply.data.split(b"\n\n")
+    after = [second for first, second in pairwise(blocks) if first.startswith(b": progress")]
+    assert [block[:6] for block in after] == [b"data: "] * 3
+
+
+def test_a_video_for_which_the_cap_leaves_no_calls_is_not_searched(search, backends):
+    backends["roomy"].names = spans((100, 101))
+    reply = search(asked(*[part("video", long_video(200))] * 2), model="roomy")
+    assert len(backends["roomy"].calls) == 5
+    assert "content[2]: the video was not searched, since that would take over 6" in reply.notes

@@ -20,7 +20,7 @@ from tests.support.serving import wait_until
 from tests.support.speech import filmed_talk, talk, words, words_in
 
 SMALL = {"max_model_len": 16384, "limits": {"video": 1, "audio": 1, "image": 1}}
-NO_DISK = {"cache": {"disk_bytes": 0}}
+CHEAP = {"cache": {"disk_bytes": 0}, "video": {"scan": "sparse", "max_scan_frames": 32}}
 QUESTION = "When does the parcel arrive?"
 OVERVIEW_ONLY = "the answer is from the overview alone"
 ANSWER = {"role": "assistant", "content": "At noon."}
@@ -41,7 +41,7 @@ def fleet(module_start):
     }
     gateway = module_start(
         *((b, keys | {"name": n, "family": "nemotron-omni"}) for n, (b, keys) in backends.items()),
-        media=NO_DISK | {"search": {"overview_frames": 16, "max_calls": 6}},
+        media=CHEAP | {"search": {"overview_frames": 16, "max_calls": 6}},
         aliases=[{"name": "looker", "model": "omni", "search": True}],
         routing={"max_queue": 0},
     )
@@ -546,7 +546,7 @@ def test_the_long_video_example(gateway, backend, tmp_path):
 def test_a_small_context_holds_a_long_transcript_and_rejects_nothing(start):
     backend = Searcher(max_model_len=2048)
     settings = {"speech": {"segment_s": 2}, "search": {"max_transcript_calls": 70}}
-    gateway = start(backend, media=NO_DISK | settings)
+    gateway = start(backend, media=CHEAP | settings)
     backend.names = spans((42, 44))
     message = user(part("video", filmed_talk(80)), text="When is w57 said?")
     reply = gateway.chat(message, gateway=SEARCH | {"overflow": "reject"})
@@ -568,13 +568,13 @@ def test_a_key_that_may_use_only_the_alias_can_search_and_pays_for_every_call(st
     backend = Searcher(max_model_len=4096)
     key = {"name": "a", "key": "k" * 32, "models": ["looker"], "tokens_per_minute": 4000}
     alias = {"name": "looker", "model": "omni", "search": True}
-    gateway = start(backend, media=NO_DISK, keys=[key], aliases=[alias]).with_key("k" * 32)
+    gateway = start(backend, media=CHEAP, keys=[key], aliases=[alias]).with_key("k" * 32)
     assert examined(gateway.chat(asked()))
     assert gateway.chat(asked(), stream=True).error[:2] == (429, "rate_limit_exceeded")
 
 
 def test_progress_brings_an_empty_delta_for_clients_that_count_no_comments(start):
-    settings = NO_DISK | {"search": {"overview_frames": 2}}
+    settings = CHEAP | {"search": {"overview_frames": 2}}
     gateway = start(Searcher(), media=settings, keep_alive="delta")
     reply = gateway.chat(asked(), gateway={"video": {"search": True, "fps": 0.5}}, stream=True)
     blocks = reply.data.split(b"\n\n")

@@ -158,7 +158,7 @@ def test_flows(start, retained, fault, status):
 
 
 def test_searches_that_succeed_fail_and_are_left(start, retained):
-    gateway = start(backend := Searcher(), media={"search": {"overview_frames": 2}})
+    gateway = start(backend := Searcher(), media={"video": {"max_frames": 8, "scan": "sparse"}})
     fields = {"messages": [user(part("video", long_video()))], "gateway": SEARCH, "stream": True}
     for refused in ("nothing", "spans", "window"):
         backend.refuses = lambda call, step=refused: call.step == step

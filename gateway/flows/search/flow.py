@@ -12,7 +12,7 @@ from gateway.core.request import Request
 from gateway.engine.interface import ChatGenerator, PreparedRequest
 from gateway.engine.preview import Preview
 from gateway.flows.search.answer import answer_request
-from gateway.flows.search.prompts import Observation, Question, question_of
+from gateway.flows.search.prompts import Observation, SearchQuestion, question_of
 from gateway.flows.search.spans import seconds
 from gateway.flows.search.steps import Search, SearchServices, can_transcribe
 from gateway.flows.search.targets import Findings, Target, find_targets, videos_of
@@ -97,7 +97,11 @@ class VideoSearch:
         return answer
 
     async def _findings(
-        self, prepared: PreparedRequest, question: Question, target: Target, context: RequestContext
+        self,
+        prepared: PreparedRequest,
+        question: SearchQuestion,
+        target: Target,
+        context: RequestContext,
     ) -> Findings:
         """Search a video, unless the request only brings tool results for a search just made.
 

@@ -29,7 +29,7 @@ _MOMENT = re.compile(
 
 
 @dataclass(frozen=True)
-class Question:
+class SearchQuestion:
     """What the calls of a search are told of the client's conversation."""
 
     turn: range  # the positions of the latest user message, and of those just before it
@@ -53,7 +53,7 @@ class Observation(NamedTuple):
     text: str
 
 
-def question_of(prepared: PreparedRequest) -> Question:
+def question_of(prepared: PreparedRequest) -> SearchQuestion:
     """Return the latest user message's text, with enough before it to make sense of a follow-up."""
     messages = prepared.request.messages
     last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
@@ -68,7 +68,7 @@ def question_of(prepared: PreparedRequest) -> Question:
     turn = range(first, last + 1)
     spoken = any(each.kind == "audio" and each.part.message in turn for each in prepared.probed)
     unwritten = "(It is spoken, in the recording.)" if spoken else "What happens in the video?"
-    return Question(
+    return SearchQuestion(
         turn,
         _shortened(text, QUESTION_CHARS) or unwritten,
         "".join(["Earlier in the conversation:\n", *earlier]) if earlier else "",
@@ -84,7 +84,7 @@ def _shortened(text: str, most: int) -> str:
 
 
 def locate_request(
-    client: Request, media: Sequence[Media], question: Question, clip: TimeSpan
+    client: Request, media: Sequence[Media], question: SearchQuestion, clip: TimeSpan
 ) -> Request:
     """Return the request for spans. `clip` is on the clock that the model will see."""
     text = (
@@ -99,7 +99,11 @@ def locate_request(
 
 
 def window_request(
-    client: Request, media: Sequence[Media], question: Question, window: TimeSpan, max_tokens: int
+    client: Request,
+    media: Sequence[Media],
+    question: SearchQuestion,
+    window: TimeSpan,
+    max_tokens: int,
 ) -> Request:
     text = (
         f"This is one part of a longer video, from {_both_ways(window)}.\n{question.prompt}"

@@ -33,7 +33,7 @@ from gateway.engine.engine import Engine
 from gateway.engine.interface import PreparedRequest, collect
 from gateway.flows.search.prompts import (
     Observation,
-    Question,
+    SearchQuestion,
     locate_request,
     window_request,
     with_file_times,
@@ -102,7 +102,7 @@ class Search:
         self,
         services: SearchServices,
         prepared: PreparedRequest,
-        question: Question,
+        question: SearchQuestion,
         target: Target,
         context: RequestContext,
     ) -> None:

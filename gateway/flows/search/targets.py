@@ -7,7 +7,7 @@ from gateway.config.media import MediaSettings
 from gateway.core.events import Segment
 from gateway.core.request import Request
 from gateway.engine.interface import PreparedRequest
-from gateway.flows.search.prompts import Observation, Question, window_request
+from gateway.flows.search.prompts import Observation, SearchQuestion, window_request
 from gateway.flows.search.sizes import (
     clip_of,
     frame_rate,
@@ -64,7 +64,7 @@ def ready_backends(prepared: PreparedRequest) -> list[Capabilities]:
 
 
 def find_targets(
-    prepared: PreparedRequest, question: Question, settings: MediaSettings
+    prepared: PreparedRequest, question: SearchQuestion, settings: MediaSettings
 ) -> tuple[list[Target], list[str]]:
     """Return the long videos of the latest message that has any video, with notes on the rest."""
     request, backends = prepared.request, ready_backends(prepared)
@@ -101,7 +101,7 @@ def find_targets(
 
 
 def _companions(
-    prepared: PreparedRequest, question: Question, backends: Sequence[Capabilities]
+    prepared: PreparedRequest, question: SearchQuestion, backends: Sequence[Capabilities]
 ) -> tuple[list[AnalysedMedia], list[AnalysedMedia]]:
     """Divide the question's other media into what every call can hold, and the rest.
 
@@ -125,7 +125,7 @@ def _companions(
 def make_target(
     item: AnalysedMedia,
     request: Request,
-    question: Question,
+    question: SearchQuestion,
     companions: Sequence[AnalysedMedia],
     backends: Sequence[Capabilities],
     settings: MediaSettings,
@@ -152,7 +152,7 @@ def overview_of(
     segments: Sequence[Segment],
     rooms: Sequence[tuple[Capabilities, int]],
     most_frames: int,
-    question: Question,
+    question: SearchQuestion,
     windows: Sequence[TimeSpan] = (),
     origin_s: float = 0,
 ) -> tuple[AnalysedMedia, int]:

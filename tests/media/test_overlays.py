@@ -105,9 +105,11 @@ def test_a_digit_beside_a_cursor_counts(analyse):
     assert change_times(info) == [0, 11, 15]
 
 
-def test_subtitles_count_beside_a_clock(analyse):
-    info = analyse(filmed(subtitles(3), clock()))
-    assert change_times(info) == [0, 3, 6, 9, 12, 15]
+@pytest.mark.parametrize("at", [(200, 300), (196, 8)], ids=["below", "on its line"])
+def test_subtitles_count_beside_a_clock(analyse, at):
+    info = analyse(filmed(caption(lambda time: words(time // 2, 5), at), clock()))
+    assert set(range(0, 16, 2)) <= set(change_times(info))
+    assert len(info.overlays) == 1
 
 
 def test_something_that_crosses_a_clock_counts_and_does_not_widen_it(analyse):

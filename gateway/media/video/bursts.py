@@ -20,6 +20,7 @@ from gateway.media.video.regions import (
     Frames,
     any_along,
     any_pixel,
+    change_counts,
     changed_pixels,
     crop,
     difference,
@@ -35,14 +36,14 @@ Kind = Literal["clock", "ticker", "light", "cursor"]
 
 MAX_REGIONS = 64
 _BURST_MS, _STEP_MS = 4200, 200  # four ticks of a clock, and both states of a fast cursor
-_MIN_STEPS = 6
+_MIN_STEPS, _MIN_TICKS = 6, 3
 _PLACES = (1 / 6, 1 / 2, 5 / 6)
 _MAX_HOLD_MS = 1100
 _CLOSE_MS = 600  # frames further apart cannot show that a digit holds for a second
-_MAX_HEIGHT = 0.12  # of the frame's shorter side
-_MIN_PRINT_HEIGHT = 4  # pixels
+_MAX_LINE_HEIGHT, _MAX_LIGHT_HEIGHT = 0.16, 0.1  # of the frame's shorter side
+_MIN_PRINT_HEIGHT, _MAX_CURSOR_WIDTH = 4, 16  # pixels
 _PRINT_DENSITY = 0.9
-_ONE_DIGIT, _FOUR_DIGITS = 1.4, 3.5  # widths, in heights
+_ONE_DIGIT, _FOUR_DIGITS, _FAST_DIGITS = 1.4, 3.5, 6  # widths, in heights
 _SAME_PRINT = 0.6  # correlation
 
 
@@ -51,6 +52,10 @@ class Burst(NamedTuple):
 
     times_ms: Sequence[float]
     frames: Frames
+
+    @property
+    def step_ms(self) -> float:
+        return float(np.median(np.diff(self.times_ms)))
 
 
 class Region(NamedTuple):
@@ -90,27 +95,28 @@ def recognise(burst: Burst) -> list[Region]:
     if len(burst.frames) < _MIN_STEPS:
         return []
     changed = changed_pixels(burst.frames)
-    counts = changed.sum(axis=0, dtype=np.uint8)
+    counts = change_counts(changed)
     boxes = [_full_height(box, counts > 0) for box in islice(find_boxes(counts > 1), MAX_REGIONS)]
     restless = [box for box in boxes if _keeps_changing(crop(changed, box), burst.times_ms)]
     thin = [box for box in restless if is_thin(box, burst.frames)]
-    lines = [Region(kind, box) for box in thin if (kind := _line_kind(burst, changed, box))]
-    others = [box for box in restless if all(box != line.box for line in lines)]
+    lines = {box: line for box in thin if (line := _as_line(burst, changed, box))}
+    others = [box for box in restless if box not in lines]
     lights = [
         Region("cursor" if _is_cursor(box) else "light", box)
         for box in others
         if is_small(box, burst.frames) and _is_alone(box, others) and _blinks(burst, box)
     ]
-    return lines + lights
+    return [*lines.values(), *lights]
 
 
 def is_thin(box: Box, frames: Frames) -> bool:
-    return box.height <= _MAX_HEIGHT * int(min(frames.shape[2:]))
+    return box.height <= _MAX_LINE_HEIGHT * int(min(frames.shape[2:]))
 
 
 def is_small(box: Box, frames: Frames) -> bool:
     """Return True for a box no larger than a short word, such as REC."""
-    return is_thin(box, frames) and box.width <= max(6 * box.height, 16)
+    low = box.height <= _MAX_LIGHT_HEIGHT * int(min(frames.shape[2:]))
+    return low and box.width <= max(6 * box.height, _MAX_CURSOR_WIDTH)
 
 
 def is_print(frames: Frames, box: Box, share: float = 0.8) -> bool:
@@ -136,9 +142,11 @@ def follows_print(frames: Frames, box: Box) -> bool:
     return is_print(frames, box._replace(left=box.left - 3 * box.height, right=box.left))
 
 
-def keeps_its_print(frames: Frames, box: Box) -> bool:
-    """Return True if the box shows the same print throughout, though perhaps not in one place."""
-    return bool(np.quantile(sideways_shifts(frames, box)[1], 0.2) >= _SAME_PRINT)
+def is_nudged(frames: Frames, box: Box) -> bool:
+    """Return True if the box shows the same print throughout, at times a little to one side."""
+    shifts, likeness = sideways_shifts(frames, box)
+    same = likeness >= _SAME_PRINT
+    return bool(same.mean() >= 0.8 and (same & (shifts != 0)).any())
 
 
 def _full_height(box: Box, ever_changed: Flags) -> Box:
@@ -156,46 +164,78 @@ def _keeps_changing(changed: Flags, times_ms: Sequence[float]) -> bool:
     return longest_ms < _MAX_HOLD_MS and bool(steps.sum() >= 0.75 * expected)
 
 
-def _line_kind(burst: Burst, changed: Flags, box: Box) -> Kind | None:
+def _as_line(burst: Burst, changed: Flags, box: Box) -> Region | None:
+    """Return the box as a ticker or a clock, if it is one."""
     if box.height < _MIN_PRINT_HEIGHT:
         return None
     if _scrolls(burst, box):
-        return "ticker"
-    own = crop(changed, box)
-    return "clock" if _counts_on(burst, own, box) and _ticks(burst, own, box) else None
+        return Region("ticker", box)
+    if _ticks_and_moves(burst, crop(changed, box), box):
+        return Region("clock", box)
+    digits = _busiest_part(changed, box)
+    return Region("clock", digits) if _ticks(burst, crop(changed, digits), digits) else None
+
+
+def _busiest_part(changed: Flags, box: Box) -> Box:
+    """Return the columns that change most often, without any slower print beside them."""
+    counts = crop(changed, box).any(axis=1).sum(axis=0)
+    parts = runs(counts >= min(_MIN_TICKS, counts.max()), box.height)
+    left, right = max(parts, key=lambda part: counts[part[0] : part[1]].max())
+    return box._replace(left=box.left + left, right=box.left + right)
 
 
 def _counts_on(burst: Burst, changed: Flags, box: Box) -> bool:
     """Return True if each change brings a new look, unlike a cursor after some text."""
     looks = crop(burst.frames, box)[np.r_[True, any_pixel(changed)]]
-    return bool(any_pixel(difference(looks[2:], looks[:-2]) > CLEAR_CHANGE).mean() > 0.6)
+    new = any_pixel(difference(looks[2:], looks[:-2]) > CLEAR_CHANGE)
+    return bool(new.sum() > 0.6 * len(new))
 
 
 def _ticks(burst: Burst, changed: Flags, box: Box) -> bool:
     """Return True if only the last few characters of a line change. A subtitle changes more."""
-    height, width = burst.frames.shape[2:]
-    widths = changed.any(axis=1).sum(axis=1)
-    step_ms = float(np.median(np.diff(burst.times_ms)))
-    off_centre = abs(box.left + box.right - width) > width / 5
-    if step_ms > _MAX_HOLD_MS and not (off_centre and _near_top_or_bottom(box, height)):
-        return False  # with frames this far apart, only its place tells a clock from a counter
-    # Fractions of a second take more digits, and change at every step.
-    fractions = np.mean(widths > 0) > 0.8 and (step_ms < _CLOSE_MS or off_centre)
-    widest = (_FOUR_DIGITS if fractions else _ONE_DIGIT) * box.height
-    if np.median(widths[widths > 0]) <= widest and follows_print(burst.frames, box):
-        return True
-    # Where digits differ in width, a tick moves the rest of the line.
-    if not off_centre or box.width < 2 * box.height or not is_print(burst.frames, box):
+    return (
+        box.width <= _FAST_DIGITS * box.height
+        and _may_be_clock(burst, changed, box)
+        and bool(_few_digits(burst, changed, box)[any_pixel(changed)].mean() >= 0.5)
+        and follows_print(burst.frames, box)
+    )
+
+
+def _ticks_and_moves(burst: Burst, changed: Flags, box: Box) -> bool:
+    """Return True for a clock whose digits differ in width, so that a tick moves its line."""
+    frames = burst.frames
+    if not (_off_centre(box, frames) and _may_be_clock(burst, changed, box)):
         return False
-    shifts, likeness = sideways_shifts(burst.frames, box)
+    if box.width < 2 * box.height or not is_print(frames, box):
+        return False
+    shifts, likeness = sideways_shifts(frames, box)
     moved = (shifts != 0) & (abs(shifts) < box.height / 2) & (likeness >= _SAME_PRINT)
-    return bool(moved.any() and np.mean((moved | (widths <= widest))[widths > 0]) > 0.7)
+    ticks = (moved | _few_digits(burst, changed, box))[any_pixel(changed)]
+    return bool(moved.any() and ticks.mean() > 0.7)
+
+
+def _may_be_clock(burst: Burst, changed: Flags, box: Box) -> bool:
+    # With frames over a second apart, only its place tells a clock from a counter.
+    in_corner = _off_centre(box, burst.frames) and _near_top_or_bottom(box, burst.frames)
+    return (
+        (burst.step_ms <= _MAX_HOLD_MS or in_corner)
+        and _keeps_changing(changed, burst.times_ms)
+        and _counts_on(burst, changed, box)
+    )
+
+
+def _few_digits(burst: Burst, changed: Flags, box: Box) -> Flags:
+    """Return whether each step changes no more columns than a clock's tick does."""
+    widths = any_along(changed, 1).sum(axis=1)
+    # Fractions of a second take more digits, and change at every step.
+    telling = burst.step_ms < _CLOSE_MS or _off_centre(box, burst.frames)
+    fractions = telling and np.mean(widths > 0) > 0.8
+    return np.asarray(widths <= (_FOUR_DIGITS if fractions else _ONE_DIGIT) * box.height)
 
 
 def _scrolls(burst: Burst, box: Box) -> bool:
     """Return True for a long line of print that moves sideways at one speed."""
-    height, width = burst.frames.shape[2:]
-    if box.width < width / 4 or not _near_top_or_bottom(box, height):
+    if box.width < burst.frames.shape[3] / 4 or not _near_top_or_bottom(box, burst.frames):
         return False
     shifts, likeness = sideways_shifts(burst.frames, box)
     moving = (shifts != 0) & (likeness >= 0.7 * _SAME_PRINT)
@@ -221,7 +261,7 @@ def _is_alone(box: Box, boxes: list[Box]) -> bool:
 def _blinks(burst: Burst, box: Box) -> bool:
     """Return True if one shape comes and goes at a steady rate."""
     shown = on_and_off(crop(burst.frames, box))
-    if shown is None or np.median(np.diff(burst.times_ms)) > _MAX_HOLD_MS:
+    if shown is None or burst.step_ms > _MAX_HOLD_MS:
         return False
     switches = np.flatnonzero(shown[1:] != shown[:-1])
     periods = switches[2:] - switches[:-2]
@@ -234,5 +274,11 @@ def _is_cursor(box: Box) -> bool:
     return short <= 4 and long >= 2 * short
 
 
-def _near_top_or_bottom(box: Box, height: int) -> bool:
+def _off_centre(box: Box, frames: Frames) -> bool:
+    width: int = frames.shape[3]
+    return abs(box.left + box.right - width) > width / 5
+
+
+def _near_top_or_bottom(box: Box, frames: Frames) -> bool:
+    height: int = frames.shape[2]
     return box.bottom < height / 3 or box.top > height * 2 / 3

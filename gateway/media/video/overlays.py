@@ -27,9 +27,9 @@ from gateway.media.video.bursts import (
     Region,
     follows_print,
     has_print,
+    is_nudged,
     is_small,
     is_thin,
-    keeps_its_print,
     recognise,
 )
 from gateway.media.video.regions import (
@@ -38,6 +38,7 @@ from gateway.media.video.regions import (
     Flags,
     Frames,
     any_pixel,
+    change_counts,
     changed_pixels,
     crop,
     difference,
@@ -147,15 +148,17 @@ def _survey(pairs: list[tuple[int, int]], read: ReadSamples) -> _Survey | None:
 def _candidates(survey: _Survey) -> Iterator[Box]:
     """Yield the thin regions that blink, or have print that differs in most pairs."""
     frames, pairs = survey.frames, len(survey.in_pairs)
-    in_many_pairs = survey.in_pairs.sum(axis=0, dtype=np.uint8) >= max(1, pairs // 4)
+    in_many_pairs = change_counts(survey.in_pairs) >= max(1, pairs // 4)
     for box in islice(find_boxes(in_many_pairs), MAX_REGIONS):
         restless = is_thin(box, frames) and _mostly_differs(box, survey)
         if restless and (follows_print(frames, box) or has_print(frames, box)):
             yield box
-    switches = survey.changed.sum(axis=0, dtype=np.uint8)
+    switches = change_counts(survey.changed)
     # The higher count parts a cursor from the text that was typed beside it.
     for least in (max(2, pairs // 3), max(2, pairs // 2)):
-        for box in islice(find_boxes(switches >= least), MAX_REGIONS):
+        boxes = list(islice(find_boxes(switches >= least), MAX_OVERLAYS + 1))
+        # Among many, some speck of a shaking picture always seems to blink.
+        for box in boxes if len(boxes) <= MAX_OVERLAYS else ():
             speck = box.width * box.height < _MIN_LIGHT_PIXELS
             if not speck and is_small(box, frames) and on_and_off(crop(frames, box)) is not None:
                 yield box
@@ -238,11 +241,13 @@ def _extent(region: Region, survey: _Survey) -> Box:
     faster = (columns >= box.left) & (columns < box.right + 3 * box.height)
     # Samples that are whole minutes apart never show the tens of seconds change.
     box = box._replace(left=max(0, box.left - box.height))
-    clock = _joined(box, slower & (counts > 0) | faster & often, box.height)
+    clock = _joined(
+        box, slower & (counts > 0) | faster & (counts >= len(survey.changed) / 4), box.height
+    )
     line = _joined(clock, often, 1.5 * box.height)
     # Digits that differ in width move the rest of their line. A subtitle beside them is not that.
     for part in (line._replace(right=clock.left), line._replace(left=clock.right)):
-        if part.width > 2 and keeps_its_print(survey.frames, part.padded(box.height, 0)):
+        if part.width > 2 and is_nudged(survey.frames, part.padded(box.height, 0)):
             clock = clock.union(part)
     return clock.padded(margin + box.height // 4, margin)
 

@@ -8,13 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gateway.media.video.change import TILE
+
 Frames = NDArray[np.uint8]  # frames x (Y, Cb, Cr) x rows x columns
 Flags = NDArray[np.bool_]
 T = TypeVar("T", bound=np.generic)
 
-CLEAR_CHANGE = 28  # levels
-_MAX_THRESHOLD = 72
-_NOISE_PEAK_RATIO = 5  # the worst pixel of pure noise, over the upper quartile
+CLEAR_CHANGE = 22  # levels
+_THRESHOLDS = (CLEAR_CHANGE, 33, 50, 75)
+_MAX_RESTLESS = 0.1  # of the tiles
+_FAINTEST_PRINT = 44  # levels
 _ROW_GAP, _MIN_COLUMN_GAP, _MAX_COLUMN_GAP = 6, 8, 32  # pixels that part two regions
 _SUBPIXELS = 4
 
@@ -64,14 +67,25 @@ def difference(one: NDArray[np.uint8], other: NDArray[np.uint8]) -> NDArray[np.u
 
 
 def changed_pixels(frames: Frames, pairs: Sequence[tuple[int, int]] = ()) -> Flags:
-    """Return the pixels that differ by more than noise in each pair, or from frame to frame."""
+    """Return the pixels that differ in each pair, or from frame to frame.
+
+    Noise and shake are everywhere, so the threshold rises until few tiles change repeatedly.
+    """
     pairs = pairs or list(pairwise(range(len(frames))))
-    changed = np.empty((len(pairs), *frames.shape[2:]), bool)
-    for (first, second), flags in zip(pairs, changed, strict=True):
-        levels = difference(frames[first], frames[second])
-        noise = _NOISE_PEAK_RATIO * int(np.quantile(levels[::7, ::7], 0.75))
-        np.greater(levels, min(max(CLEAR_CHANGE, noise), _MAX_THRESHOLD), out=flags)
+    levels = np.stack([difference(frames[first], frames[second]) for first, second in pairs])
+    for threshold in _THRESHOLDS:
+        changed = levels > threshold
+        tiles = change_counts(changed) > 1
+        for axis in (0, 1):
+            tiles = np.logical_or.reduceat(tiles, range(0, tiles.shape[axis], TILE), axis)
+        if tiles.mean() <= _MAX_RESTLESS:
+            break
     return changed
+
+
+def change_counts(changed: Flags) -> NDArray[np.uint8]:
+    """Return how many of a few steps changed each pixel."""
+    return np.asarray(changed.view(np.uint8).sum(axis=0, dtype=np.uint8))
 
 
 def any_pixel(flags: Flags) -> Flags:
@@ -119,7 +133,7 @@ def edge_density(frames: Frames, box: Box) -> NDArray[np.float64]:
     luma = crop(frames[:, 0], box).astype(np.int16)
     if luma.shape[2] < 2:
         return np.zeros(len(frames))
-    contrast = np.maximum(np.ptp(luma, axis=(1, 2)), 2 * CLEAR_CHANGE)
+    contrast = np.maximum(np.ptp(luma, axis=(1, 2)), _FAINTEST_PRINT)
     return np.asarray(np.abs(np.diff(luma)).mean(axis=(1, 2)) * box.height / contrast)
 
 

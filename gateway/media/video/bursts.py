@@ -41,7 +41,7 @@ _PLACES = (1 / 6, 1 / 2, 5 / 6)
 _MAX_HOLD_MS = 1100
 _CLOSE_MS = 600  # frames further apart cannot show that a digit holds for a second
 _MAX_LINE_HEIGHT, _MAX_LIGHT_HEIGHT = 0.16, 0.1  # of the frame's shorter side
-_MIN_PRINT_HEIGHT, _MAX_CURSOR_WIDTH = 4, 16  # pixels
+_MIN_PRINT_HEIGHT, _MAX_CURSOR_WIDTH, _MIN_LIGHT_AREA = 4, 16, 6  # pixels
 _PRINT_DENSITY = 0.9
 _ONE_DIGIT, _FOUR_DIGITS, _FAST_DIGITS = 1.4, 3.5, 6  # widths, in heights
 _SAME_PRINT = 0.6  # correlation
@@ -104,7 +104,7 @@ def recognise(burst: Burst) -> list[Region]:
     lights = [
         Region("cursor" if _is_cursor(box) else "light", box)
         for box in others
-        if is_small(box, burst.frames) and _is_alone(box, others) and _blinks(burst, box)
+        if may_be_light(box, burst.frames) and _is_alone(box, others) and _blinks(burst, box)
     ]
     return [*lines.values(), *lights]
 
@@ -113,10 +113,11 @@ def is_thin(box: Box, frames: Frames) -> bool:
     return box.height <= _MAX_LINE_HEIGHT * int(min(frames.shape[2:]))
 
 
-def is_small(box: Box, frames: Frames) -> bool:
-    """Return True for a box no larger than a short word, such as REC."""
+def may_be_light(box: Box, frames: Frames) -> bool:
+    """Return True for a box larger than a speck, and no larger than a word such as REC."""
     low = box.height <= _MAX_LIGHT_HEIGHT * int(min(frames.shape[2:]))
-    return low and box.width <= max(6 * box.height, _MAX_CURSOR_WIDTH)
+    narrow = box.width <= max(6 * box.height, _MAX_CURSOR_WIDTH)
+    return low and narrow and box.width * box.height >= _MIN_LIGHT_AREA
 
 
 def is_print(frames: Frames, box: Box, share: float = 0.8) -> bool:

@@ -28,8 +28,8 @@ from gateway.media.video.bursts import (
     follows_print,
     has_print,
     is_nudged,
-    is_small,
     is_thin,
+    may_be_light,
     recognise,
 )
 from gateway.media.video.regions import (
@@ -57,7 +57,6 @@ _ABOUT_A_SECOND_MS = 900
 _GOLDEN_RATIO = 1.618
 _BUSY = 0.1  # the share of pixels that change
 _MAX_LIGHT_SAMPLES = 256
-_MIN_LIGHT_PIXELS = 6
 _CLOCK_REACH = 7  # heights, from the last digit of HH:MM:SS to the first
 _MIN_STALL = 6  # samples
 
@@ -159,8 +158,7 @@ def _candidates(survey: _Survey) -> Iterator[Box]:
         boxes = list(islice(find_boxes(switches >= least), MAX_OVERLAYS + 1))
         # Among many, some speck of a shaking picture always seems to blink.
         for box in boxes if len(boxes) <= MAX_OVERLAYS else ():
-            speck = box.width * box.height < _MIN_LIGHT_PIXELS
-            if not speck and is_small(box, frames) and on_and_off(crop(frames, box)) is not None:
+            if may_be_light(box, frames) and on_and_off(crop(frames, box)) is not None:
                 yield box
 
 

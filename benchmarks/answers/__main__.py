@@ -18,7 +18,7 @@ from benchmarks.answers.results import Result, ResultFile, report
 from benchmarks.answers.videos import Video, videos
 
 # The defaults for the built-in model, which is slow, and for any other, which may think first.
-BUILT_IN = {"max_frames": 16, "max_tokens": 16, "max_calls": 4}
+BUILT_IN = {"max_frames": 16, "max_tokens": 16, "max_calls": 4, "dtype": "float32"}
 OTHER = {"max_tokens": 8192}
 MAX_MINUTES = 240
 
@@ -40,6 +40,7 @@ def options(arguments: Sequence[str]) -> argparse.Namespace:
         "--max-tokens", type=int, help="of an answer; default: 16 for the built-in model, else 8192"
     )
     add("--max-calls", type=int, help="of a search; default: 4 for the built-in model")
+    where.add_argument("--dtype", choices=("float32", "bfloat16"), help="the built-in model's")
     add("--footage", type=Path, metavar="DIR", help="real videos; default: $OMNI_GATEWAY_MEDIA")
     add("--results", type=Path, metavar="FILE", help="keeps each reply, so that a run can resume")
     given = parser.parse_args(arguments)

@@ -38,6 +38,7 @@ class Target:
     max_frames: int | None
     max_tokens: int
     max_calls: int | None
+    dtype: str | None
 
 
 @contextmanager
@@ -64,7 +65,9 @@ def _config(target: Target, method: str) -> dict[str, Any]:
     if target.backend:
         backend = {"url": target.backend, "api_key": target.key, "max_frames": target.max_frames}
         return {"media": media, "backends": [backend]}
-    local = {"max_frames": target.max_frames} | ({"model": target.model} if target.model else {})
+    local = {"max_frames": target.max_frames, "dtype": target.dtype}
+    if target.model:
+        local["model"] = target.model
     return {"media": media, "local": local, "timeouts": {"silence_s": REQUEST_S}}
 
 

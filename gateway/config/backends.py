@@ -1,6 +1,6 @@
 """The settings that say what is served: backends, the built-in model and aliases."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -139,6 +139,11 @@ class LocalSettings(StrictModel):
 
     max_frames: PositiveInt = 4
     """The most frames from one video."""
+
+    dtype: Literal["float32", "bfloat16"] = "float32"
+    """SmolVLM2's precision. `bfloat16` is faster on a CPU that has instructions for it, and much
+    slower on others.
+    """
 
 
 class Sampling(StrictModel):

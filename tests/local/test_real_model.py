@@ -183,3 +183,12 @@ def test_a_schema_that_it_cannot_follow_is_refused(gateway, schema, reason, stre
 def test_what_it_cannot_do_is_said(gateway):
     assert "does not apply: logit_bias" in gateway.chat(max_tokens=1, logit_bias={"1": 1}).notes
     assert "context is 8192" in gateway.chat(user(text="1 " * 9000)).json["error"]["message"]
+
+
+def test_it_sees_in_bfloat16(tmp_path):
+    (config := tmp_path / "config.yaml").write_text("local: {dtype: bfloat16}")
+    picture = part("image", media.save(Image.new("RGB", (64, 64), "blue")))
+    asked = following({"enum": ["red", "blue", "green"]})
+    with serving(f"--config={config}", log=tmp_path / "log", start_s=1800) as (gateway, _):
+        reply = gateway.chat(user(picture, text="What colour is this?"), response_format=asked)
+    assert message(reply)["content"] == '"blue"'

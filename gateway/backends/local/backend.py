@@ -40,7 +40,7 @@ class LocalBackend:
         self._settings = settings
         show_only_downloads()
         announce(settings.model)
-        self._vision = VisionModel(settings.model)
+        self._vision = VisionModel(settings.model, settings.dtype)
         announce(settings.speech_model)
         self._speech = SpeechModel(settings.speech_model)
         self._thread = ThreadPoolExecutor(1, "local-model")

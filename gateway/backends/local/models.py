@@ -72,12 +72,11 @@ class SpeechModel:
 class VisionModel:
     """SmolVLM2, for generating text from a prompt with pictures."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dtype: str) -> None:
         config = _load_config(name, "smolvlm", "local.model")
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        # Most CPUs emulate 16-bit floats slowly.
         self._model = transformers.AutoModelForImageTextToText.from_pretrained(
-            name, dtype=torch.float32
+            name, dtype=getattr(torch, dtype)
         )
         self.context = int(config.text_config.max_position_embeddings)
         self._side = config.vision_config.image_size
@@ -139,7 +138,7 @@ class VisionModel:
         emitted = ""
         while True:
             output = self._model(**inputs, use_cache=True, logits_to_keep=1)
-            scores = logits = output.logits[0, -1]
+            scores = logits = output.logits[0, -1].float()
             if grammar:
                 scores = logits.where(torch.from_numpy(grammar.allowed()), -torch.inf)
             generated.append(_sample_token(scores, generated, options, rng))

@@ -119,6 +119,11 @@ class MediaService:
         queues = {"intake": self._intake, "decode": self._decoders, "scan": self._scanners}
         return {name: queue.waiting for name, queue in queues.items()}
 
+    @property
+    def only_scanning(self) -> bool:
+        """Whether dense scans are running, and no other job is."""
+        return self._scanners.busy and not (self._intake.busy or self._decoders.busy)
+
     async def parse(self, job: Callable[[*Args], T], *args: *Args) -> T:
         """Run a decoder whose input is too large for the event loop."""
         return await self._intake.run(job, *args)

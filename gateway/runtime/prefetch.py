@@ -11,20 +11,29 @@ from gateway.core.principal import Principal
 from gateway.core.request import Media
 from gateway.engine.engine import Engine
 from gateway.engine.interface import user_request
+from gateway.media.service import MediaService
 from gateway.storage.files import FileStore
 from gateway.storage.store import Store
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
 MAX_WAITING = 256
+MAX_RUNNING = 16
+_POLL_S = 0.25
 
 
 class UploadPrefetcher:
-    """Prepares one file at a time, so that a bulk upload leaves the workers to waiting clients."""
+    """Decodes one file at a time, so that a bulk upload leaves the workers to waiting clients.
 
-    def __init__(self, settings: Settings, engine: Engine, store: Store) -> None:
+    A dense scan has workers of its own, so the next file does not wait for one.
+    """
+
+    def __init__(
+        self, settings: Settings, engine: Engine, media: MediaService, store: Store
+    ) -> None:
         self._spool_dir = settings.server.spool_dir
         self._engine = engine
+        self._media = media
         self._store = store
         self._queue: asyncio.Queue[tuple[Principal, str]] = asyncio.Queue(MAX_WAITING)
         self._worker = asyncio.create_task(self._work())
@@ -38,15 +47,26 @@ class UploadPrefetcher:
         await asyncio.wait([self._worker])
 
     async def _work(self) -> None:
-        while True:
-            principal, file_id = await self._queue.get()
-            try:
-                with closing(Workspace(self._spool_dir)) as workspace:
-                    await self._prepare(file_id, RequestContext(file_id, workspace, principal))
-            except GatewayError:
-                pass  # its first question will get the same error
-            except Exception:
-                log.exception("Preparing %s failed", file_id)
+        turns = asyncio.Semaphore(MAX_RUNNING)
+        async with asyncio.TaskGroup() as running:
+            while True:
+                upload = await self._queue.get()
+                await turns.acquire()
+                task = running.create_task(self._prefetch(*upload))
+                task.add_done_callback(lambda _: turns.release())
+                while True:
+                    await asyncio.wait([task], timeout=_POLL_S)
+                    if task.done() or self._media.only_scanning:
+                        break
+
+    async def _prefetch(self, principal: Principal, file_id: str) -> None:
+        try:
+            with closing(Workspace(self._spool_dir)) as workspace:
+                await self._prepare(file_id, RequestContext(file_id, workspace, principal))
+        except GatewayError:
+            pass  # its first question will get the same error
+        except Exception:
+            log.exception("Preparing %s failed", file_id)
 
     async def _prepare(self, file_id: str, context: RequestContext) -> None:
         """Prepare the file for the first of its owner's models that can take it."""

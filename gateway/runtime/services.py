@@ -156,7 +156,7 @@ class ServiceReloader:
                 chat=VideoSearch(answering, searching),
                 transcriber=transcriber,
                 store=store,
-                prefetcher=UploadPrefetcher(settings, engine, store),
+                prefetcher=UploadPrefetcher(settings, engine, media, store),
                 started=self._started,
                 components=components,
             )

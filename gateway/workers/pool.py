@@ -137,6 +137,10 @@ class WorkerQueue:
         return max(0, self._jobs - self.size)
 
     @property
+    def busy(self) -> bool:
+        return self._jobs > 0
+
+    @property
     def idle(self) -> int:
         return max(0, self.size - self._jobs)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import threading
 from dataclasses import replace
 from functools import cache
 from itertools import pairwise
@@ -12,7 +13,7 @@ import pytest
 from PIL import Image
 
 from gateway.media import videos
-from gateway.workers.pool import WorkerQueue
+from gateway.workers.pool import ProcessPool
 from tests.support import footage, media, scenes
 from tests.support.footage import Camera, Event
 from tests.support.media import part, user
@@ -271,21 +272,36 @@ def test_segments_give_what_one_pass_gives(few, start, recording, request):
     assert planned(gateway, recording()[0]) == whole
 
 
-def test_scans_leave_the_only_worker_to_other_media(start, recording, threads, monkeypatch):
-    held, run, release = [], WorkerQueue.run, []
+@pytest.fixture
+def held_scans(monkeypatch):
+    """Segments keep their worker until `release` is set. Each is listed when it has one."""
+    held, release, run = [], threading.Event(), ProcessPool.run
 
-    async def holding(self, job, *args):
-        if job.__name__ == "scan_segment":
-            async with self._running:
-                held.append(job)
-                while not release:  # noqa: ASYNC110 (another thread ends the wait)
-                    await asyncio.sleep(0.01)
-        return await run(self, job, *args)
+    async def holding(self, message):
+        if message[1].__name__ == "scan_segment":
+            held.append(message)
+            await asyncio.to_thread(release.wait, 120)
+        return await run(self, message)
 
-    monkeypatch.setattr(WorkerQueue, "run", holding)
+    monkeypatch.setattr(ProcessPool, "run", holding)
+    yield held, release
+    release.set()
+
+
+def test_scans_leave_the_only_worker_to_other_media(start, recording, threads, held_scans):
+    held, release = held_scans
     gateway = start(StandIn(), media=FEW | {"workers": 1})
     scans = [threads.submit(planned, gateway, recording(seed=seed)[0]) for seed in (3, 4)]
-    wait_until(lambda: held)
+    wait_until(lambda: gateway.metric("queue_depth", queue="scan") == 1, 90)
     assert gateway.chat(user(part("video", media.video(2.3)))).status == 200
-    release.append(True)
+    assert len(held) == 1
+    release.set()
     assert [missed(scan.result()[0], BRIEF) for scan in scans] == [[], []]
+
+
+def test_an_upload_does_not_wait_for_the_scan_of_the_one_before(start, recording, held_scans, jobs):
+    with start(StandIn(), media=FEW).sdk() as sdk:
+        for seed in (5, 6):
+            sdk.files.create(file=("door.mp4", recording(seed=seed)[0]), purpose="vision")
+    wait_until(lambda: jobs.count("scan_segment") == 2, 90)
+    assert "store_scan" not in jobs

@@ -300,14 +300,15 @@ def _why_mp4(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> 
         )
     )
     if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
-        return f"because {why}. A dense scan, which finds brief events, needs {needs} too."
-    return f"because {why}."
+        return f"{why}. A dense scan, which finds brief events, needs {needs} too."
+    return f"{why}."
 
 
 def _untimed_note(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
+    why = _why_mp4(info, frames, backend)
     return (
-        f"the video went as a constant-rate MP4, {_why_mp4(info, frames, backend)} Its clock is "
-        "not the original's, so a line in the prompt gives each frame's true time."
+        f"the video went as a constant-rate MP4, because {why} Its clock is not the original's, "
+        "so a line in the prompt gives each frame's true time."
     )
 
 
@@ -315,7 +316,7 @@ def _mp4_note(
     item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities
 ) -> str:
     why = _why_mp4(info, frames, backend)
-    text = f"the video went as a constant-rate MP4 and nothing was pruned, {why}"
+    text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}"
     lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
     in_step = blanks or not _blank_count(info, lead_ms)
     start_ms = info.times_ms[0] - (lead_ms if in_step else 0)

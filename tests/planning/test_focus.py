@@ -4,6 +4,8 @@ from functools import cache
 
 import pytest
 
+from gateway.core.errors import MediaError
+from gateway.workers.pool import WorkerQueue
 from tests.support import media, scenes
 from tests.support.agents import call, result
 from tests.support.media import part, user
@@ -116,6 +118,20 @@ def test_a_follow_up_decodes_only_its_own_time(gateway, jobs):
     jobs.clear()
     assert focus_of(planned(gateway, first, ANSWER, asks("And at 2:22?"))) == [[(142, 142)]]
     assert jobs.count("analyse_video") == 1
+
+
+def test_a_time_that_cannot_be_decoded_costs_only_a_note(gateway, monkeypatch):
+    planned(gateway, user(long_video()))
+    run = WorkerQueue.run
+
+    async def damaged(self, job, *args):
+        if job.__name__ == "analyse_video":
+            raise MediaError("None of the video's frames can be decoded.")
+        return await run(self, job, *args)
+
+    monkeypatch.setattr(WorkerQueue, "run", damaged)
+    plan = planned(gateway, user(long_video(), text="At 3:33?"))
+    assert "in the question could not be read. None of the video's" in plan["notes"][0]
 
 
 def test_a_follow_up_with_no_time_gets_the_same_video(gateway):

@@ -48,12 +48,14 @@ def analyse_video(
     sampling: SamplingSpec,
     decoder: VideoDecoder,
     max_duration_s: float,
+    overview: bool,
     budget: DecodeBudget,
     out: Path,
 ) -> VideoInfo:
     from gateway.media.video.analyse import analyse_video
 
-    return analyse_video(video.file, sampling, decoder, max_duration_s, budget, out)
+    with _open(video, sampling.family, decoder, budget) as reader:
+        return analyse_video(reader, sampling, max_duration_s, out, overview=overview)
 
 
 def index_video(file: StoredFile, out: Path) -> StoredIndex:
@@ -104,7 +106,7 @@ def _open(
 ) -> "AbstractContextManager[VideoReader]":
     from gateway.media.video.readers import open_reader
 
-    return open_reader(video.file.path, family, decoder, budget, video.index.file.path)
+    return open_reader(video.file.path, video.index.file.path, family, decoder, budget)
 
 
 def analyse_sequence(

@@ -57,12 +57,14 @@ class VideoAnalyser:
         if plan.segments:
             info = await self._dense(video, sampling, plan, workspace, out)
         else:
-            info = await self._sparse(video, replace(sampling, scan="sparse"), out)
+            info = await self._sparse(video, sampling, out)
         return replace(info, notes=info.notes + plan.notes)
 
-    async def _sparse(self, video: IndexedVideo, sampling: SamplingSpec, out: Path) -> VideoInfo:
+    async def _sparse(
+        self, video: IndexedVideo, sampling: SamplingSpec, out: Path, *, overview: bool = False
+    ) -> VideoInfo:
         limits = self._settings
-        args = video, sampling, limits.video.decoder, limits.max_duration_s
+        args = video, sampling, limits.video.decoder, limits.max_duration_s, overview
         return await self._decoders.run(analyse_video, *args, self._budget(self._decoders), out)
 
     async def _dense(
@@ -81,7 +83,7 @@ class VideoAnalyser:
 
         # First, so that a video which cannot be shown is refused before it is scanned.
         few = replace(sampling, max_frames=plan.overview_frames)
-        overview = await self._sparse(video, few, workspace.new_path())
+        overview = await self._sparse(video, few, workspace.new_path(), overview=True)
         segments = await in_parallel(scan, plan.segments, self._scanners.size)
         args = video, sampling, self._settings.video.decoder, plan, segments, overview
         return await self._scanners.run(store_scan, *args, self._budget(self._scanners), out)

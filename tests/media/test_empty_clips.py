@@ -12,6 +12,8 @@ from gateway.media.document.analyse import analyse_document
 from gateway.media.files import hash_file
 from gateway.media.types import DecodeBudget, SamplingSpec
 from gateway.media.video.analyse import analyse_sequence, analyse_video
+from gateway.media.video.index import read_index
+from gateway.media.video.readers import PyavReader
 from tests.support import documents, media
 
 LATE = SamplingSpec(Omni(), 2, start_s=9)
@@ -27,8 +29,10 @@ def stored(tmp_path):
 
 
 def test_a_clip_after_the_end_of_a_video(stored, tmp_path):
+    path = stored(media.video(1)).path
+    reader = PyavReader(path, read_index(path), Omni(), DecodeBudget())
     with pytest.raises(EmptyClipError):
-        analyse_video(stored(media.video(1)), LATE, "pyav", 60, DecodeBudget(), tmp_path / "out")
+        analyse_video(reader, LATE, 60, tmp_path / "out")
 
 
 def test_a_clip_after_the_end_of_a_sequence(stored, tmp_path):

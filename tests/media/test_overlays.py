@@ -15,7 +15,9 @@ from gateway.media.files import hash_file
 from gateway.media.types import DecodeBudget, Overlay, SamplingSpec
 from gateway.media.video.analyse import analyse_sequence, analyse_video
 from gateway.media.video.change import find_changes
+from gateway.media.video.index import read_index
 from gateway.media.video.overlays import learn_overlays
+from gateway.media.video.readers import PyavReader
 from tests.support import scenes
 from tests.support.media import part
 from tests.support.scenes import blinking, caption, clock, layered, shape
@@ -48,11 +50,11 @@ def ball(across, down):
 
 @pytest.fixture
 def analyse(tmp_path):
-    def run(video, fps=2, budget=DecodeBudget(), **options):  # noqa: B008
-        (tmp_path / "video").write_bytes(video)
+    def run(video, fps=2, budget=DecodeBudget(), overview=False, **options):  # noqa: B008
+        (path := tmp_path / "video").write_bytes(video)
         spec = SamplingSpec(Omni(), fps, **{"prune": True} | options)
-        source = hash_file(tmp_path / "video")
-        return analyse_video(source, spec, "pyav", 3600, budget, tmp_path / "out")
+        reader = PyavReader(path, read_index(path), spec.family, budget)
+        return analyse_video(reader, spec, 3600, tmp_path / "out", overview=overview)
 
     return run
 
@@ -163,7 +165,7 @@ def test_sparse_samples_of_subtitles_are_not_taken_for_a_ticker(analyse):
 
 def test_a_cursor_that_sparse_samples_miss_is_learnt_for_a_dense_scan(analyse):
     video = filmed(blinking(CURSOR, "black", 1), seconds=32, fps=2, paper="white")
-    assert len(analyse(video, max_frames=8, exact=True, scan="auto").overlays) == 1
+    assert len(analyse(video, max_frames=8, exact=True, overview=True).overlays) == 1
 
 
 def test_the_overlays_are_the_same_on_any_number_of_cores(analyse):

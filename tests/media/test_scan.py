@@ -181,7 +181,7 @@ def test_busy_footage_gets_the_sparse_scan_and_a_note(few, jobs):
 def test_a_full_scan_examines_busy_footage_too(few):
     item, _ = planned(few[0], pan(), scan="full")
     assert item["scan_interval_s"] == 0.5
-    assert len(item["timestamps_s"]) == 16
+    assert len(item["timestamps_s"]) in (15, 16)  # the last group may be one frame
 
 
 @pytest.mark.parametrize("container", ["matroska", "mpegts", "flv"])
@@ -196,7 +196,10 @@ def test_joined_recordings_are_scanned_on_one_clock(few, recording):
 
 
 def test_a_clock_is_ignored_in_a_rotated_recording(few, recording):
-    item, notes = planned(few[0], remux(recording(clock=True)[0], "mp4", rotation=90))
+    with av.open(io.BytesIO(recording(clock=True)[0])) as upright:
+        sideways = (frame.to_image().rotate(-90, expand=True) for frame in upright.decode())
+        data = footage.encode(sideways, Camera(size=(180, 320), fps=6, noise=0))
+    item, notes = planned(few[0], remux(data, "mp4", rotation=90))
     assert not missed(item, BRIEF)
     assert "keeping most where it changes most" not in notes
 
@@ -236,7 +239,7 @@ def test_past_the_limit_on_work_the_scan_is_sparser(start, recording, pixels, in
 
 
 def test_a_video_past_the_limit_on_length_is_refused_unscanned(start, recording, jobs):
-    gateway = start(StandIn(), media=FEW | {"max_duration_s": 50})
+    gateway = start(StandIn(), media=FEW | {"max_duration_s": 50, "cache": {"disk_bytes": 0}})
     assert "media.max_duration_s" in gateway.chat(user(part("video", recording()[0]))).data.decode()
     assert jobs[-2:] == ["index_video", "plan_scan"]
 

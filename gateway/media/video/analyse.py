@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from gateway.config.media import VideoDecoder
 from gateway.core.errors import EmptyClipError, MediaError
 from gateway.core.media import Size, StoredFile
 from gateway.core.request import SequenceClock
@@ -20,7 +19,7 @@ from gateway.media.container import duration_limit_error, truncation_note
 from gateway.media.files import hash_file, read_spans
 from gateway.media.image import check_size, identify, upright_size
 from gateway.media.timestamps import spread
-from gateway.media.types import DecodeBudget, SamplingSpec, VideoInfo
+from gateway.media.types import SamplingSpec, VideoInfo
 from gateway.media.video.bursts import Burst, sequence_bursts, video_bursts
 from gateway.media.video.change import find_changes
 from gateway.media.video.frames import read_frames, store_frames
@@ -30,58 +29,66 @@ from gateway.media.video.picture import frame_size, image_frame
 from gateway.media.video.ranking import rank_groups
 from gateway.media.video.readers import (
     Pictures,
-    open_reader,
+    VideoReader,
 )
 from gateway.media.video.regions import to_planes
-from gateway.media.video.sampling import choose_samples, grid_for
+from gateway.media.video.sampling import SamplingGrid, choose_samples, grid_for
 
 _MAX_TIME_MS = 2**31 - 1
 
 
 def analyse_video(
-    source: StoredFile,
+    reader: VideoReader,
     spec: SamplingSpec,
-    decoder: VideoDecoder,
     max_duration_s: float,
-    budget: DecodeBudget,
     out: Path,
+    *,
+    overview: bool = False,
 ) -> VideoInfo:
-    """Sample a video file, write the frames to `out`, and rank their changes for pruning."""
-    with open_reader(source.path, spec.family, decoder, budget) as reader:
-        index = from_first_sound(reader.index)
-        grid = grid_for(index, spec)
-        if grid.end_ms - grid.start_ms > max_duration_s * 1000:
-            raise duration_limit_error(max_duration_s)
-        wanted = choose_samples(index, grid, exact=spec.exact)
-        frames = sorted({sample.frame for sample in wanted})
-        pictures = reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4))
-        spans, size = store_frames(pictures, out)
-        if size is None:
-            raise MediaError("None of the video's frames can be decoded.")
-        samples = [sample for sample in wanted if sample.frame in spans]
-        notes = reader.notes + _index_notes(index, spec)
-        if lost := len(wanted) - len(samples):
-            notes += (f"{lost} of the sampled frames are damaged or missing.",)
-        info = VideoInfo(
-            file=hash_file(out),
-            spans=tuple(spans[sample.frame] for sample in samples),
-            times_ms=tuple(sample.time_ms for sample in samples),
-            interval_ms=grid.interval_ms,
-            size=size,
-            offered=grid.offered - lost,
-            origin_s=index.origin_s,
-            notes=notes,
-            duration_ms=round(index.duration_ms),
-        )
-        if not spec.prune:
-            return info
-        bursts = (
-            _to_burst(shown, reader.pictures(sorted(set(shown.values())), within_ms=0), size)
-            for shown in video_bursts(index, grid.start_ms, grid.end_ms)
-        )
-        # A dense scan would see a cursor blink that these samples miss.
-        thorough = spec.scan != "sparse" and grid.offered > len(wanted)
-        return _with_changes(info, bursts, spec.family, thorough=thorough)
+    """Sample a video file, write the frames to `out`, and rank their changes for pruning.
+
+    The `overview` of a dense scan is not ranked, since the scan will add to its frames.
+    """
+    index = from_first_sound(reader.index)
+    grid = limited_grid(index, spec, max_duration_s)
+    wanted = choose_samples(index, grid, exact=spec.exact)
+    frames = sorted({sample.frame for sample in wanted})
+    pictures = reader.pictures(frames, within_ms=min(100, grid.interval_ms / 4))
+    spans, size = store_frames(pictures, out)
+    if size is None:
+        raise MediaError("None of the video's frames can be decoded.")
+    samples = [sample for sample in wanted if sample.frame in spans]
+    notes = reader.notes + _index_notes(index, spec)
+    if lost := len(wanted) - len(samples):
+        notes += (f"{lost} of the sampled frames are damaged or missing.",)
+    info = VideoInfo(
+        file=hash_file(out),
+        spans=tuple(spans[sample.frame] for sample in samples),
+        times_ms=tuple(sample.time_ms for sample in samples),
+        interval_ms=grid.interval_ms,
+        size=size,
+        offered=grid.offered - lost,
+        origin_s=index.origin_s,
+        notes=notes,
+        duration_ms=round(index.duration_ms),
+    )
+    if not spec.prune:
+        return info
+    bursts = (
+        _to_burst(shown, reader.pictures(sorted(set(shown.values())), within_ms=0), size)
+        for shown in video_bursts(index, grid.start_ms, grid.end_ms)
+    )
+    # A dense scan would see a cursor blink that these samples miss.
+    info = _with_overlays(info, bursts, thorough=overview)
+    return info if overview else _with_groups(info, spec.family)
+
+
+def limited_grid(index: PacketIndex, spec: SamplingSpec, max_duration_s: float) -> SamplingGrid:
+    """Return the clip's grid. Refuses a clip that is too long."""
+    grid = grid_for(index, spec)
+    if grid.end_ms - grid.start_ms > max_duration_s * 1000:
+        raise duration_limit_error(max_duration_s)
+    return grid
 
 
 def _index_notes(index: PacketIndex, spec: SamplingSpec) -> tuple[str, ...]:
@@ -131,7 +138,7 @@ def analyse_sequence(
         _to_burst(shown, pictures(list(shown.values()), size), size)
         for shown in sequence_bursts(times_ms, range(kept[0], kept[-1] + 1))
     )
-    return _with_changes(info, bursts, spec.family)
+    return _with_groups(_with_overlays(info, bursts), spec.family)
 
 
 def _sequence_pictures(
@@ -183,19 +190,20 @@ def _to_burst(shown: Mapping[float, int], pictures: Pictures, size: Size) -> Bur
     return Burst(times_ms, np.array([planes[shown[time]] for time in times_ms], np.uint8))
 
 
-def _with_changes(
-    info: VideoInfo, bursts: Iterable[Burst], family: Family, *, thorough: bool = False
+def _with_overlays(
+    info: VideoInfo, bursts: Iterable[Burst], *, thorough: bool = False
 ) -> VideoInfo:
-    """Add the overlays, and the groups of frames that show a change outside them.
-
-    It compares the stored JPEGs, which are what the model would see, a few at a time.
-    """
-
     def read(samples: Sequence[int]) -> Iterator[Image.Image]:
         return read_frames(info.file.path, [info.spans[sample] for sample in samples])
 
-    count = len(info.spans)
     overlays = learn_overlays(info.times_ms, read, bursts, thorough=thorough)
-    groups = rank_groups(find_changes(read(range(count)), overlays), count, family.frames_fused)
-    notes = info.notes + overlay_notes(overlays, info.size)
-    return replace(info, groups=groups, overlays=overlays, notes=notes)
+    return replace(info, overlays=overlays, notes=info.notes + overlay_notes(overlays, info.size))
+
+
+def _with_groups(info: VideoInfo, family: Family) -> VideoInfo:
+    """Add the groups of frames that show a change outside the overlays.
+
+    It compares the stored JPEGs, which are what the model would see, a few at a time.
+    """
+    changes = find_changes(read_frames(info.file.path, info.spans), info.overlays)
+    return replace(info, groups=rank_groups(changes, len(info.spans), family.frames_fused))

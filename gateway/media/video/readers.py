@@ -72,20 +72,16 @@ def store_index(path: Path, out: Path) -> StoredIndex:
 
 @contextmanager
 def open_reader(
-    path: Path,
-    family: Family,
-    decoder: VideoDecoder,
-    budget: DecodeBudget,
-    stored_index: Path | None = None,
+    path: Path, stored_index: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
 ) -> Iterator[VideoReader]:
-    """Open the reader that suits the file. Unless its index is stored, that is read now."""
+    """Open the reader that suits the file."""
     if image := identify(path):
         with image:
             if image.format in ANIMATION_FORMATS:
                 yield AnimationReader(image, family)
                 return
         decoder = "pyav"  # decord cannot read a GIF or a PNG
-    index = load_index(stored_index) if stored_index else index_file(path)
+    index = load_index(stored_index)
     if index.joined:
         reader = JoinedReader(path, index, family, budget)
         if decoder == "decord":

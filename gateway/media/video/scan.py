@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from gateway.media.container import duration_limit_error
 from gateway.media.files import hash_file, read_spans
 from gateway.media.scan_types import ScannedSegment, ScanPlan
 from gateway.media.types import SamplingSpec, Span, VideoInfo
+from gateway.media.video.analyse import limited_grid
 from gateway.media.video.change import find_changes
 from gateway.media.video.events import (
     CHANGED_SAMPLE,
@@ -52,9 +52,8 @@ def plan_scan(
 ) -> ScanPlan:
     """Decide whether the video gets a dense scan, and write its samples to `out`."""
     index = from_first_sound(reader.index)
-    sparse, asked = grid_for(index, spec), grid_for(index, replace(spec, max_frames=sys.maxsize))
-    if asked.end_ms - asked.start_ms > max_duration_s * 1000:
-        raise duration_limit_error(max_duration_s)
+    sparse = limited_grid(index, spec, max_duration_s)
+    asked = grid_for(index, replace(spec, max_frames=sys.maxsize))
     out.touch()
     if asked.interval_ms >= sparse.interval_ms:
         return ScanPlan(hash_file(out))

@@ -266,6 +266,7 @@ class SamplingSpec:
     fps_asked: bool = False
     prune: bool = False
     scan: ScanMode = "sparse"  # anything else needs `prune`
+    repeat: bool = False  # sample at `fps` even if the video has fewer frames than that
 
 
 @dataclass(frozen=True)

@@ -190,6 +190,7 @@ def _sampling(
         end_s=end_ms / 1000,
         # Across a long range, exact frames would cost the decoding of all of it.
         exact=overview.exact or end_ms - start_ms <= wanted * STEP_MS,
+        repeat=focus.is_brief,  # in a time-lapse, so that a frame has the very time in question
     )
 
 

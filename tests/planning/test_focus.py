@@ -244,3 +244,11 @@ def test_frames_from_after_a_change_of_shape_get_the_videos_size(gateway, backen
     shown(gateway, backend, "At 1:30?", given=part("video", joined))
     assert near(backend.seen[0].times, 90) >= 8
     assert len({picture.size for picture in backend.seen[0].pictures}) == 1
+
+
+def test_a_time_lapse_repeats_the_frame_that_is_on_screen(gateway, backend):
+    every_ten_seconds = part("video", media.video(fps=1, numbers=range(0, 120, 10)))
+    shown(gateway, backend, "At 1:03?", given=every_ten_seconds)
+    (seen,) = backend.seen
+    assert near(seen.times, 63) >= 8
+    assert media.number_on(seen.pictures[seen.times.index(63)]) == 60

@@ -58,7 +58,8 @@ def grid_for(index: PacketIndex, spec: SamplingSpec) -> SamplingGrid:
     start_ms = max(start_ms, round(index.times_ms[0]))  # sound may start before the picture
     span_ms = end_ms - start_ms
     # Sampling faster than the video's own frames would only repeat them.
-    wanted_ms = exact_period(max(1, round(1000 / spec.fps), round(index.shortest_gap_ms)))
+    own_gap_ms = 0 if spec.repeat else round(index.shortest_gap_ms)
+    wanted_ms = exact_period(max(1, round(1000 / spec.fps), own_gap_ms))
     interval_ms = exact_period(max(wanted_ms, math.ceil(1000 / spec.backend_fps)))
     if _tick_count(span_ms, interval_ms) > spec.max_frames:
         interval_ms = exact_period(math.ceil(span_ms / spec.max_frames))

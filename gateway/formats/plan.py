@@ -68,8 +68,10 @@ def _describe_video(planned: PlannedPart, video: VideoSpec) -> Json:
     }
     if planned.caption:
         described["caption"] = planned.caption.strip()
+    times_ms = video.source_times_ms
+    if video.frames.period_ms is not None:
+        described["source_times_s"] = [time_ms / 1000 for time_ms in times_ms]
     if planned.focus:
-        times_ms = video.source_times_ms
         described["focus"] = [
             {
                 "start_s": each.start_ms / 1000,
@@ -78,6 +80,4 @@ def _describe_video(planned: PlannedPart, video: VideoSpec) -> Json:
             }
             for each in planned.focus
         ]
-        if video.frames.period_ms is not None:
-            described["source_times_s"] = [time_ms / 1000 for time_ms in times_ms]
     return described

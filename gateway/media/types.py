@@ -178,6 +178,8 @@ class AnalysedMedia:
     focus: tuple[Focus, ...] = ()
     # The frames that were decoded for those times, for each frame geometry in the pool.
     focus_clips: Mapping[Hashable, tuple[VideoInfo, ...]] = field(default_factory=dict)
+    # A full scan was asked for and made, so even an MP4 gets its uneven frames.
+    full_scan: bool = False
 
     def for_family(self, family: Family) -> "AnalysedMedia":
         """Return the item with the frames that were decoded at this family's size."""

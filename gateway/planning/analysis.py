@@ -147,11 +147,11 @@ def _why_sparse(
         return "a JPEG sequence has only the frames that were sent"
     if not requested.prune:
         return "a dense scan drops still frames, and prune is false"
-    if not all(backend.needs_mp4(first=first) for backend in backends):
+    if requested.scan == "full" or not all(each.needs_mp4(first=first) for each in backends):
         return ""
     if any(backend.request_media_kwargs for backend in backends):
-        return "only a request's first video can carry the uneven times of a dense scan"
-    return "a dense scan's uneven times need vLLM's --trust-request-mm-kwargs"
+        return "a request's second video goes as an MP4, which needs scan: full"
+    return "without vLLM's --trust-request-mm-kwargs the video is an MP4, which needs scan: full"
 
 
 def _video_job(
@@ -161,7 +161,7 @@ def _video_job(
     as_mp4 = [backend.needs_mp4(first=first) for backend in backends]
     pairs = list(zip(backends, as_mp4, strict=True))
     frames = int(min(requested.max_frames, max(frame_cap(*pair) for pair in pairs)))
-    prune = requested.prune and not all(as_mp4)
+    prune = requested.prune and (requested.scan == "full" or not all(as_mp4))
     sampling = replace(
         requested,
         family=backends[0].family,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -33,10 +34,7 @@ class _Choice(NamedTuple):
 
     spec: VideoSpec
     overview: FrameSelection
-
-    @property
-    def has_focus(self) -> bool:
-        return self.spec.frames is not self.overview
+    has_focus: bool = False
 
 
 def lay_out_video(
@@ -44,9 +42,11 @@ def lay_out_video(
 ) -> Iterator[PlannedPart | PartNote]:
     """Yield notes on any thinning, pruning or focus, and then the video's planned part."""
     cap = min(item.max_frames or math.inf, frame_cap(backend, mp4))
-    choose = partial(_choose, item, info, backend, cap, mp4=mp4)
+    choose = partial(_choose, item, info, backend, cap, even=mp4 and not item.full_scan)
     choice = choose(scaling.share)
-    frames, overview = choice.spec.frames, choice.overview
+    spec, overview = choice.spec, choice.overview
+    untimed = mp4 and spec.frames.period_ms is None
+    frames = _relabelled(spec.frames, backend) if untimed else spec.frames
     reduced = scaling.share < 1 and choice != choose(1)
     limit = scaling.limit if reduced else "the frame limit"
     if not reduced and mp4:
@@ -65,19 +65,18 @@ def lay_out_video(
         )
         yield PartNote(item.part, text, 1 - sent / info.offered)
     if item.focus and (choice.has_focus or len(frames.picks) < info.offered):
-        yield _focus_note(item, choice.spec)
-    untimed = mp4 and choice.has_focus
+        yield _focus_note(item, spec)
     if untimed:
-        yield PartNote(item.part, _untimed_note(info, frames, backend), _UNTIMED_LOSS)
+        yield PartNote(item.part, _untimed_note(backend), _UNTIMED_LOSS)
     elif mp4:
         yield PartNote(item.part, _mp4_note(item, info, frames, backend))
     elif backend.video_as_images:
         yield PartNote(item.part, f"the video went as {len(frames.picks)} images with their times.")
-    times_ms = choice.spec.source_times_ms if choice.has_focus else []
-    shown = [each for each in item.focus if each.among(times_ms)]
+    times_ms = spec.source_times_ms
+    shown = [each for each in item.focus if choice.has_focus and each.among(times_ms)]
     caption = caption_for(apart_ms, shown, times_ms if untimed else ())
     tokens = video_tokens(info, frames.times_ms, backend)
-    yield PlannedPart(item.part, choice.spec, tokens, caption, item.focus)
+    yield PlannedPart(item.part, replace(spec, frames=frames), tokens, caption, item.focus)
 
 
 def _choose(
@@ -87,10 +86,10 @@ def _choose(
     cap: float,
     share: float,
     *,
-    mp4: bool,
+    even: bool,
 ) -> _Choice:
     """Choose the usual frames, unless they would not show a time that the question names."""
-    usual = choose_frames(info, backend, cap, share, mp4=mp4, lead_ms=_lead_ms(item, info))
+    usual = choose_frames(info, backend, cap, share, mp4=even, lead_ms=_lead_ms(item, info))
     plain = _Choice(VideoSpec(info, usual), usual)
     if not item.focus:
         return plain
@@ -115,11 +114,15 @@ def _choose(
     for each, frames in zip(item.focus, shares, strict=True):
         taken = sorted(taken + focus_times(each, frames, samples, taken, info))
     picks = tuple(samples[time] for time in taken)
-    if not mp4:
-        return _Choice(VideoSpec(info, FrameSelection(picks, tuple(taken), None), clips), overview)
-    period_ms = _safe_period(backend, len(picks), max(1000, math.ceil(_shortest_ms(backend))))
-    labels = tuple(range(0, len(picks) * period_ms, period_ms))
-    return _Choice(VideoSpec(info, FrameSelection(picks, labels, period_ms), clips), overview)
+    focused = FrameSelection(picks, tuple(taken), None)
+    return _Choice(VideoSpec(info, focused, clips), overview, has_focus=True)
+
+
+def _relabelled(frames: FrameSelection, backend: Capabilities) -> FrameSelection:
+    """Return uneven frames as an MP4's, which are about a second apart whatever their times."""
+    count = len(frames.picks)
+    period_ms = _safe_period(backend, count, max(1000, math.ceil(_shortest_ms(backend))))
+    return FrameSelection(frames.picks, tuple(range(0, count * period_ms, period_ms)), period_ms)
 
 
 def _truly_timed(info: VideoInfo, frames: FrameSelection) -> list[int]:
@@ -290,33 +293,26 @@ def _focus_note(item: AnalysedMedia, video: VideoSpec) -> PartNote:
     return PartNote(item.part, text, missing / MIN_FRAMES / len(counts))
 
 
-def _why_mp4(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
-    why, needs = (
-        ("only one video in a request can carry its own frame times", "those times")
-        if backend.request_media_kwargs
-        else (
-            "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)",
-            "that flag",
-        )
-    )
-    if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
-        return f"{why}. A dense scan, which finds brief events, needs {needs} too."
-    return f"{why}."
+def _why_mp4(backend: Capabilities) -> str:
+    if backend.request_media_kwargs:
+        return "only one video in a request can carry its own frame times"
+    return "the backend refuses media_io_kwargs (start vLLM with --trust-request-mm-kwargs)"
 
 
-def _untimed_note(info: VideoInfo, frames: FrameSelection, backend: Capabilities) -> str:
-    why = _why_mp4(info, frames, backend)
+def _untimed_note(backend: Capabilities) -> str:
     return (
-        f"the video went as a constant-rate MP4, because {why} Its clock is not the original's, "
-        "so a line in the prompt gives each frame's true time."
+        f"the video went as a constant-rate MP4, because {_why_mp4(backend)}. Its clock is not "
+        "the original's, so a line in the prompt gives each frame's true time."
     )
 
 
 def _mp4_note(
     item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities
 ) -> str:
-    why = _why_mp4(info, frames, backend)
-    text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}"
+    why = _why_mp4(backend)
+    text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}."
+    if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
+        text += " Only scan: full finds the brief events of a video that goes as an MP4."
     lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
     in_step = blanks or not _blank_count(info, lead_ms)
     start_ms = info.times_ms[0] - (lead_ms if in_step else 0)

@@ -113,6 +113,21 @@ def test_a_part_has_its_own_scan(few, recording):
     assert not missed(reply.json["media"][0], BRIEF)
 
 
+def test_an_mp4_carries_a_full_scans_frames_with_their_times_in_the_prompt(start, recording):
+    backend = StandIn(media_kwargs=False)
+    gateway = start((backend, {"request_media_kwargs": False}), media=FEW)
+    video = part("video", recording()[0]) | {"scan": "full"}
+    (item,) = gateway.plan(user(video)).json["media"]
+    assert "gives each frame's true time" in gateway.chat(user(video)).notes
+    (seen,) = backend.seen
+    assert seen.times == item["timestamps_s"] == list(range(len(seen.pictures)))
+    assert item["caption"] in str(backend.requests[-1]["messages"])
+    for event in BRIEF:
+        at = next(at for at, picture in enumerate(seen.pictures) if shows(picture, event.colour))
+        assert event.shown_in([item["source_times_s"][at]])
+        assert f"{at + 1} at {item['source_times_s'][at]:g}" in item["caption"]
+
+
 def test_the_operator_sets_the_default(start, recording):
     gateway = start(StandIn(), media={"video": {"max_frames": 16, "scan": "sparse"}})
     assert planned(gateway, recording()[0])[0]["scan_interval_s"] == 3.75

@@ -105,11 +105,8 @@ def test_the_line_is_the_same_on_a_later_turn():
 
 
 def test_a_long_mp4_says_what_a_dense_scan_needs():
-    assert (
-        "A dense scan, which finds brief events, needs that flag"
-        in plan([sparse_scan()], MP4).notes[1]
-    )
-    assert "dense scan" not in plan([video(120)], MP4).notes[1]
+    assert "scan: full finds the brief events" in plan([sparse_scan()], MP4).notes[1]
+    assert "scan: full" not in plan([video(120)], MP4).notes[1]
 
 
 def prompt_for(content_format, *messages):
@@ -151,14 +148,13 @@ def test_a_tools_video_takes_its_line_with_it(content_format):
 
 
 @pytest.mark.parametrize(
-    ("given", "model", "options", "why"),
+    ("given", "model", "options", "scan", "why"),
     [
-        (lambda: part("video", media.video()), "omni", {"prune": False}, "prune is false"),
-        (lambda: part("video", media.video()), "strict", {}, "--trust-request-mm-kwargs"),
-        (lambda: media.sequence(3), "omni", {}, "only the frames that were sent"),
+        (lambda: part("video", media.video()), "omni", {"prune": False}, "full", "prune is false"),
+        (lambda: part("video", media.video()), "strict", {}, "auto", "--trust-request-mm-kwargs"),
+        (lambda: media.sequence(3), "omni", {}, "full", "only the frames that were sent"),
     ],
 )
-@pytest.mark.parametrize("scan", ["auto", "full"])
 def test_a_scan_that_cannot_apply_gets_a_note(send, given, model, options, why, scan):
     _, notes = send(given(), model=model, gateway={"video": options | {"scan": scan}})
     assert why in notes.partition(f"scan: {scan} was not applied, because")[2]

@@ -172,7 +172,8 @@ class Search:
         """Ask the model where to look."""
         target, prepared = self._target, self._prepared
         eligible, origin_s = prepared.eligible, 0.0
-        if target.clip.start_s:  # an MP4's clock starts at 0, and a prompt can have only one
+        # An even MP4's clock starts at 0, and a prompt can have only one clock.
+        if target.clip.start_s and not video.full_scan:
             timed = [u for u in eligible if not u.capabilities.needs_mp4(first=True)]
             if readiest(timed, eligible):
                 eligible = timed

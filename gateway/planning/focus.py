@@ -122,10 +122,10 @@ def _focus_in(item: AnalysedMedia, clip: Clip, times: Sequence[NamedTime]) -> li
     """Return the times that lie in this video's clip. A range of all of it points nowhere."""
     assert isinstance(item.info, VideoInfo)
     first_ms, last_ms = _bounds_ms(item.info, clip)
+    origins_ms = {"file": 0, "start": first_ms, "middle": (first_ms + last_ms) / 2, "end": last_ms}
     found = []
     for time in times:
-        origin_ms = {"file": 0, "start": first_ms, "end": last_ms}[time.origin]
-        start_ms, end_ms = (origin_ms + seconds * 1000 for seconds in (time.start_s, time.end_s))
+        start_ms, end_ms = (origins_ms[time.origin] + s * 1000 for s in (time.start_s, time.end_s))
         if start_ms == end_ms:  # a player may round the length up to a second
             inside = first_ms <= start_ms <= math.ceil(last_ms / 1000) * 1000
         else:

@@ -52,17 +52,19 @@ _AMOUNT = (
 _QUANTITY = re.compile(
     # Not the rest of a word, a price, a path, an address, a version or an angle.
     r"(?<![a-z0-9_$€£¥+/°])(?<![0-9:]:)(?<![0-9]\.)(?:"
-    r"(?P<clock>[0-9]{1,3}(?::[0-5][0-9]){1,2}(?:\.[0-9]{1,6}|,[0-9]{3})?)"
+    r"(?P<clock>[0-9]{1,3}(?::[0-5][0-9]){1,2}(?:\.[0-9]{1,6}|(?<=:..:..),[0-9]{3})?)"
     rf"(?:(?: (?=[a-z]{{3}}|[hs]))?(?P<clock_unit>{_UNIT}))?"
-    r"(?![a-z0-9%]|[.:/][0-9]|:[a-f0-9]{2}\b)"
+    r"(?![a-z0-9%]|[.:/][0-9]|,000|:[a-f0-9]{2}\b)"
     r"|(?P<primes>[0-9]{1,3}' ?[0-5]?[0-9](?:\.[0-9]{1,3})?)(?:\"|'')?(?![a-z0-9])"
     r"|(?<=minute )(?P<minute>[0-9]{1,3})(?:,| and)? second (?P<second>[0-5]?[0-9])(?![0-9])"
     rf"|{_AMOUNT}"
     rf"|(?P<bare>{_NUMBER}))"
 )
-_SMALLER = re.compile(rf"(?:,? and |,? )?{_AMOUNT}")
-# The 07 of "41m07", or the 5 of "1 hour 5?".
-_UNNAMED = re.compile(r"(?:[0-5][0-9](?![a-z])| [0-5]?[0-9](?=[?.,]|$))(?![0-9]|[.,:][0-9])")
+_SMALLER = re.compile(rf"(?:(?<=min|.hr|ins|hrs)\.)?(?:,? and |,? )?{_AMOUNT}")
+# The 07 of "41m07" or "41 min 07", or the 5 of "1 hour 5?".
+_UNNAMED = re.compile(
+    r"(?:(?:[0-5]| 0)[0-9](?![a-z])| [0-5]?[0-9](?= ?[?.,]|$))(?![0-9]|[.,:][0-9])"
+)
 
 
 class Quantity(NamedTuple):

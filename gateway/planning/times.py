@@ -15,8 +15,8 @@ from gateway.planning.quantities import UNITS_S, Quantity, normalised, quantitie
 _CONTEXT = 48  # the characters on each side of a number that decide what it is
 _KEPT = 64  # of the first times in a text, and of the last
 
-# What a time counts from: the file's 0, or the start or the end of the clip that is sent.
-Origin = Literal["file", "start", "end"]
+# What a time counts from: the file's 0, or the start, middle or end of the clip that is sent.
+Origin = Literal["file", "start", "middle", "end"]
 
 
 class NamedTime(NamedTuple):
@@ -67,11 +67,13 @@ _BETWEEN = _before(rf"between{_ROUGHLY}(?: the| minutes?| seconds?)?")
 # What marks a position.
 _AT = _before(
     r"(?:at|around|near|after|before|from|since|until|till|past|time ?stamps?|time ?code|time"
-    rf"|offset|position|(?:skip|go|jump|seek|forward|rewind|ahead|back) to|@|t ?=){_ROUGHLY}"
+    r"|offset|position|(?:what|how) about|(?:skip|go|jump|seek|forward|rewind|ahead|back) to|@"
+    rf"|t ?=){_ROUGHLY}"
 )
-_IN_SECONDS = _before("t ?=|time ?stamp")
+_IN_SECONDS = _before("t ?=|time ?stamp|at time")
 _UNIT_FIRST = _before(
-    r"(?<!per )(?<!\ba )(?<!every )(?<!last )(?<!first )(?P<unit>minutes?|min|seconds)\.?"
+    r"(?<!per )(?<!\ba )(?<!every )(?<!last )(?<!first )(?<![0-9] )(?<![0-9])"
+    r"(?P<unit>minutes?|min|seconds)\.?"
     r"|(?:at|around|near|from|between|to) (?P<other>seconds?|sec|hour)"
 )
 _INTO = _after(
@@ -79,6 +81,7 @@ _INTO = _after(
     r"|in(?= ?[^a-z0-9 -]| ?$| - | (?:what|who|why|how|where|when|is|are|was|were|do|does|did|can"
     r"|there|he|she|it|they|i|we|you|someone|something|and|or|but|on|please)\b)"
 )
+_STRETCH = _after("range|segment|section|window|interval|stretch|part|portion")
 _BEFORE_END = _after(r"(?:before|from) (?:the end(?:ing)?|it ends)")
 _TO_END = _after(r"(?:to|until|till|through|and) the end|onwards?")
 _NTH_MINUTE = re.compile(rf"{_NTH} minute\b")
@@ -91,6 +94,11 @@ _FIRST_OR_LAST = _before(
 _ONE_UNIT = re.compile(
     rf"(?<![a-z])(?<!\bat )(?:the|its) (?:{_FIRST}|last|final) (?P<unit>hour|minute|second)"
     r"(?= ?[^a-z0-9 -]|$| (?:of|and|or|in|with|for|what|is|was|only|please|to|about)\b)"
+)
+_HALFWAY = re.compile(
+    rf"\b(?:(?:half[ -]?way|midway) (?:through|into|in)(?: {_VIDEO}|(?= ?[^a-z0-9 ]|$))"
+    r"|(?:at|around|happens|on screen|the) half[ -]?way(?: mark| point|(?=[?.,]|$))"
+    rf"|(?:middle|midpoint) of {_VIDEO}\b(?! frame))"
 )
 
 # What marks a length, a distance or a decade.
@@ -115,8 +123,8 @@ _NOT_CLOCK_BEFORE = _before(
     rf"(?:{_LENGTH}){_ROUGHLY}|is (?:it|this)|{_BOOKS}"
     r"|(?:scores?|scored|scoreline|result|won|wins?|lost|leads?"
     r"|leading|led|beat (?!at|around)[a-z]+|ratios?|scale|odds|aspect|diluted?|dilution|ports?"
-    r"|version)(?: (?:is|was|of|by|it|still|now))*|(?:clock|watch) (?:says?|said|show(?:s|ed)?"
-    r"|reads?)|(?:utc|gmt) ?-?|(?<=\.)[a-z]{1,4}(?=:$)|(?<=[0-9])-(?=$)"
+    r"|version)(?: (?:is|was|of|by|it|still|now))*|(?:clock|watch|timer) (?:says?|said"
+    r"|show(?:s|ed)?|reads?)|(?:utc|gmt) ?-?|(?<=\.)[a-z]{1,4}(?=:$)|(?<=[0-9])-(?=$)"
 )
 _NOT_CLOCK_AFTER = _after(r"long|ratios?|aspect|scale|odds|dilution|widescreen|kjv|niv|esv")
 _DATE_BEFORE = _before(
@@ -125,7 +133,7 @@ _DATE_BEFORE = _before(
 )
 _TIME_OF_DAY_AFTER = _after(
     r"[ap]\.? ?m\.?(?! i\b)|o'clock|utc|gmt|[ecmp][sd]t(?!-)|ces?t|bst|jst|local time|at night"
-    rf"|(?:in the|this) (?:morning|afternoon|evening)|(?:on )?(?:{_DAY})"
+    rf"|(?:in the|this) (?:morning|afternoon|evening)|(?:on )?(?:{_DAY})(?!'s)"
 )
 
 
@@ -146,6 +154,8 @@ def times_in(text: str, longest_s: float = math.inf) -> list[NamedTime]:
     found = [time for phrase in _phrases(text, quantities) for time in _times_of(phrase)]
     for match in _ONE_UNIT.finditer(text):
         found.append(_first_or_last(UNITS_S[match["unit"]], first=bool(match["first"])))
+    if _HALFWAY.search(text):
+        found.append(NamedTime(0, 0, "middle"))
     times = list(dict.fromkeys(time for time in found if time.start_s <= longest_s))
     return times[:_KEPT] + times[_KEPT:][-_KEPT:]
 
@@ -232,12 +242,13 @@ def _is_position_clock(phrase: _Phrase) -> bool:
 
 def _is_position_amount(phrase: _Phrase) -> bool:
     first, last, before, after, _ = phrase
-    if _INTO.match(after):
+    is_range = first is not last
+    if _INTO.match(after) or (is_range and before.endswith("the ") and _STRETCH.match(after)):
         return True
     if _LENGTH_BEFORE.search(before) or _LENGTH_AFTER.match(after):
         return False
-    is_range = first is not last
-    cued = bool(_AT.search(before) or (is_range and _BETWEEN.search(before)))
+    is_label = (before[-1:], after[:1]) in (("", ":"), ("[", "]"))  # as in "90s: who is that?"
+    cued = bool(is_label or _AT.search(before) or (is_range and _BETWEEN.search(before)))
     if first.form == "compound":
         return True
     if first.form == "primes":

@@ -1,10 +1,12 @@
 """Hash a prompt's prefixes and media, and find where they end in a plan's tokens. No I/O.
 
 The text is hashed once for a request. A plan may thin or omit media, which changes all that
-follows, so each key also holds the tokens of the media that it covers.
+follows, so each key also holds the tokens of the media that it covers. A focus changes a video's
+frames and perhaps not its tokens, so keys hold its caption too, which names the times.
 """
 
 import hashlib
+import zlib
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -138,14 +140,17 @@ def _media_digest(part: Media, request: Request) -> bytes:
 def locate(hashed: Fingerprint, plan: Plan) -> PlannedPrompt:
     """Place a request's cuts and media in the tokens of one of its plans."""
     sent, encoded = defaultdict[str, int](int), defaultdict[str, int](int)
+    captions = defaultdict[str, int](int)
     for planned in plan.parts:
+        captions[planned.part.param] += zlib.crc32(planned.caption.encode())  # 0 for none
         sent[planned.part.param] += planned.tokens
         encoded[planned.part.param] += planned.tokens * (planned.kind != "text")
     totals = [0, *accumulate(sent[mark.param] for mark in hashed.media)]
+    variants = [0, *accumulate(sent[mark.param] + captions[mark.param] for mark in hashed.media)]
     text = plan.prompt_tokens - totals[-1]
     prefixes = [
         Prefix(
-            cut.digest + totals[cut.media].to_bytes(KEY_BYTES - _DIGEST_BYTES),
+            cut.digest + (variants[cut.media] % 2**32).to_bytes(KEY_BYTES - _DIGEST_BYTES),
             text * cut.text_share,
             totals[cut.media],
             cut.own,
@@ -153,7 +158,9 @@ def locate(hashed: Fingerprint, plan: Plan) -> PlannedPrompt:
         for cut in hashed.cuts
     ]
     inputs = [
-        EncoderInput(f"{mark.digest}-{tokens}", tokens, text * mark.text_share + total)
+        EncoderInput(
+            f"{mark.digest}-{tokens + captions[mark.param]}", tokens, text * mark.text_share + total
+        )
         for mark, total in zip(hashed.media, totals[1:], strict=True)
         if (tokens := encoded[mark.param])
     ]

@@ -140,6 +140,20 @@ def test_a_follow_up_with_no_time_gets_the_same_video(gateway):
     assert later["media"] == planned(gateway, first)["media"]
 
 
+def test_routing_takes_a_video_with_another_focus_for_another_video(gateway):
+    def warm_tokens(text):
+        return planned(gateway, user(long_video(), text=text))["candidates"][0]["warm_tokens"]
+
+    assert gateway.chat(user(long_video(), text="Who is at 5:11?"), model="omni").status == 200
+    assert warm_tokens("And what is at 5:11?") > 0
+    assert warm_tokens("Who is at 5:21?") == 0
+
+
+def test_halfway_is_the_middle_of_the_clip(gateway):
+    question = user(long_video(), text="What happens halfway through?")
+    assert focus_of(planned(gateway, question, start_s=100, end_s=400)) == [[(250, 250)]]
+
+
 def test_a_new_video_does_not_inherit_an_earlier_time(gateway):
     turns = asks("I met her at 4:07."), ANSWER, user(long_video())
     assert focus_of(planned(gateway, *turns)) == [[]]

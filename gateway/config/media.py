@@ -73,12 +73,13 @@ class SearchSettings(StrictModel):
 
     max_calls: Annotated[int, Field(ge=3, le=256)] = 12
     """The most model calls of a request that searches, from 3 to 256: one for the spans, one for
-    each window and one for the answer. A transcript's calls are counted apart.
+    each window and one for the answer. A transcript's calls are not among them, and
+    have their own cap, `max_transcript_calls`.
     """
 
     max_transcript_calls: NonNegativeInt = 600
-    """The most pieces of a video's sound that a search transcribes. They are cached, so only the
-    first question pays for them. 0 searches with no transcript.
+    """The most model calls that transcribe each searched video, one for each piece of its sound.
+    They are cached, so only the first question pays for them. 0 searches with no transcript.
     """
 
     max_parallel: PositiveInt = 8

@@ -96,6 +96,7 @@ class Attempts:
             requeued=self._rounds > 1,
             preferred=preferred,
             busy_since=self._busy_since,
+            siblings=prepared.siblings,
         )
 
     def change(self, prepared: PreparedRequest) -> None:

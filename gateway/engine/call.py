@@ -33,7 +33,7 @@ class ModelCall:
     ) -> None:
         self._plan = lease.plan
         self._parser = parser
-        self._items = prepared.items
+        self._prepared = prepared
         self._context = context
         self._streamed = lease.request.stream
         self._raw_chunks = 0
@@ -117,8 +117,8 @@ class ModelCall:
             call.tokens[planned.kind] = call.tokens.get(planned.kind, 0) + share
             left -= share
         call.tokens.update(text=left, output=usage.completion_tokens or self._raw_chunks)
-        if plan.parts:
-            call.tokens_saved = tokens_saved(self._items, plan)
+        if plan.parts and not self._prepared.inner:
+            call.tokens_saved = tokens_saved(self._prepared.items, plan)
             call.frames = frame_fates(plan)
 
 

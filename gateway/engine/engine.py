@@ -182,7 +182,7 @@ class Engine:
         missing = {each.spec: each.part.param for each in plan.parts if each.spec not in rendered}
         with context.telemetry.stage("render"):
             new = await self._media.render(
-                missing, context.workspace, unreadable.record, cache=prepared.cache_renders
+                missing, context.workspace, unreadable.record, cache=not prepared.inner
             )
         return {**rendered, **new}, unreadable.leave_out(prepared)
 

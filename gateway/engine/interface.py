@@ -1,5 +1,6 @@
 """What callers of the engine and of flows use: the generator protocol, and its helpers."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
@@ -23,7 +24,8 @@ class PreparedRequest:
     eligible: Sequence[Upstream]  # those whose item limits allow it
     probed: Sequence[ProbedMedia] = ()  # every media part
     items: Sequence[AnalysedMedia] = ()  # those that some backend would be sent
-    cache_renders: bool = True
+    inner: bool = False  # a flow's own call, whose media is not sent again and saves no tokens
+    siblings: Counter[Upstream] | None = None  # shared by calls that are to be spread out
 
 
 class Generator(Protocol):

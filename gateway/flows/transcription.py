@@ -185,7 +185,7 @@ class Transcriber:
         (part,) = request.media
         probed, item = ProbedMedia(part, ProbeResult("audio")), AnalysedMedia(part, sound)
         # An hour's pieces are never sent again, and would push all else out of the cache.
-        piece = PreparedRequest(request, backends, backends, [probed], [item], cache_renders=False)
+        piece = PreparedRequest(request, backends, backends, [probed], [item], inner=True)
         with context.child(str(sound.first)) as child:
             events = list(events_in(await collect(self._engine.generate(piece, child))))
         text = " ".join(text_of(events).split())

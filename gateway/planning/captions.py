@@ -31,14 +31,14 @@ def caption_for(apart_ms: int, focus: Sequence[Focus], true_times_ms: Sequence[i
 
 def name_of(focus: Focus) -> str:
     """Write a time as a player shows it: "41:07", or "59:30 to 1:00:30"."""
-    return " to ".join(map(_clock, dict.fromkeys(focus)))
+    return " to ".join(map(clock_time, dict.fromkeys(focus)))
 
 
 def _in_seconds(focus: Focus) -> str:
     return " to ".join(map(_seconds, dict.fromkeys(focus)))
 
 
-def _clock(time_ms: int) -> str:
+def clock_time(time_ms: int) -> str:
     minutes, rest_ms = divmod(time_ms, 60_000)
     hours, minutes = divmod(minutes, 60)
     seconds = f"{rest_ms / 1000:06.3f}".rstrip("0").rstrip(".")

@@ -1,6 +1,7 @@
 """What routing is told about a request: a plan for each backend that could take it."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +31,7 @@ class RoutingRequest:
     requeued: bool = False  # it has been in the queue or held a slot before
     preferred: Upstream | None = None  # its media was rendered for a slot that it gave back here
     busy_since: float | None = None  # when a backend first refused it as busy
+    siblings: Counter[Upstream] | None = None  # where the other calls of its batch have gone
 
     def __post_init__(self) -> None:
         self._planned_for = [upstream.capabilities for upstream in self.upstreams]

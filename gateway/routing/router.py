@@ -31,6 +31,7 @@ from gateway.routing.upstream import Upstream
 REASONING_TOKENS, ANSWER_TOKENS = 1000, 300  # first guesses at a reply's length
 LENGTH_WEIGHT = 0.05  # of each reply in the moving average of lengths
 RETRY_PICKS, RETRY_S = 100, 60  # unchosen for both (picks per upstream), a backend is idle
+SPREAD_FACTOR, SPREAD_S = 2, 1  # how much later a call may finish, to spread its batch out
 _MISS = CacheHit()
 _NO_CACHES = CacheSizes(0, 0, 0)
 
@@ -110,20 +111,22 @@ class Router:
         """Return the backend that would get the request now, or that it would wait for."""
         listed = self.shortlist(routing)
         free = [pair for pair in listed if pair[0].has_free_slot]
-        return self.best(self.candidates(routing, free or listed, now))
+        return self._choose(routing, free or listed, now)
 
     def acquire(self, routing: RoutingRequest, plans: Plans, now: float) -> Lease | None:
         """Take a slot on the best of these backends that has a free slot."""
         free = [pair for pair in plans if pair[0].has_free_slot]
         if not free:
             return None
-        return self.start(routing, self.best(self.candidates(routing, free, now)), now)
+        return self.start(routing, self._choose(routing, free, now), now)
 
     def start(self, routing: RoutingRequest, candidate: Candidate, now: float) -> Lease:
         """Take a slot on this backend, and remember what its caches will then hold."""
         upstream, plan = candidate.upstream, candidate.own_plan
         if candidate.costs is not upstream.load.latency.costs:
             upstream.load.latency.start_from(candidate.costs)
+        if routing.siblings is not None:
+            routing.siblings[upstream] += 1
         self._picks += 1
         upstream.load.last_pick = self._picks, now
         in_flight = upstream.load.admit(candidate.new_tokens, routing.request.n, now)
@@ -167,6 +170,20 @@ class Router:
         """Return how long an ordinary reply takes there now."""
         load = upstream.load
         return load.forecast(load.latency.costs, 0, max(self._reply_lengths.values()), 1, now)[1]
+
+    def _choose(self, routing: RoutingRequest, plans: Plans, now: float) -> Candidate:
+        """Return the best backend, or one nearly as good that has had fewer calls of the batch.
+
+        A batch's calls arrive one by one as they are rendered, so load alone may not part them.
+        """
+        candidates, siblings = self.candidates(routing, plans, now), routing.siblings
+        best = self.best(candidates)
+        if not siblings or best.has_affinity:
+            return best
+        priority, latest_s = best.upstream.priority, SPREAD_FACTOR * best.finish_s + SPREAD_S
+        near = [c for c in candidates if c.upstream.priority == priority and c.finish_s <= latest_s]
+        fewest = min(siblings[c.upstream] for c in near)
+        return self.best([c for c in near if siblings[c.upstream] == fewest])
 
     def _hits(self, routing: RoutingRequest, plans: Plans, now: float) -> list[CacheHit]:
         """Return the expected cache hit on each of these backends."""

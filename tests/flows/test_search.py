@@ -129,6 +129,12 @@ def test_usage_is_the_sum_over_every_call(search, backend):
     assert usage["prompt_tokens"] == sum(call.prompt_tokens for call in backend.calls)
 
 
+def test_a_search_counts_the_frames_of_its_video_once(start):
+    gateway = start(Searcher(), media=CHEAP | {"search": {"overview_frames": 2}})
+    assert examined(gateway.chat(asked(), gateway={"video": {"search": True, "fps": 0.2}}))
+    assert wait_until(lambda: gateway.metric("video_frames_total", fate="kept")) == 2
+
+
 def test_windows_are_shortened_to_fit_the_context_and_not_thinned(search, backend):
     backend.names = spans((100, 200))
     reply = search()
@@ -170,6 +176,12 @@ def test_a_long_range_in_the_question_only_says_where_to_search(search):
     assert examined(search(asked(text="Who comes in the first 4 minutes?"))) == [(98, 122)]
 
 
+def test_a_range_in_the_question_is_examined_if_the_model_names_the_whole_video(search, backends):
+    backends["roomy"].names = spans((0, 300))
+    reply = search(asked(text="Who comes from 1:00 to 1:20?"), model="roomy")
+    assert examined(reply) == [(58, 66), (66, 74), (74, 82)]
+
+
 def test_nothing_outside_the_clip_is_examined(search, backend):
     backend.names = spans((10, 20), (240, 290))
     reply = search(video={"start_s": 100, "end_s": 250})
@@ -207,9 +219,10 @@ def test_calls_are_capped_with_a_note_on_what_was_left_out(search, backends, nam
     assert "(media.search.max_calls) allows 4" in reply.notes
 
 
-def test_a_span_too_long_for_the_cap_is_examined_where_the_video_changes(search, backends):
+@pytest.mark.parametrize("step", [200, 25])
+def test_spans_too_long_for_the_cap_are_examined_where_the_video_changes(search, backends, step):
     backend = backends["roomy"]
-    backend.names = spans((0, 200))
+    backend.names = spans(*((n, n + step) for n in reversed(range(0, 200, step))))
     frames = (media.b64(media.image(160, 90, number=1023 * (n == 63))) for n in range(200))
     message = user(part("video", f"data:video/jpeg;base64,{','.join(frames)}"))
     windows = examined(search(message, model="roomy", video={"prune": True}))
@@ -241,6 +254,15 @@ def test_windows_run_at_once_across_the_fleet_and_none_has_to_queue(search, back
     for backend in pair:
         backend.holds = lambda call: False
     assert len(examined(reply.result())) == 4
+
+
+def test_windows_that_do_not_overlap_in_time_are_still_spread(start):
+    trio = [Searcher() for _ in range(3)]
+    gateway = start(*trio, media=CHEAP | {"search": {"overview_frames": 2, "max_parallel": 1}})
+    for backend in trio:
+        backend.names = spans(*((n, n + 1) for n in range(20, 260, 40)))
+    gateway.chat(asked(), gateway={"video": {"search": True, "fps": 0.2}})
+    assert max(len(backend.made("window")) for backend in trio) in range(2, 6)
 
 
 def test_windows_that_the_queue_refuses_wait_for_the_searchs_own_slot(search, gateway, backends):

@@ -3,6 +3,8 @@
 import gc
 import random
 import weakref
+from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -16,7 +18,7 @@ from gateway.routing.latency import LatencyModel, Work
 from gateway.routing.load import Load
 from gateway.routing.router import Router
 from tests.support.plans import backend
-from tests.support.routing import acquire, pool, serve, speed
+from tests.support.routing import acquire, pool, routing, serve, speed
 
 
 def test_a_fast_backend_takes_many_requests_before_a_slow_one_gets_any():
@@ -24,6 +26,17 @@ def test_a_fast_backend_takes_many_requests_before_a_slow_one_gets_any():
     router = Router(RoutingSettings())
     order = "".join(acquire(router, upstreams, str(n)).upstream.name for n in range(300))
     assert 150 < order.index("a") < 220
+
+
+def test_a_batch_takes_turns_among_backends_that_are_nearly_as_good_as_the_best():
+    upstreams = pool(speed(), speed(decode=80), speed(decode=10), speed() | {"priority": 1})
+    router, siblings, order = Router(RoutingSettings()), Counter(), ""
+    for _ in range(4):
+        asked = replace(routing(upstreams), siblings=siblings)
+        lease = router.acquire(asked, asked.plans, 0)
+        lease.upstream.load.release(lease.in_flight, 0)
+        order += lease.upstream.name
+    assert order == "abab"
 
 
 def test_the_shape_of_a_request_picks_between_prefill_and_decode():

@@ -14,6 +14,7 @@ from gateway.engine.interface import PreparedRequest, user_request
 from gateway.families.template import ANY_SWITCH, texts_of
 from gateway.families.tokens import estimate_prompt_tokens
 from gateway.flows.search.spans import MAX_SPANS, TimeSpan, read_time, seconds, spans_format
+from gateway.planning.captions import clock_time
 
 LOCATE_TOKENS = 400
 QUESTION_CHARS, EARLIER_CHARS, EARLIER_MESSAGES = 4000, 500, 4
@@ -162,11 +163,5 @@ def with_findings(request: Request, text: str, at: int) -> Request:
 
 def _both_ways(span: TimeSpan) -> str:
     """Write a span in seconds, as frames are labelled, and as a player shows it."""
-    return f"{span} ({_clock(span.start_s)} to {_clock(span.end_s)})"
-
-
-def _clock(time_s: float) -> str:
-    minutes, rest = divmod(int(time_s), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
+    start, end = (clock_time(1000 * int(time_s)) for time_s in span)
+    return f"{span} ({start} to {end})"

@@ -109,15 +109,24 @@ def read_time(value: object) -> float | None:
 
 
 def with_pointed(
-    named: Sequence[TimeSpan], pointed: Sequence[TimeSpan], longest_s: float
+    named: Sequence[TimeSpan], pointed: Sequence[TimeSpan], most_s: float
 ) -> list[TimeSpan]:
     """Put the times in the question before the model's spans.
 
-    A range of several windows, such as "the first half hour", only says where to search. It is left
-    out if the model has named a span in it.
+    A range of over `most_s`, which is all that the windows can cover, gives way to a shorter one in
+    it from the other source: "the first half hour" to the model's span, or the whole video to
+    "41:00 to 43:00".
     """
-    kept = (p for p in pointed if p.length_s <= longest_s or not any(map(p.overlaps, named)))
-    return [*kept, *named]
+
+    def is_vague(span: TimeSpan, others: Iterable[TimeSpan]) -> bool:
+        shorter = (other for other in others if other.length_s < span.length_s)
+        return span.length_s > most_s and any(map(span.overlaps, shorter))
+
+    ranges = [span for span in pointed if span.length_s]
+    return [
+        *(span for span in pointed if not is_vague(span, named)),
+        *(span for span in named if not is_vague(span, ranges)),
+    ]
 
 
 def padded(span: TimeSpan, clip: TimeSpan) -> TimeSpan:

@@ -7,7 +7,7 @@ from. Only a refusal that the client must see, such as a full queue at the start
 import asyncio
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -40,6 +40,7 @@ from gateway.flows.search.prompts import (
 )
 from gateway.flows.search.sizes import room_for, video_of
 from gateway.flows.search.spans import (
+    SHORTEST_S,
     NamedSpans,
     TimeSpan,
     change_times_s,
@@ -113,6 +114,7 @@ class Search:
         self._context = context
         self._segments: list[Segment] = []
         self._notes: list[str] = []
+        self._windows_sent: Counter[Upstream] = Counter()
 
     async def run(self) -> Findings:
         await self._transcribe()
@@ -209,7 +211,7 @@ class Search:
         """Choose the windows: the shortest that cover the spans, so that any backend takes them."""
         target = self._target
         pointed = [TimeSpan(start / 1000, end / 1000) for start, end in target.item.focus]
-        named = with_pointed(named, pointed, target.window_lengths_s[-1])
+        named = with_pointed(named, pointed, target.window_lengths_s[-1] * target.max_windows)
         spans = merged([padded(span, target.clip) for span in named])
         # Measured again, since the calls so far may have shown a backend's limits.
         request, backends = self._prepared.request, ready_backends(self._prepared)
@@ -220,7 +222,7 @@ class Search:
             needed = sum(windows_needed(span, longest_s) for span in spans)
             if needed <= target.max_windows:
                 break
-        middles = [sum(s) / 2 for s in named if s.length_s <= longest_s * target.max_windows]
+        middles = [sum(s) / 2 for s in named if s.length_s <= max(longest_s, SHORTEST_S)]
         changes = change_times_s(video_of(overview))
         windows = choose_windows(spans, longest_s, target.max_windows, middles + changes)
         if len(windows) < needed:
@@ -295,10 +297,10 @@ class Search:
             item = await self._analyse(request, replace(target.item, part=part), child)
             eligible, audible = self._prepared.eligible, self._with_sound(item, window, request)
             try:
-                reply = await self._call(request, audible, eligible, child)
+                reply = await self._call(request, audible, eligible, child, self._windows_sent)
             except MediaLimitError:  # a refusal has just shown that the sound has too few slots
                 item = self._with_sound(item, window, request)
-                reply = await self._call(request, item, eligible, child)
+                reply = await self._call(request, item, eligible, child, self._windows_sent)
             self._notes += [f"in a window, {note}" for note in _take_notes(child, target.param)]
         text, most = " ".join(reply.text.split()), CHARS_A_TOKEN * target.observation_tokens
         if not text:
@@ -344,11 +346,14 @@ class Search:
         video: AnalysedMedia,
         eligible: Sequence[Upstream],
         context: RequestContext,
+        siblings: Counter[Upstream] | None = None,
     ) -> _Reply:
         items = _in_one_message([video, *self._target.companions])
         results = {entry.part.param: entry for entry in self._prepared.probed}
         probed = [replace(results[item.part.param], part=item.part) for item in items]
-        prepared = PreparedRequest(request, eligible, eligible, probed, items, cache_renders=False)
+        prepared = PreparedRequest(
+            request, eligible, eligible, probed, items, inner=True, siblings=siblings
+        )
         events = list(events_in(await collect(self._engine.generate(prepared, context))))
         backend = next(u.capabilities for u in eligible if u.name == context.call.backend)
         cut_off = finish_reason(events) == "length"

@@ -39,8 +39,8 @@ class VideoSettings(StrictModel):
     """
 
     scan: ScanMode = "auto"
-    """How much of a long video is examined, when the client does not say: `auto`, `sparse` or
-    `full`.
+    """How a long video is [scanned](long-video.md#scans), when the client does not say: `auto`,
+    `sparse` or `full`.
     """
 
     max_scan_pixels: PositiveInt = 600_000_000_000
@@ -183,13 +183,13 @@ class MediaSettings(StrictModel):
 
     workers: PositiveInt | None = None
     """Decoding jobs at once, divided among `server.workers`. A video is shared among the cores of
-    idle ones. As many again may parse bodies and read headers.
+    idle ones. As many again may parse bodies and read headers, and one fewer may run dense scans.
 
     Default: cores, up to 16.
     """
 
     max_queue: PositiveInt = 256
-    """Jobs that may wait in each of those two queues, before a 503."""
+    """Jobs that may wait in each of those three queues, before a 503."""
 
     timeout_s: PositiveFloat = 300
     """The longest that one job may run. Parsing and reading headers get at most 60."""

@@ -222,9 +222,9 @@ class MediaService:
         (frames, max_frames), sound = next(iter(decoded.values())), None
         if probed.has_sound and job.soundtrack:
             sound = await self.sound(part.stored, job.clip, frames.origin_s, workspace.new_path())
-        full = job.videos[0].sampling.scan == "full" and frames.scanned > len(frames.times_ms)
+        listed = job.dense_mp4 and frames.scanned > len(frames.times_ms)
         return AnalysedMedia(
-            part, frames, notes, sound, start_s, max_frames, decoded, full_scan=full
+            part, frames, notes, sound, start_s, max_frames, decoded, lists_times=listed
         )
 
     async def _info(self, job: AnalysisJob, out: Path) -> MediaInfo:

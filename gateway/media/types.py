@@ -178,8 +178,8 @@ class AnalysedMedia:
     focus: tuple[Focus, ...] = ()
     # The frames that were decoded for those times, for each frame geometry in the pool.
     focus_clips: Mapping[Hashable, tuple[VideoInfo, ...]] = field(default_factory=dict)
-    # A full scan was asked for and made, so even an MP4 gets its uneven frames.
-    full_scan: bool = False
+    # An MP4 is to get a dense scan's uneven frames, with their times in the prompt.
+    lists_times: bool = False
 
     def for_family(self, family: Family) -> "AnalysedMedia":
         """Return the item with the frames that were decoded at this family's size."""
@@ -288,6 +288,7 @@ class AnalysisJob:
     pages: PageRanges | None = None
     videos: tuple[VideoJob, ...] = ()  # one for each frame geometry in the pool
     soundtrack: bool = False
+    dense_mp4: bool = False  # the client would rather have an MP4 with events than with true labels
     clock: SequenceClock = field(default_factory=SequenceClock)
     notes: tuple[str, ...] = ()  # on options that were not applied as given
     fallback: "AnalysisJob | None" = None  # to run if the clip or the pages select nothing

@@ -34,8 +34,10 @@ def analysis_jobs(
             clip = Clip(start_s=options.start_s or 0, end_s=options.end_s)
             job = AnalysisJob(entry, clip, options.pages, notes=notes, fallback=job)
             if entry.kind == "video":
+                full = (options.scan or settings.scan) == "full"
+                dense_mp4 = full or bool(request.options.video.search)
+                job = replace(job, clock=request.clock, dense_mp4=dense_mp4)
                 job = _with_video_jobs(job, options, settings, backends, first=entry is first_video)
-                job = replace(job, clock=request.clock)
         assert job, "a part has at least one set of options"
         jobs.append(job)
     return jobs
@@ -133,7 +135,10 @@ def _with_video_jobs(
         by_geometry.setdefault(backend.family.frame_geometry, []).append(backend)
     return replace(
         job,
-        videos=tuple(_video_job(requested, settings, each, first) for each in by_geometry.values()),
+        videos=tuple(
+            _video_job(requested, settings, each, first, job.dense_mp4)
+            for each in by_geometry.values()
+        ),
         soundtrack=settings.soundtrack if options.soundtrack is None else options.soundtrack,
         notes=tuple(notes),
     )
@@ -147,7 +152,7 @@ def _why_sparse(
         return "a JPEG sequence has only the frames that were sent"
     if not requested.prune:
         return "a dense scan drops still frames, and prune is false"
-    if requested.scan == "full" or not all(each.needs_mp4(first=first) for each in backends):
+    if job.dense_mp4 or not all(each.needs_mp4(first=first) for each in backends):
         return ""
     if any(backend.request_media_kwargs for backend in backends):
         return "a request's second video goes as an MP4, which needs scan: full"
@@ -155,13 +160,17 @@ def _why_sparse(
 
 
 def _video_job(
-    requested: SamplingSpec, settings: VideoSettings, backends: Sequence[Capabilities], first: bool
+    requested: SamplingSpec,
+    settings: VideoSettings,
+    backends: Sequence[Capabilities],
+    first: bool,
+    dense_mp4: bool,
 ) -> VideoJob:
     """Narrow the requested sampling to the most that any of these backends can use."""
     as_mp4 = [backend.needs_mp4(first=first) for backend in backends]
     pairs = list(zip(backends, as_mp4, strict=True))
     frames = int(min(requested.max_frames, max(frame_cap(*pair) for pair in pairs)))
-    prune = requested.prune and (requested.scan == "full" or not all(as_mp4))
+    prune = requested.prune and (dense_mp4 or not all(as_mp4))
     sampling = replace(
         requested,
         family=backends[0].family,

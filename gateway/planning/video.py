@@ -42,7 +42,7 @@ def lay_out_video(
 ) -> Iterator[PlannedPart | PartNote]:
     """Yield notes on any thinning, pruning or focus, and then the video's planned part."""
     cap = min(item.max_frames or math.inf, frame_cap(backend, mp4))
-    choose = partial(_choose, item, info, backend, cap, even=mp4 and not item.full_scan)
+    choose = partial(_choose, item, info, backend, cap, even=mp4 and not item.lists_times)
     choice = choose(scaling.share)
     spec, overview = choice.spec, choice.overview
     untimed = mp4 and spec.frames.period_ms is None

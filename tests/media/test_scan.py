@@ -17,6 +17,7 @@ from gateway.workers.pool import ProcessPool
 from tests.support import footage, media, scenes
 from tests.support.footage import Camera, Event
 from tests.support.media import part, user
+from tests.support.searching import SEARCH, Searcher, examined, spans
 from tests.support.serving import wait_until
 from tests.support.stand_in import StandIn
 
@@ -126,6 +127,18 @@ def test_an_mp4_carries_a_full_scans_frames_with_their_times_in_the_prompt(start
         at = next(at for at, picture in enumerate(seen.pictures) if shows(picture, event.colour))
         assert event.shown_in([item["source_times_s"][at]])
         assert f"{at + 1} at {item['source_times_s'][at]:g}" in item["caption"]
+
+
+def test_a_search_finds_the_events_on_a_backend_that_takes_only_an_mp4(start, recording):
+    backend = Searcher(media_kwargs=False)
+    backend.names = spans((0, 60))
+    settings = FEW | {"search": {"max_calls": 4}}
+    gateway = start((backend, {"request_media_kwargs": False}), media=settings)
+    windows = examined(gateway.chat(user(part("video", recording()[0])), gateway=SEARCH))
+    (overview,) = backend.made("spans")
+    for event, (start_s, end_s) in zip(BRIEF, windows, strict=True):
+        assert start_s <= event.start_s < end_s
+        assert any(shows(picture, event.colour) for picture in overview.video.pictures)
 
 
 def test_the_operator_sets_the_default(start, recording):

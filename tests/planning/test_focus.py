@@ -220,7 +220,6 @@ def test_a_short_video_that_is_sent_whole_needs_nothing_more(gateway, jobs, mode
     jobs.clear()
     asked = planned(gateway, user(given, text="At 0:07?"), model=model, prune=False)
     assert asked["media"][0].pop("focus") == [{"start_s": 7, "end_s": 7, "frames": 20}]
-    asked["media"][0].pop("source_times_s", None)
     assert (asked["media"], asked["notes"]) == (plain["media"], plain["notes"])
     assert "analyse_video" not in jobs
 

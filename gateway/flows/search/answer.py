@@ -50,7 +50,7 @@ def _with_observations(
         number = videos.index(target.param) + 1
         as_mp4 = any(u.capabilities.needs_mp4(first=number == 1) for u in prepared.eligible)
         # An MP4 with a focus has a line of its own that gives each frame's time.
-        times_listed = target.item.focus or target.item.full_scan
+        times_listed = target.item.focus or target.item.lists_times
         origin_s = target.clip.start_s if as_mp4 and not times_listed else 0
         if findings.observations:
             name = f"video {number}" if videos[1:] else "the video"

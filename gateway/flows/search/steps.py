@@ -175,7 +175,7 @@ class Search:
         target, prepared = self._target, self._prepared
         eligible, origin_s = prepared.eligible, 0.0
         # An even MP4's clock starts at 0, and a prompt can have only one clock.
-        if target.clip.start_s and not video.full_scan:
+        if target.clip.start_s and not video.lists_times:
             timed = [u for u in eligible if not u.capabilities.needs_mp4(first=True)]
             if readiest(timed, eligible):
                 eligible = timed

@@ -4,6 +4,7 @@ import asyncio
 import io
 import threading
 from dataclasses import replace
+from fractions import Fraction
 from functools import cache
 from itertools import pairwise
 
@@ -102,6 +103,10 @@ def test_the_frames_at_an_events_time_show_it(few, recording):
         assert any(showing)
 
 
+def test_the_last_frame_is_from_the_end_of_the_video(few, recording):
+    assert planned(few[0], recording()[0])[0]["timestamps_s"][-1] == 59.5
+
+
 def test_a_sparse_scan_misses_them_and_says_how_far_apart_its_samples_are(few, recording):
     item, notes = planned(few[0], recording()[0], scan="sparse")
     assert missed(item, BRIEF) == BRIEF
@@ -194,6 +199,19 @@ def test_a_briefly_changed_digit_on_a_screen_is_an_event(few):
     assert 17 in planned(few[0], clip)[0]["timestamps_s"]
 
 
+def test_a_screen_recording_that_mostly_holds_one_frame_is_not_busy(few):
+    out, page = io.BytesIO(), scenes.room()[::4, ::4].astype(np.uint8)
+    times_ms = [start + 100 * step for start in range(0, 60_000, 15_000) for step in range(20)]
+    with av.open(out, "w", "mp4") as file:
+        stream = file.add_stream("libx264", 10, width=128, height=72, time_base=Fraction(1, 1000))
+        for number, time_ms in enumerate(times_ms):
+            frame = av.VideoFrame.from_ndarray(np.roll(page, 3 * number, 0), "rgb24")
+            frame.pts, frame.time_base = time_ms, Fraction(1, 1000)
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode())
+    assert planned(few[0], out.getvalue())[0]["scan_interval_s"] == 0.5
+
+
 @cache
 def pan():
     return scenes.encode(lambda time: np.roll(scenes.room()[::2, ::2], round(30 * time), 1), 30)
@@ -240,6 +258,7 @@ def test_an_animation_is_scanned(few):
     assert 13 in planned(few[0], out.getvalue())[0]["timestamps_s"]
 
 
+@pytest.mark.usefixtures("short_segments")
 def test_a_damaged_stretch_gets_a_note_and_the_rest_is_scanned(few, recording):
     data = bytearray(recording()[0])
     with av.open(io.BytesIO(data)) as file:
@@ -249,6 +268,7 @@ def test_a_damaged_stretch_gets_a_note_and_the_rest_is_scanned(few, recording):
     item, notes = planned(few[0], bytes(data))
     assert not missed(item, BRIEF)
     assert "20 of the scanned frames are damaged or missing" in notes
+    assert notes.count("damaged") == 1
 
 
 @pytest.mark.parametrize(
@@ -286,14 +306,14 @@ def test_an_upload_is_scanned_at_once_and_no_question_scans_it_again(start, reco
 
 @pytest.fixture
 def short_segments(monkeypatch):
-    """Cut each scan in four. The planning job runs in a worker, so its result is cut here."""
+    """Cut each scan in five. The planning job runs in a worker, so its result is cut here."""
     dense = videos.VideoAnalyser._dense
 
-    def in_four(self, video, sampling, plan, *rest):
-        bounds = [0, 24, 25, 88, plan.segments[-1][1]]
+    def in_five(self, video, sampling, plan, *rest):
+        bounds = [0, 24, 25, 50, 88, plan.segments[-1][1]]
         return dense(self, video, sampling, replace(plan, segments=tuple(pairwise(bounds))), *rest)
 
-    monkeypatch.setattr(videos.VideoAnalyser, "_dense", in_four)
+    monkeypatch.setattr(videos.VideoAnalyser, "_dense", in_five)
 
 
 def test_segments_give_what_one_pass_gives(few, start, recording, request):

@@ -15,7 +15,7 @@ from gateway.media.video import decode, schedule
 from gateway.media.video.decode import decode_in_order, decode_sparsely, runs_for
 from gateway.media.video.index import read_index
 from gateway.media.video.sampling import grid_for
-from gateway.media.video.schedule import probe_pairs, schedule_scan, split_scan
+from gateway.media.video.schedule import overview_frames, probe_pairs, schedule_scan, split_scan
 from gateway.media.video.stored_index import index_file, load_index, save_index
 from tests.media.test_sampling import index_of
 from tests.support import media
@@ -47,7 +47,7 @@ def test_a_schedule_is_in_order_and_within_its_budget(gaps, group, budget):
 def test_probe_pairs_are_distinct_frames_of_the_clip_in_order(gaps, group, share):
     index = index_of(gaps, group)
     asked, _ = grids(index, start_s=int(index.duration_ms * share) / 1000)
-    frames = [frame for pair in probe_pairs(index, asked) for frame in pair]
+    frames = [frame for pair in probe_pairs(index, asked) if pair[0] != pair[1] for frame in pair]
     assert frames == sorted(set(frames))
     assert all(asked.start_ms <= index.times_ms[frame] < asked.end_ms for frame in frames)
 
@@ -77,6 +77,24 @@ def test_the_probe_of_an_hour_decodes_little():
     pairs = probe_pairs(index, grids(index)[0])
     assert len(pairs) == 12
     assert sum(map(len, runs_for(index, [second for _, second in pairs]))) <= 12 * 14
+
+
+def test_the_probe_counts_a_held_frame_for_as_long_as_it_is_shown():
+    index = index_of(([33] * 120 + [53_000]) * 10, group=250)
+    pairs = probe_pairs(index, grids(index)[0])
+    assert sum(first == second for first, second in pairs) >= 10
+
+
+def test_the_probe_of_a_single_gop_goes_past_its_opening_but_not_far():
+    index = index_of([1000 / 30] * 108_000, group=108_000)
+    starts_s = [index.times_ms[first] / 1000 for first, _ in probe_pairs(index, grids(index)[0])]
+    assert 30 < starts_s[1] < starts_s[-1] < 450
+
+
+@pytest.mark.parametrize(("group", "frames"), [(250, 112), (1800, 60), (108_000, 32)])
+def test_the_overview_keeps_to_key_frames_where_it_can(group, frames):
+    index = index_of([1000 / 30] * 108_000, group)
+    assert overview_frames(index, schedule_scan(index, *grids(index), 10**12), 256) == frames
 
 
 CLIPS = [

@@ -59,7 +59,8 @@ def analyse_video(
         raise MediaError("None of the video's frames can be decoded.")
     samples = [sample for sample in wanted if sample.frame in spans]
     notes = reader.notes + _index_notes(index, spec)
-    if lost := len(wanted) - len(samples):
+    lost = len(wanted) - len(samples)
+    if lost and not overview:  # the scan counts its own
         notes += (f"{lost} of the sampled frames are damaged or missing.",)
     info = VideoInfo(
         file=hash_file(out),

@@ -23,7 +23,8 @@ ChangedSamples = NDArray[np.void]
 
 _BIN = 120  # samples. A tile's changes are counted over three of these
 _MAX_EVENT_CHANGES = 72  # in those three, for a tile whose change can be an event
-_EVENT_MS = 3500  # changes this close to an event's sample belong to it
+_EVENT_MS = 3500  # changes this close to an event's sample belong to it, if they touch it
+_RARE_ENOUGH = 0.125  # of the weight of an event's rarest tile, for its other tiles
 _NEARBY_MS = 30_000  # events this close together give way to others
 _BACKGROUND_FRAMES = 5
 _CLEAR_LEVELS, _FAINTEST = 8, 0.1
@@ -88,12 +89,33 @@ def find_events(changed: ChangedSamples, times_ms: NDArray[np.int64], limit: int
     while len(events) < limit and scores.any():
         at = int(scores.argmax())
         sample, time_ms = int(samples[at]), int(times[at])
-        tiles = _unpack(changed[at : at + 1])[0] & (_rarity(counts, sample // _BIN) > 0)
-        events.append(Event(sample, time_ms, float(scores[at]), tiles))
-        for reach_ms, share in ((_NEARBY_MS, 0.5), (_EVENT_MS, 0)):
-            first, stop = times.searchsorted((time_ms - reach_ms, time_ms + reach_ms + 1))
-            scores[first:stop] *= share
+        near = _within(times, time_ms, _EVENT_MS)
+        weights, own = _unpack(changed[near]) * _rarity(counts, sample // _BIN), at - near.start
+        # A car that passes at that moment, as cars often do, is no part of the event.
+        maps = weights >= _RARE_ENOUGH * weights[own].max()
+        events.append(Event(sample, time_ms, float(scores[at]), maps[own]))
+        scores[near][_connected(maps, own)] = 0
+        scores[_within(times, time_ms, _NEARBY_MS)] *= 0.5
     return events
+
+
+def _within(times_ms: NDArray[np.int64], time_ms: int, reach_ms: int) -> slice:
+    return slice(*times_ms.searchsorted((time_ms - reach_ms, time_ms + reach_ms + 1)))
+
+
+def _connected(maps: Tiles, at: int) -> list[int]:
+    """Return the maps that the change in one leads to, going forwards and backwards in time.
+
+    So a person who walks is one event, and something else across the picture is another.
+    """
+    found, wider = [at], _dilate(_dilate(maps))
+    for others in (range(at + 1, len(maps)), range(at - 1, -1, -1)):
+        reached = wider[at].copy()
+        for other in others:
+            if (maps[other] & reached).any():
+                found.append(other)
+                reached |= wider[other]
+    return found
 
 
 def samples_to_store(
@@ -134,7 +156,8 @@ def key_frames(
 ) -> list[int]:
     """Return the stored frame that best shows each event, the most telling first.
 
-    That is the one which differs most from the scene before. An event with no change is dropped.
+    That is the one which differs most from the scene before. A change that lasts, such as a new
+    slide, also gets a frame from after it. An event with no change but of light is dropped.
     """
     changed_ms, ranked = [times_ms[change.sample] for change in changes], []
     reach_ms = max(_EVENT_MS, 2 * interval_ms)
@@ -147,8 +170,16 @@ def key_frames(
         before = (changes[bisect_right(changed_ms, t) - 1] for t in earlier[-_BACKGROUND_FRAMES:])
         background = np.median([change.thumbnail for change in before], axis=0)
         levels = [_difference(change.thumbnail - background, event.tiles) for change in near]
+        if event.tiles.mean() > _LARGE_PART and max(levels) < _CLEAR_LEVELS / 2:
+            continue
         clarity = min(1, max(_FAINTEST, max(levels) / _CLEAR_LEVELS))
-        ranked.append((-event.score * clarity, near[int(np.argmax(levels))].sample))
+        best, last = near[int(np.argmax(levels))], near[-1]
+        ranked.append((-event.score * clarity, best.sample))
+        after = last.thumbnail.astype(np.float32)
+        others = best, changes[max(0, first - 1)]
+        lasting = min(_difference(after - other.thumbnail, event.tiles) for other in others)
+        if lasting >= _CLEAR_LEVELS / 2:
+            ranked.append((-event.score * clarity / 2, last.sample))
     return [frame for _, frame in sorted(ranked)]
 
 

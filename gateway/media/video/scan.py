@@ -40,11 +40,12 @@ from gateway.media.video.schedule import (
     schedule_scan,
     split_scan,
 )
-from gateway.media.video.screen import Screened, Tiles, screen_frames
+from gateway.media.video.screen import NO_TILES, Screened, Tiles, screen_frames
 
 _BUSY_NOTE = "the video is too busy for a dense scan. Set scan: full to have one all the same."
 _BUDGET = "this gateway's limit on its work (media.video.max_scan_pixels)"
 _SHORTER = "Choose a clip with start_s and end_s."
+_MAX_PACKETS_FOR_END = 2000  # with one key frame, the last frames would cost another decoding
 
 
 def plan_scan(
@@ -76,15 +77,19 @@ def plan_scan(
         tuple(split_scan(index, schedule)),
         schedule.interval_ms,
         asked.offered,
-        overview_frames(schedule, spec.max_frames),
+        overview_frames(index, schedule, spec.max_frames),
         notes,
     )
 
 
 def _changes_within(reader: VideoReader, pairs: Sequence[tuple[int, int]]) -> Iterator[Tiles]:
     """Yield the tiles that differ within each pair of frames, decoding only as it is asked."""
-    for first, second in pairwise(reader.in_order(list(chain(*pairs)), deblock=False)):
-        if (first[0], second[0]) in pairs:
+    distinct = [(first, second) for first, second in pairs if first != second]
+    yield from [NO_TILES] * (len(pairs) - len(distinct))
+    if not distinct:
+        return
+    for first, second in pairwise(reader.in_order(list(chain(*distinct)), deblock=False)):
+        if (first[0], second[0]) in distinct:
             _, screened = screen_frames([first, second])
             yield screened.tiles
 
@@ -97,7 +102,9 @@ def scan_segment(
     samples = np.fromfile(plan_file, SAMPLE, last + 1 - first, offset=first * SAMPLE.itemsize)
     # A frame that stays on screen is the frame of several samples, and can change only the first.
     frames, positions, counts = np.unique(samples["frame"], return_index=True, return_counts=True)
-    found, lost = [], len(samples)
+    if first:  # the segment before has counted the sample that they share
+        counts[0] -= 1
+    found, lost = [], int(counts.sum())
     for frame, tiles, _ in _screen(reader, frames.tolist()):
         at = frames.searchsorted(frame)
         lost -= int(counts[at])
@@ -133,13 +140,15 @@ def store_scan(
     changed = np.concatenate([outside_overlays(f, overview.overlays, overview.size) for f in found])
     events = find_events(changed, samples["time_ms"], spec.max_frames // 2)
     numbers, costs = changed["sample"], packets_needed(reader.index, samples)
+    width = spec.family.frames_fused
+    # The overview stops short of the end, and the model must see how long the last scene lasts.
+    last = range(len(samples))[-width:] if costs[-1] <= _MAX_PACKETS_FOR_END else ()
     # The first frame sets the size of all, as it did for the overview.
-    chosen = sorted({0, *samples_to_store(numbers, events, costs, spec.max_frames)})
+    chosen = sorted({0, *samples_to_store(numbers, events, costs, spec.max_frames), *last})
     stored = _store(reader, samples[chosen], overview, out)
     times_ms, spans = tuple(stored), tuple(stored.values())
 
     changes = list(find_changes(read_frames(out, spans), overview.overlays))
-    width = spec.family.frames_fused
     ranked = rank_groups(with_context(changes, times_ms), len(spans), width, times_ms)
     keys = key_frames(events, changes, times_ms, overview.times_ms, plan.interval_ms)
     groups = with_few_faint(promote(ranked, keys), changes)

@@ -3,7 +3,7 @@
 Work is counted in decoded pixels, from the index alone, so a file always gets the same schedule.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.media.timestamps import spread
 from gateway.media.video.index import PacketIndex
 from gateway.media.video.sampling import SamplingGrid, choose_samples
 
@@ -24,6 +23,7 @@ _MIN_FRAME_PIXELS = 100_000  # a smaller frame costs no less
 _SCREENING_PIXELS = 1_000_000  # screening a sample costs about as much as decoding these
 _TICKS_AT_ONCE = 2048
 _PROBE_PAIRS, _PAIR_MS = 12, 400
+_PAIR_SPACING = 0.01  # of the clip. More would slow busy footage that has one key frame
 _SAMPLES_PER_OVERVIEW_FRAME, _OVERVIEW_FRAMES = 64, (32, 128)
 
 
@@ -63,27 +63,36 @@ def split_scan(index: PacketIndex, schedule: Schedule) -> list[tuple[int, int]]:
 
 
 def probe_pairs(index: PacketIndex, grid: SamplingGrid) -> list[tuple[int, int]]:
-    """Return pairs of frames a moment apart, spread over the clip and cheap to decode."""
+    """Return pairs of frames a moment apart, spread over the clip's time and cheap to decode.
+
+    A frame that stays on screen, as in a screen recording, is paired with itself.
+    """
     times, entries = index.times_ms, index.entries
     pairs: list[tuple[int, int]] = []
-    start, stop = (bisect_left(times, ms) for ms in (grid.start_ms, grid.end_ms))
-    for pick in spread(stop - start, min(stop - start, 2 * _PROBE_PAIRS + 1))[1::2]:
-        # The GOP's first frame, or the next free one where a GOP has several pairs.
-        free = pairs[-1][1] + 1 if pairs else start
-        first = bisect_left(entries, entries[start + pick], free, max(free, start + pick))
-        if first >= stop:
-            break
-        second = max(first + 1, bisect_left(times, times[first] + _PAIR_MS))
-        if second < stop:
-            pairs.append((first, second))
+    free, stop = (bisect_left(times, ms) for ms in (grid.start_ms, grid.end_ms))
+    span_ms = grid.end_ms - grid.start_ms
+    for number in range(_PROBE_PAIRS):
+        shown = bisect_right(times, grid.start_ms + span_ms * (number + 0.5) / _PROBE_PAIRS) - 1
+        until_ms = times[shown + 1] if shown + 1 < len(times) else index.duration_ms
+        if until_ms - times[shown] >= 2 * max(grid.interval_ms, _PAIR_MS):
+            pairs.append((shown, shown))
+        elif shown >= free:
+            # The GOP's first frame, or a little further on where a GOP has several pairs.
+            first = bisect_left(entries, entries[shown], free, shown)
+            second = bisect_left(times, times[first] + _PAIR_MS)
+            if second < stop:
+                pairs.append((first, second))
+                free = bisect_right(times, times[second] + span_ms * _PAIR_SPACING)
     return pairs
 
 
-def overview_frames(schedule: Schedule, max_frames: int) -> int:
+def overview_frames(index: PacketIndex, schedule: Schedule, max_frames: int) -> int:
     """Return how many even samples to store beside the changes. They show slow change."""
     least, most = _OVERVIEW_FRAMES
     wanted = len(schedule.samples) // _SAMPLES_PER_OVERVIEW_FRAME
-    return min(max_frames, max(least, min(wanted, most)))
+    # With more frames than GOPs, the overview would decode much of the video a second time.
+    gops = len(np.unique(_at(index.entries, schedule.samples["frame"])))
+    return min(max_frames, max(least, min(wanted, gops, most)))
 
 
 def packets_needed(index: PacketIndex, samples: Samples) -> NDArray[np.int32]:

@@ -27,7 +27,7 @@ _LIGHT_TILES = 8  # on each side of a cell: light varies no faster than this acr
 _MAX_LIGHT = 8  # levels by which light may drift or flicker unseen
 _NOISE_PEAK_RATIO = 2.5  # the worst tile of pure noise, over the upper quartile
 _NOISE_DECAY = 0.98  # from one sample to the next
-_NO_TILES = np.zeros((TILES, TILES), bool)
+NO_TILES = np.zeros((TILES, TILES), bool)
 
 
 class Screened(NamedTuple):
@@ -54,7 +54,7 @@ class _Comparison:
         self._noise *= _NOISE_DECAY
         peaks = np.maximum(self._difference.max(axis=(1, 2)), -self._difference.min(axis=(1, 2)))
         if (peaks <= self._floor + self._noise.ravel()).all():  # as most samples are
-            return _NO_TILES
+            return NO_TILES
         lowest, highest = _tile_extremes(self._difference)
         light = _light((lowest + highest) // 2)
         change = np.maximum(highest - light, light - lowest)

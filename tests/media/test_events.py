@@ -3,7 +3,13 @@
 import numpy as np
 
 from gateway.media.video.change import Change
-from gateway.media.video.events import CHANGED_SAMPLE, Event, find_events, key_frames
+from gateway.media.video.events import (
+    CHANGED_SAMPLE,
+    Event,
+    find_events,
+    key_frames,
+    with_few_doubtful,
+)
 from gateway.media.video.screen import TILES
 
 TIMES_MS = np.arange(400) * 500
@@ -18,8 +24,12 @@ def tiles(*places):
 
 def events_of(places):
     """Return the events of a scan, from the places that changed in each sample."""
-    rows = [(sample, np.packbits(tiles(*each))) for sample, each in sorted(places.items())]
+    rows = [record(sample, each, each) for sample, each in sorted(places.items())]
     return find_events(np.array(rows, CHANGED_SAMPLE), TIMES_MS, 10)
+
+
+def record(sample, changed, clear=()):
+    return sample, np.packbits(tiles(*changed)), np.packbits(tiles(*clear))
 
 
 def frames_for(event, pictures):
@@ -63,3 +73,11 @@ def test_a_return_to_an_earlier_slide_gets_a_frame_from_after_it():
 def test_a_swing_of_the_exposure_is_no_event():
     event = Event(40, 20_000, 1, tiles(np.s_[:, :]))
     assert frames_for(event, {0: picture(), 20_000: picture(light=12)}) == []
+
+
+def test_changes_that_barely_pass_the_noise_get_a_bounded_share_of_decoding():
+    one, two = [(5, 5)], [(5, 5), (5, 6)]
+    rows = [record(0, one), record(1, one, one), record(2, two), record(3, one), record(4, one)]
+    costs = np.array([50, 900, 60, 10, 40])
+    kept = with_few_doubtful(np.array(rows, CHANGED_SAMPLE), costs, packets=110)
+    assert kept["sample"].tolist() == [1, 2, 3, 4]

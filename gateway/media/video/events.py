@@ -18,7 +18,8 @@ from gateway.media.video.change import Change
 from gateway.media.video.screen import TILES, Tiles
 
 # One record for each sample in which something changed, with a bit for each tile.
-CHANGED_SAMPLE = np.dtype([("sample", "<i4"), ("tiles", "u1", TILES * TILES // 8)])
+_BITS = "u1", TILES * TILES // 8
+CHANGED_SAMPLE = np.dtype([("sample", "<i4"), ("tiles", *_BITS), ("clear", *_BITS)])
 ChangedSamples = NDArray[np.void]
 
 _BIN = 120  # samples. A tile's changes are counted over three of these
@@ -71,8 +72,26 @@ def outside_overlays(
         rows = slice(int(top * down), math.ceil(bottom * down))
         counts[rows, int(left * across) : math.ceil(right * across)] = False
     masked = changed.copy()
-    masked["tiles"] &= np.packbits(counts)
+    for bits in (masked["tiles"], masked["clear"]):
+        bits &= np.packbits(counts)
     kept: ChangedSamples = masked[masked["tiles"].any(axis=1)]
+    return kept
+
+
+def with_few_doubtful(
+    changed: ChangedSamples, costs: NDArray[np.integer], packets: int
+) -> ChangedSamples:
+    """Return the samples with a clear change, and the largest others that cost few `packets`.
+
+    Most changes that barely pass the noise are noise, and each must be decoded again to tell.
+    """
+    keep = np.count_nonzero(changed["clear"], axis=1) > 0
+    doubtful = np.flatnonzero(~keep)
+    cost = costs[changed["sample"][doubtful]]
+    area = np.bitwise_count(changed["tiles"][doubtful]).sum(axis=1, dtype=np.int64)
+    order = np.lexsort((cost, -area))
+    keep[doubtful[order][cost[order].cumsum() <= packets]] = True
+    kept: ChangedSamples = changed[keep]
     return kept
 
 

@@ -25,6 +25,7 @@ from gateway.media.video.events import (
     outside_overlays,
     samples_to_store,
     with_context,
+    with_few_doubtful,
 )
 from gateway.media.video.frames import read_frames, store_frames
 from gateway.media.video.index import from_first_sound
@@ -45,6 +46,8 @@ from gateway.media.video.screen import NO_TILES, Screened, Tiles, screen_frames
 _BUSY_NOTE = "the video is too busy for a dense scan. Set scan: full to have one all the same."
 _BUDGET = "this gateway's limit on its work (media.video.max_scan_pixels)"
 _SHORTER = "Choose a clip with start_s and end_s."
+# Doubtful changes get one packet of decoding for each so many of the video, and at least these.
+_DOUBTFUL_SHARE, _MIN_DOUBTFUL_PACKETS = 25, 300
 _MAX_PACKETS_FOR_END = 2000  # with one key frame, the last frames would cost another decoding
 
 
@@ -105,11 +108,11 @@ def scan_segment(
     if first:  # the segment before has counted the sample that they share
         counts[0] -= 1
     found, lost = [], int(counts.sum())
-    for frame, tiles, _ in _screen(reader, frames.tolist()):
+    for frame, tiles, clear, _ in _screen(reader, frames.tolist()):
         at = frames.searchsorted(frame)
         lost -= int(counts[at])
         if tiles.any():
-            found.append((first + positions[at], np.packbits(tiles)))
+            found.append((first + positions[at], np.packbits(tiles), np.packbits(clear)))
     np.array(found, CHANGED_SAMPLE).tofile(out)
     return ScannedSegment(hash_file(out), lost)
 
@@ -138,9 +141,12 @@ def store_scan(
     samples = np.fromfile(plan.file.path, SAMPLE)
     found = (np.fromfile(segment.file.path, CHANGED_SAMPLE) for segment in segments)
     changed = np.concatenate([outside_overlays(f, overview.overlays, overview.size) for f in found])
+    costs, frames = packets_needed(reader.index, samples), int(np.ptp(samples["frame"]))
+    changed = with_few_doubtful(
+        changed, costs, max(_MIN_DOUBTFUL_PACKETS, frames // _DOUBTFUL_SHARE)
+    )
     events = find_events(changed, samples["time_ms"], spec.max_frames // 2)
-    numbers, costs = changed["sample"], packets_needed(reader.index, samples)
-    width = spec.family.frames_fused
+    numbers, width = changed["sample"], spec.family.frames_fused
     # The overview stops short of the end, and the model must see how long the last scene lasts.
     last = range(len(samples))[-width:] if costs[-1] <= _MAX_PACKETS_FOR_END else ()
     # The first frame sets the size of all, as it did for the overview.

@@ -27,6 +27,7 @@ _LIGHT_TILES = 8  # on each side of a cell: light varies no faster than this acr
 _MAX_LIGHT = 8  # levels by which light may drift or flicker unseen
 _NOISE_PEAK_RATIO = 2.5  # the worst tile of pure noise, over the upper quartile
 _NOISE_DECAY = 0.98  # from one sample to the next
+_CLEAR_MARGIN = 0.6  # of the noise. A block that an encoder refreshes stays under this
 NO_TILES = np.zeros((TILES, TILES), bool)
 
 
@@ -35,6 +36,7 @@ class Screened(NamedTuple):
 
     frame: int
     tiles: Tiles  # upright
+    clear: Tiles  # those of them whose change is well above the noise
     noisy: bool  # there is more noise than the thresholds allow for
 
 
@@ -49,12 +51,13 @@ class _Comparison:
         self._reference = first.copy()
         self._difference = np.empty(first.shape, np.int16)  # allocating costs more than filling
 
-    def changed(self, now: Pixels) -> Tiles:
+    def changed(self, now: Pixels) -> tuple[Tiles, Tiles]:
+        """Return the tiles that changed, and those that did so clearly."""
         np.subtract(now, self._reference, out=self._difference, dtype=np.int16)
         self._noise *= _NOISE_DECAY
         peaks = np.maximum(self._difference.max(axis=(1, 2)), -self._difference.min(axis=(1, 2)))
         if (peaks <= self._floor + self._noise.ravel()).all():  # as most samples are
-            return NO_TILES
+            return NO_TILES, NO_TILES
         lowest, highest = _tile_extremes(self._difference)
         light = _light((lowest + highest) // 2)
         change = np.maximum(highest - light, light - lowest)
@@ -66,11 +69,10 @@ class _Comparison:
         if excess.max() > 0:
             # An edge in only one of the pictures is the change itself, and excuses nothing.
             excess -= self._shimmer * np.minimum(_contrast(now), _contrast(self._reference))
-        changed: Tiles = (excess > 0).any(axis=0)
-        return changed
+        return (excess > 0).any(axis=0), (excess > _CLEAR_MARGIN * self._noise).any(axis=0)
 
     @property
-    def noisy(self) -> bool:
+    def saturated(self) -> bool:
         return bool(self._noise.max() >= self._max_noise)
 
     def update(self, now: Pixels, tiles: Tiles) -> None:
@@ -89,14 +91,19 @@ def screen_frames(frames: Iterable[tuple[int, av.VideoFrame]]) -> Iterator[Scree
             # Finely in brightness, for print. Coarsely and in colour, for faint objects.
             comparisons = [_Comparison(fine, 4, 0.1, 24), _Comparison(coarse, 4, 0.06, 6)]
             transpose = display_transpose(frame)
-        tiles = comparisons[0].changed(fine) | comparisons[1].changed(coarse)
+        tiles, clear = np.logical_or(comparisons[0].changed(fine), comparisons[1].changed(coarse))
         renewed = tiles if count % _REFRESH else np.ones_like(tiles)
         if renewed.any():
             comparisons[0].update(fine, renewed)
             comparisons[1].update(coarse, renewed)
-        if transpose is not None:
-            tiles = np.array(Image.fromarray(tiles.view(np.uint8)).transpose(transpose), bool)
-        yield Screened(number, tiles, any(each.noisy for each in comparisons))
+        noisy = any(each.saturated for each in comparisons) or (tiles.any() and not clear.any())
+        yield Screened(number, _upright(tiles, transpose), _upright(clear, transpose), bool(noisy))
+
+
+def _upright(tiles: Tiles, transpose: Image.Transpose | None) -> Tiles:
+    if transpose is None:
+        return tiles
+    return np.array(Image.fromarray(tiles.view(np.uint8)).transpose(transpose), bool)
 
 
 def _shrink(frame: av.VideoFrame, scalers: Sequence[VideoReformatter]) -> tuple[Pixels, Pixels]:

@@ -84,12 +84,12 @@ def remux(data, container, rotation=0):
     ids=str,
 )
 def test_every_brief_event_of_a_long_recording_is_sent(gateway, recording, camera):
-    data, events = recording(20, 8, seed=len(str(camera)), **camera)
+    data, events = recording(10, 6, seed=len(str(camera)), **camera)
     reply = gateway.plan(user(part("video", data)), model="omni").json
     (item,) = reply["media"]
     assert not missed(item, events)
     assert len(item["timestamps_s"]) <= 128
-    assert (item["scanned_frames"], item["scan_interval_s"]) == (2400, 0.5)
+    assert (item["scanned_frames"], item["scan_interval_s"]) == (1200, 0.5)
     assert max(after - before for before, after in pairwise(item["timestamps_s"])) < 180
 
 

@@ -287,7 +287,7 @@ def test_past_the_limit_on_work_the_scan_is_sparser(start, recording, pixels, in
 
 
 def test_a_video_past_the_limit_on_length_is_refused_unscanned(start, recording, jobs):
-    gateway = start(StandIn(), media=FEW | {"max_duration_s": 50, "cache": {"disk_bytes": 0}})
+    gateway = start(StandIn(), media=FEW | {"max_duration_s": 50})
     assert "media.max_duration_s" in gateway.chat(user(part("video", recording()[0]))).data.decode()
     assert jobs[-2:] == ["index_video", "plan_scan"]
 

@@ -107,8 +107,10 @@ def sdk(gateway, backend, key):
 
 
 @pytest.fixture
-def jobs(monkeypatch):
+def jobs(monkeypatch, tmp_path):
     """The names of the jobs that any gateway gives to its workers."""
+    # A gateway that the test starts must not find another test's results.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     names, run = [], WorkerQueue.run
 
     async def recorded(self, job, *args):

@@ -18,7 +18,7 @@ from gateway.media.video.change import find_changes
 from gateway.media.video.index import read_index
 from gateway.media.video.overlays import learn_overlays
 from gateway.media.video.readers import PyavReader
-from tests.support import scenes
+from tests.support import footage, scenes
 from tests.support.media import part
 from tests.support.scenes import blinking, caption, clock, layered, shape
 
@@ -227,3 +227,9 @@ def test_a_thumbnail_does_not_show_an_overlay():
 def test_nothing_changes_under_an_overlay_that_covers_the_frame():
     box = Overlay(0, 0, 640, 360)
     assert [change.sample for change in find_changes(flickering(box), [box])] == [0]
+
+
+def test_a_clock_is_learnt_where_the_encoder_disturbs_its_other_print(analyse, tmp_path):
+    camera = footage.Camera((1280, 720), key_every_s=1, constant_rate=True, clock=True)
+    footage.record(path := tmp_path / "camera.mp4", minutes=10, events=0, seed=6, camera=camera)
+    assert len(analyse(path.read_bytes(), max_frames=32, overview=True).overlays) == 1

@@ -179,9 +179,11 @@ def _as_line(burst: Burst, changed: Flags, box: Box) -> Region | None:
 
 def _busiest_part(changed: Flags, box: Box) -> Box:
     """Return the columns that change most often, without any slower print beside them."""
-    counts = crop(changed, box).any(axis=1).sum(axis=0)
+    own = crop(changed, box)
+    counts = own.any(axis=1).sum(axis=0)
     parts = runs(counts >= min(_MIN_TICKS, counts.max()), box.height)
-    left, right = max(parts, key=lambda part: counts[part[0] : part[1]].max())
+    # By pixels, since an encoder can disturb one edge of the print more often than it ticks.
+    left, right = max(parts, key=lambda part: int(own[:, :, part[0] : part[1]].sum()))
     return box._replace(left=box.left + left, right=box.left + right)
 
 

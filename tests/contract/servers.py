@@ -33,7 +33,7 @@ LAUNCHES = {
         ]
     ),
     "parsers": Launch(["--max-model-len=131072", *PARSERS.split()], trusted=True),
-    # The stock image lacks vllm[audio].
+    # The stock image lacks vllm[audio]. torchcodec would decode sound with a system's FFmpeg.
     "no audio": Launch(
         [
             "--max-model-len=131072",
@@ -42,7 +42,7 @@ LAUNCHES = {
             '--media-io-kwargs={"video": {"fps": 1, "num_frames": 100}}',
             '--default-chat-template-kwargs={"enable_thinking": false}',
         ],
-        hidden=("av", "soundfile", "soxr", "resampy"),
+        hidden=("av", "soundfile", "soxr", "resampy", "torchcodec"),
     ),
     "recipe": Launch([], trusted=True),
     "pruning": Launch(

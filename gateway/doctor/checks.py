@@ -11,6 +11,7 @@ from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.errors import BackendError, DegenerateOutputError, GatewayError
 from gateway.core.options import PartOptions
+from gateway.core.request import Media
 from gateway.doctor import clips, findings
 from gateway.doctor.findings import Finding, either
 from gateway.doctor.target import BackendUnderTest
@@ -107,7 +108,7 @@ async def _check_output(upstream: Upstream) -> Finding:
 
 async def _check_token_counts(target: BackendUnderTest) -> list[Finding]:
     """Compare the planned tokens of each kind of media with what the backend counts."""
-    makers = {"image": clips.image, "video": clips.video, "audio": clips.audio}
+    makers = {"image": clips.image, "video": _brief_video, "audio": clips.audio}
     capabilities, found, baseline = target.upstream.capabilities, [], None
     for kind in (kind for kind, limit in capabilities.limits.items() if limit):
         try:
@@ -121,6 +122,11 @@ async def _check_token_counts(target: BackendUnderTest) -> list[Finding]:
             findings.token_count(kind, planned, measured, exact=capabilities.family.exact_tokens)
         )
     return found
+
+
+def _brief_video() -> Media:
+    """Return a clip too short to get a line of text, whose tokens would be counted as its own."""
+    return replace(clips.video(), options=PartOptions(end_s=4, prune=False))
 
 
 async def _check_video(target: BackendUnderTest) -> list[Finding]:

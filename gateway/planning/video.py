@@ -26,6 +26,7 @@ _FEW_FRAMES = 5
 _TIME_LABEL_TOKENS = 12
 _IN_STEP_MS = 100
 _LONG_MS = 120_000  # beyond this, a dense scan would be of use
+_USUAL_APART_MS = 2000
 _UNTIMED_LOSS = 0.1  # times in a list serve the model less well than labels
 
 
@@ -74,6 +75,8 @@ def lay_out_video(
         yield PartNote(item.part, f"the video went as {len(frames.picks)} images with their times.")
     times_ms = spec.source_times_ms
     shown = [each for each in item.focus if choice.has_focus and each.among(times_ms)]
+    if apart_ms <= _USUAL_APART_MS and not _is_long(info):
+        apart_ms = 0  # the model often gets a short video so, and the labels say enough
     caption = caption_for(apart_ms, shown, times_ms if untimed else ())
     tokens = video_tokens(info, frames.times_ms, backend)
     yield PlannedPart(item.part, replace(spec, frames=frames), tokens, caption, item.focus)
@@ -123,6 +126,10 @@ def _relabelled(frames: FrameSelection, backend: Capabilities) -> FrameSelection
     count = len(frames.picks)
     period_ms = _safe_period(backend, count, max(1000, math.ceil(_shortest_ms(backend))))
     return FrameSelection(frames.picks, tuple(range(0, count * period_ms, period_ms)), period_ms)
+
+
+def _is_long(info: VideoInfo) -> bool:
+    return info.times_ms[-1] - info.times_ms[0] > _LONG_MS
 
 
 def _truly_timed(info: VideoInfo, frames: FrameSelection) -> list[int]:
@@ -311,7 +318,7 @@ def _mp4_note(
 ) -> str:
     why = _why_mp4(backend)
     text = f"the video went as a constant-rate MP4 and nothing was pruned, because {why}."
-    if info.times_ms[-1] - info.times_ms[0] > _LONG_MS and len(frames.picks) < info.offered:
+    if _is_long(info) and len(frames.picks) < info.offered:
         text += " Only scan: full finds the brief events of a video that goes as an MP4."
     lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
     in_step = blanks or not _blank_count(info, lead_ms)

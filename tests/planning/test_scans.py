@@ -82,7 +82,7 @@ def test_an_mp4_of_a_dense_scan_is_even_and_covers_the_whole_video(most):
         (sparse_scan(pruned=False), {}, "14.063", "14"),
         (sparse_scan(pruned=False), {"max_frames": 64}, "56.252", "56"),
         (sparse_scan(), MP4, "112.504", "113"),
-        (video(120)[0], MP4, "2", "2"),
+        (video(180)[0], MP4, "3", "3"),
         (video(120)[0], {"max_frames": 8, "video_as_images": True}, "7.5", "7.5"),
     ],
 )
@@ -90,6 +90,12 @@ def test_the_note_and_the_prompt_say_how_far_apart_samples_are(info, capabilitie
     made = plan([info], capabilities)
     assert f"(one every {noted} s)" in made.notes[0]
     assert f"samples are {told} s apart" in made.parts[0].caption
+
+
+def test_a_short_video_whose_frames_stay_close_gets_the_note_and_no_line():
+    made = plan([video(120)], MP4)
+    assert "(one every 2 s)" in made.notes[0]
+    assert not made.parts[0].caption
 
 
 def test_the_line_is_counted_in_the_prompt_but_is_no_part():

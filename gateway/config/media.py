@@ -11,7 +11,7 @@ from pydantic import (
     field_validator,
 )
 
-from gateway.config.fields import MIB, ExistingFolder, Folder, require_extra
+from gateway.config.fields import MIB, ExistingFolder, Folder, Name, require_extra
 from gateway.core.options import ScanMode
 from gateway.core.validation import StrictModel
 
@@ -120,6 +120,24 @@ class SpeechSettings(StrictModel):
     time.
     """
 
+    align: bool = True
+    """Find [word times](transcription.md#word-times), if the extra `align` is installed."""
+
+    align_model: Name = "facebook/wav2vec2-base-960h"
+    """The CTC model that aligns words: a Hugging Face name, or a folder."""
+
+
+class ReadingSettings(StrictModel):
+    """The limits on reading in parts what fits no backend."""
+
+    max_calls: NonNegativeInt = 1024
+    """The most model calls that read one request's scanned pages and parts, with merges and
+    retries. A request that needs more is refused before the first. 0 reads nothing in parts.
+    """
+
+    max_parallel: PositiveInt = 32
+    """The most of those calls that run at once. One backend is given at most 8."""
+
 
 class CacheSettings(StrictModel):
     """The cache of processed media, in memory and on disk."""
@@ -173,6 +191,7 @@ class MediaSettings(StrictModel):
     search: SearchSettings = SearchSettings()
     document: DocumentSettings = DocumentSettings()
     speech: SpeechSettings = SpeechSettings()
+    reading: ReadingSettings = ReadingSettings()
     fetch: FetchSettings = FetchSettings()
     cache: CacheSettings = CacheSettings()
     max_pixels: PositiveInt = 150_000_000

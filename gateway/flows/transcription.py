@@ -161,7 +161,9 @@ class Transcriber:
             if not cached:
                 return await call()
             key = weights, sound, INSTRUCTION, options, request.max_tokens
-            return await self._media.cached_transcript(key, _PieceReply, context.workspace, call)
+            return await self._media.cached_reply(
+                "transcribe", key, _PieceReply, context.workspace, call
+            )
 
         try:
             while waiting or running:

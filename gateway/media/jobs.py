@@ -21,8 +21,10 @@ from gateway.media.types import (
     DecodeBudget,
     DocumentInfo,
     ImageSpec,
+    Passage,
     ProbeResult,
     SamplingSpec,
+    Span,
     TextInfo,
     Thumbnail,
     VideoInfo,
@@ -141,6 +143,14 @@ def analyse_document(
     from gateway.media.document.analyse import analyse_document
 
     return analyse_document(file, pages, settings, max_pixels, out)
+
+
+def split_text(
+    file: StoredFile, spans: Sequence[Span], max_tokens: int, out: Path
+) -> list[list[Passage]]:
+    from gateway.media.document.passages import split_spans
+
+    return split_spans(file.path, spans, max_tokens)
 
 
 def render_media(spec: ImageSpec | VideoSpec | AudioSpec, max_pixels: int, out: Path) -> None:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 from types import NoneType
-from typing import TypeVar, TypeVarTuple
+from typing import Literal, TypeVar, TypeVarTuple
 
 from gateway.config.media import MediaSettings
 from gateway.core.errors import (
@@ -32,6 +32,7 @@ from gateway.media.jobs import (
     draw_thumbnails,
     probe,
     render_media,
+    split_text,
 )
 from gateway.media.runner import CachedRunner, OnLookup, in_parallel
 from gateway.media.sniff import promises_media
@@ -43,10 +44,12 @@ from gateway.media.types import (
     DocumentInfo,
     ImageInfo,
     MediaInfo,
+    Passage,
     ProbedMedia,
     ProbeResult,
     RenderSpec,
     SamplingSpec,
+    Span,
     TextInfo,
     TextSpec,
     Thumbnail,
@@ -200,11 +203,23 @@ class MediaService:
     async def thumbnails(self, video: VideoSpec, workspace: Workspace) -> list[Thumbnail]:
         return await self._once(list[Thumbnail], workspace.new_path(), draw_thumbnails, video)
 
-    async def cached_transcript(
-        self, key: object, kind: type[T], workspace: Workspace, job: Callable[[], Awaitable[T]]
+    async def passages(
+        self, file: StoredFile, spans: Sequence[Span], max_tokens: int, workspace: Workspace
+    ) -> list[list[Passage]]:
+        """Split each span of a UTF-8 file into passages of at most `max_tokens`."""
+        args = file, spans, max_tokens
+        return await self._once(list[list[Passage]], workspace.new_path(), split_text, *args)
+
+    async def cached_reply(
+        self,
+        task: Literal["transcribe", "read_page"],
+        key: object,
+        kind: type[T],
+        workspace: Workspace,
+        job: Callable[[], Awaitable[T]],
     ) -> T:
         """Run a model call on some media once. `key` is all that decides its result."""
-        return await self._runner.cached("transcribe", (key,), kind, workspace.new_path(), job)
+        return await self._runner.cached(task, (key,), kind, workspace.new_path(), job)
 
     async def _analyse(self, job: AnalysisJob, workspace: Workspace) -> AnalysedMedia:
         part, probed = job.media.part, job.media.result

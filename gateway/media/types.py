@@ -99,6 +99,16 @@ class VideoInfo:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """An image that is embedded in the text of a page, as in an office file."""
+
+    number: int  # as its marker in the text gives it
+    marker: int  # the offset of that marker in the document's file
+    span: Span  # of the image's own bytes in that file
+    size: Size
+
+
+@dataclass(frozen=True)
 class Page:
     number: int
     size: Size  # in pixels, at full detail; 0x0 for an attached text file
@@ -111,11 +121,14 @@ class Page:
     unshown_tokens: int = 0
     attachment: str = ""  # the name of the attached file that it is in
     optional: bool = False  # it is attached, and the client did not ask for it by number
+    unit: Literal["page", "slide", "sheet", "chapter", "section"] = "page"
+    title: str = ""  # such as a sheet's name
+    embedded: tuple[Picture, ...] = ()
 
 
 @dataclass(frozen=True)
 class DocumentInfo:
-    file: StoredFile  # the text layers in UTF-8, end to end
+    file: StoredFile  # the text layers in UTF-8, and the embedded pictures, end to end
     pages: tuple[Page, ...]  # those that the client chose
     total: int
     notes: tuple[str, ...] = ()
@@ -127,9 +140,31 @@ class TextInfo:
     span: Span
     tokens: int  # estimated
     notes: tuple[str, ...] = ()
+    readable: Span | None = None  # of an HTML page's text without its markup
+    readable_tokens: int = 0
 
 
-MediaInfo = ImageInfo | AudioInfo | VideoInfo | DocumentInfo | TextInfo
+@dataclass(frozen=True)
+class ExcerptInfo:
+    """Text and images that a flow has laid out already. They are sent whole, or not at all."""
+
+    text: "TextSpec"
+    tokens: int  # of the text, estimated
+    images: tuple["ImageSpec", ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+MediaInfo = ImageInfo | AudioInfo | VideoInfo | DocumentInfo | TextInfo | ExcerptInfo
+
+
+class Passage(NamedTuple):
+    """A stretch of a text that is too long for one model call."""
+
+    span: Span
+    tokens: int  # estimated, with the header
+    first_line: int
+    last_line: int
+    header: Span | None  # the row that names the columns, if it starts inside a table
 
 
 @dataclass(frozen=True)
@@ -206,6 +241,7 @@ class ImageSpec:
     file: StoredFile
     size: Size
     page: int | None = None  # of a document
+    span: Span | None = None  # of an embedded picture, when `file` is a `DocumentInfo`'s
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from gateway.core.media import Size
 from gateway.core.options import write_pages
 from gateway.core.request import Media
 from gateway.families.base import Family
-from gateway.media.types import DocumentInfo, ImageSpec, Page, Span, TextInfo, TextSpec
+from gateway.media.types import DocumentInfo, ImageSpec, Page, Span, TextSpec
 from gateway.planning.budget import DECODED_LIMIT, RESIZED_PIXEL_BYTES
 from gateway.planning.capabilities import Capabilities
 from gateway.planning.parts import PART_TOKENS, PartNote, PlannedPart, ScaleFactor
@@ -23,12 +23,6 @@ HEADER_TOKENS = 64
 LABEL_TOKENS = 14
 ATTACHED_SHARE = 0.75  # of the context that a document's own text leaves
 LAST_RESORT = 1 / 128  # a `ScaleFactor.share` that a plan reaches only if nothing else fits
-
-
-def lay_out_text(part: Media, info: TextInfo) -> PlannedPart:
-    """Return a text file as one planned part, between markers."""
-    runs = (f"[File{quoted_name(part)}]\n", info.span, "\n[End of file]\n")
-    return PlannedPart(part, TextSpec(info.file, runs), info.tokens + HEADER_TOKENS)
 
 
 def lay_out_document(

@@ -9,6 +9,7 @@ from gateway.media.types import (
     AnalysedMedia,
     AudioInfo,
     DocumentInfo,
+    ExcerptInfo,
     ImageInfo,
     ImageSpec,
     TextInfo,
@@ -17,9 +18,10 @@ from gateway.media.types import (
 )
 from gateway.planning.audio import lay_out_audio
 from gateway.planning.capabilities import Capabilities
-from gateway.planning.document import lay_out_document, lay_out_text
+from gateway.planning.document import lay_out_document
 from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor
 from gateway.planning.slots import audio_slots, image_slots
+from gateway.planning.text import lay_out_text
 from gateway.planning.video import lay_out_video
 
 
@@ -51,6 +53,10 @@ def lay_out(
                 yield from lay_out_document(part, info, backend, images[part.param], scaling)
             case TextInfo():
                 yield lay_out_text(part, info)
+            case ExcerptInfo():
+                for image in info.images:
+                    yield PlannedPart(part, image, backend.family.image_tokens(image.size))
+                yield PlannedPart(part, info.text, info.tokens)
         if transcript := item.transcript:
             yield PlannedPart(part, TextSpec(part.stored, (transcript.text,)), transcript.tokens)
 

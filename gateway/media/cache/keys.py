@@ -29,18 +29,23 @@ _IMAGING = ("pillow", "pillow-heif", "numpy")
 # Raise a job's number whenever the same arguments may give another result, note or file, or a
 # refusal. tests/media/test_cache_keys.py fails when the code behind these jobs changes.
 JOB_VERSIONS = {
-    "probe": JobVersion(2, (*_IMAGING, "av")),
+    "probe": JobVersion(3, (*_IMAGING, "av", "firecrawl-anydoc")),
     "index_video": JobVersion(1, (*_IMAGING, "av")),
     "scan_segment": JobVersion(1, (*_IMAGING, "av")),
     "analyse_video": JobVersion(3, (*_IMAGING, "av", "decord2")),
     "analyse_sequence": JobVersion(3, _IMAGING),
-    "analyse_audio": JobVersion(2, ("av", "numpy")),
-    "analyse_text": JobVersion(2, ("charset-normalizer",)),
-    "analyse_document": JobVersion(2, (*_IMAGING, "pypdfium2", "charset-normalizer")),
+    "analyse_audio": JobVersion(3, ("av", "numpy")),
+    "analyse_text": JobVersion(3, ("charset-normalizer",)),
+    "analyse_document": JobVersion(
+        3, (*_IMAGING, "pypdfium2", "charset-normalizer", "firecrawl-anydoc")
+    ),
+    "split_text": JobVersion(1),
+    "align_words": JobVersion(1, ("torch", "transformers", "librosa")),
     "render_media": JobVersion(2, (*_IMAGING, "av", "pypdfium2", "soundfile")),
     "draw_thumbnails": JobVersion(1, ("pillow",)),
-    # That test does not watch this one: raise it when the prompt or the reply's clean-up changes.
-    "transcribe": JobVersion(1),
+    # That test does not watch these: raise one when its prompt or its reply's clean-up changes.
+    "transcribe": JobVersion(2),
+    "read_page": JobVersion(1),
 }
 
 

@@ -1,0 +1,1 @@
+"""Find when each word of a transcript is spoken. It needs the extra `align`."""

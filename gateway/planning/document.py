@@ -43,7 +43,7 @@ def lay_out_document(
     shown, scale = _choose_images(ranked, family, max_images, scaling.share)
     for page in pages:
         if page.number in shown:
-            size, tokens = _page_image(page.size, scale, family)
+            size, tokens = page_image(page.size, scale, family)
             yield PlannedPart(part, ImageSpec(part.stored, size, page.number), tokens)
     whole = {p.number for p in pages if p.number not in shown or _is_illegible(p, family)}
     tokens = HEADER_TOKENS + sum(
@@ -149,14 +149,14 @@ def _max_page_images(pages: Sequence[Page], backend: Capabilities) -> int:
     if not backend.max_decoded_bytes or not sizes:
         return len(pages)
     family = backend.family
-    area = max(family.image_size(_page_image(size, SCALES[-1], family)[0]).area for size in sizes)
+    area = max(family.image_size(page_image(size, SCALES[-1], family)[0]).area for size in sizes)
     return backend.max_decoded_bytes // (area * RESIZED_PIXEL_BYTES)
 
 
 def _extra_tokens(page: Page, scale: float, family: Family) -> int:
     """Return what the page's image costs beyond the text that it replaces."""
     saved = 0 if _is_illegible(page, family) else page.tokens - page.unshown_tokens
-    return _page_image(page.size, scale, family)[1] + PART_TOKENS - saved
+    return page_image(page.size, scale, family)[1] + PART_TOKENS - saved
 
 
 def _is_illegible(page: Page, family: Family) -> bool:
@@ -164,11 +164,11 @@ def _is_illegible(page: Page, family: Family) -> bool:
 
     That is so for a poster, or for any page on a small model.
     """
-    return bool(page.tokens) and 4 * _page_image(page.size, 1, family)[0].area < page.size.area
+    return bool(page.tokens) and 4 * page_image(page.size, 1, family)[0].area < page.size.area
 
 
 @lru_cache(maxsize=1024)
-def _page_image(full: Size, scale: float, family: Family) -> tuple[Size, int]:
+def page_image(full: Size, scale: float, family: Family) -> tuple[Size, int]:
     """Return the size and token count of a page's image at this scale."""
     largest = min(full.area, family.image_size(full).area)
     area = max(largest * scale**2, min(largest, LEGIBLE_PIXELS))
@@ -198,6 +198,11 @@ def _text_runs(
             yield page.span if page.number in whole else page.unshown
             yield "\n"
     yield "[End of document]\n"
+
+
+def page_label(page: Page) -> str:
+    """Return what to call the page, such as `page 3` or `sheet 2 "Costs"`."""
+    return f"{page.unit} {page.number}" + (f" {_quoted(page.title)}" if page.title else "")
 
 
 def quoted_name(part: Media) -> str:

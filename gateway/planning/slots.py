@@ -8,7 +8,14 @@ from collections.abc import Callable, Sequence
 
 from gateway.core.errors import MediaLimitError
 from gateway.core.media import MEDIA_KINDS, MediaKind
-from gateway.media.types import AnalysedMedia, AudioInfo, DocumentInfo, ImageInfo, ProbedMedia
+from gateway.media.types import (
+    AnalysedMedia,
+    AudioInfo,
+    DocumentInfo,
+    ExcerptInfo,
+    ImageInfo,
+    ProbedMedia,
+)
 from gateway.planning.audio import audio_too_long_error, slots_needed
 from gateway.planning.capabilities import Capabilities
 from gateway.planning.document import (
@@ -73,10 +80,22 @@ def within_slots(
                 dropped.add(item.part.param)
             elif isinstance(item.info, DocumentInfo):
                 raise too_many_scans_error(item.part, item.info, backend, free, budget)
+            elif isinstance(item.info, ExcerptInfo):
+                raise _excerpt_error(item, backend, free)
             else:
                 assert isinstance(item.info, AudioInfo), "each image was admitted to a slot"
                 raise audio_too_long_error(item.part, item.info, backend, free, soundtrack=False)
     return [item for item in items if item.part.param not in dropped]
+
+
+def _excerpt_error(item: AnalysedMedia, backend: Capabilities, free: int) -> MediaLimitError:
+    needed, param = _images_needed(item), item.part.param
+    return MediaLimitError(
+        f"{param}: reading it needs {needed} image slot{'s' * (needed != 1)}, and backend "
+        f"{backend.name!r} has {free} free. Send fewer images beside it, or raise the server's "
+        "--limit-mm-per-prompt.",
+        param,
+    )
 
 
 def _allocation_order(item: AnalysedMedia, drop_old: bool) -> tuple[bool, float]:
@@ -88,7 +107,7 @@ def _allocation_order(item: AnalysedMedia, drop_old: bool) -> tuple[bool, float]
         return True, -item.part.message
     if isinstance(item.info, AudioInfo):
         return False, item.info.samples
-    return False, isinstance(item.info, DocumentInfo)
+    return False, isinstance(item.info, DocumentInfo | ExcerptInfo)
 
 
 def image_slots(items: Sequence[AnalysedMedia], backend: Capabilities) -> Slots:
@@ -132,6 +151,8 @@ def audio_slots(items: Sequence[AnalysedMedia], backend: Capabilities, *, drop_o
 def _images_needed(item: AnalysedMedia) -> int:
     if isinstance(item.info, DocumentInfo):
         return len(scanned_pages(item.info))
+    if isinstance(item.info, ExcerptInfo):
+        return len(item.info.images)
     return int(isinstance(item.info, ImageInfo))
 
 

@@ -1,13 +1,30 @@
-"""Hash media files, and read byte ranges from them."""
+"""Hash media files, read byte ranges from them, and name them in errors."""
 
 import hashlib
+import json
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 
+from gateway.core.errors import MediaError, MediaLimitError, error_param
 from gateway.core.media import StoredFile
+from gateway.core.request import Media
 from gateway.media.sniff import HEAD_BYTES
 from gateway.media.types import Span, TextSpec, VideoInfo, VideoSpec
+
+
+@contextmanager
+def naming(part: Media) -> Iterator[None]:
+    """Make errors in the block name the part, and those about its content the file too."""
+    with error_param(part.param):
+        try:
+            yield
+        except (MediaError, MediaLimitError) as error:
+            if error.param or not part.name:
+                raise
+            name = json.dumps(part.name[-200:], ensure_ascii=False)
+            raise type(error)(f"{name}: {error.message}") from None
 
 
 def hash_file(path: Path, frame_bytes: tuple[int, ...] = ()) -> StoredFile:

@@ -44,7 +44,7 @@ def lay_out_document(
     for page in pages:
         if page.number in shown:
             size, tokens = page_image(page.size, scale, family)
-            yield PlannedPart(part, ImageSpec(part.stored, size, page.number), tokens)
+            yield PlannedPart(part, page_spec(part, info, page, size), tokens)
     whole = {p.number for p in pages if p.number not in shown or _is_illegible(p, family)}
     tokens = HEADER_TOKENS + sum(
         _label_tokens(page) + (page.tokens if page.number in whole else page.unshown_tokens)
@@ -198,6 +198,11 @@ def _text_runs(
             yield page.span if page.number in whole else page.unshown
             yield "\n"
     yield "[End of document]\n"
+
+
+def page_spec(part: Media, info: DocumentInfo, page: Page, size: Size) -> ImageSpec:
+    """Return the spec that draws one of the document's pages."""
+    return ImageSpec(part.stored, size, page.number)
 
 
 def page_label(page: Page) -> str:

@@ -124,6 +124,8 @@ class Page:
     unit: Literal["page", "slide", "sheet", "chapter", "section"] = "page"
     title: str = ""  # such as a sheet's name
     embedded: tuple[Picture, ...] = ()
+    frame: int = 0  # its index in its own file, from 0
+    attachment_span: Span | None = None  # of that file in the document's, if it is attached
 
 
 @dataclass(frozen=True)
@@ -241,7 +243,8 @@ class ImageSpec:
     file: StoredFile
     size: Size
     page: int | None = None  # of a document
-    span: Span | None = None  # of an embedded picture, when `file` is a `DocumentInfo`'s
+    span: Span | None = None  # of a picture or attached file, when `file` is a `DocumentInfo`'s
+    frame: int = 0  # the page's index in its own file
 
 
 @dataclass(frozen=True)

@@ -127,6 +127,20 @@ def analyse_audio(
     return analyse_audio(file, clip, origin_s, max_duration_s, out)
 
 
+def load_aligner(model: str) -> None:
+    from gateway.media.align.words import load_model
+
+    load_model(model)
+
+
+def align_words(
+    file: StoredFile, first: int, count: int, words: Sequence[str], model: str, threads: int
+) -> list[tuple[float, float]] | None:
+    from gateway.media.align.words import align_words
+
+    return align_words(file, first, count, words, model, threads)
+
+
 def analyse_text(file: StoredFile, max_bytes: int, out: Path) -> TextInfo:
     from gateway.media.document.text import analyse_text
 

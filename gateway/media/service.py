@@ -22,6 +22,7 @@ from gateway.core.errors import (
 from gateway.core.media import StoredFile
 from gateway.core.options import Clip
 from gateway.core.request import Media
+from gateway.media.align.aligner import Aligner
 from gateway.media.cache.cache import Cache
 from gateway.media.files import render_text
 from gateway.media.jobs import (
@@ -111,21 +112,30 @@ class MediaService:
         self._cache = Cache(settings.cache)
         self._runner = CachedRunner(self._cache, on_lookup)
         self._videos = VideoAnalyser(settings, self._runner, self._decoders, self._scanners)
+        self._aligner = Aligner(settings, self._runner)
 
     async def aclose(self) -> None:
         self._cache.close()
         self._processes.close()
+        await self._aligner.aclose()
         await self._sources.close()
 
     @property
     def waiting(self) -> dict[str, int]:
         queues = {"intake": self._intake, "decode": self._decoders, "scan": self._scanners}
+        if self.can_align:
+            queues["align"] = self._aligner.queue
         return {name: queue.waiting for name, queue in queues.items()}
 
     @property
     def only_scanning(self) -> bool:
         """Whether dense scans are running, and no other job is."""
         return self._scanners.busy and not (self._intake.busy or self._decoders.busy)
+
+    @property
+    def can_align(self) -> bool:
+        """Whether the extra `align` is installed, and `media.speech.align` is on."""
+        return self._aligner.enabled
 
     async def parse(self, job: Callable[[*Args], T], *args: *Args) -> T:
         """Run a decoder whose input is too large for the event loop."""
@@ -199,6 +209,16 @@ class MediaService:
     ) -> AudioInfo:
         args = file, clip, origin_s, self._settings.max_duration_s
         return await self._once(AudioInfo, out, analyse_audio, *args)
+
+    async def align(
+        self, sound: AudioInfo, words: Sequence[str], workspace: Workspace
+    ) -> list[tuple[float, float]] | None:
+        """Return each word's start and end, in seconds from the start of the piece.
+
+        Return None if the text is not what the model hears. Raise `UnavailableError` if the model
+        cannot be loaded or run.
+        """
+        return await self._aligner.align(sound, words, workspace.new_path())
 
     async def thumbnails(self, video: VideoSpec, workspace: Workspace) -> list[Thumbnail]:
         return await self._once(list[Thumbnail], workspace.new_path(), draw_thumbnails, video)

@@ -14,6 +14,7 @@ RECORD = Path(__file__).with_suffix(".json")
 WATCHED = ("gateway/media/**/*.py", "gateway/families/*.py", "gateway/core/media.py")
 # These move bytes, run jobs or write prompts. They shape no cached output.
 UNWATCHED = (
+    "gateway/media/align/aligner.py",
     "gateway/media/cache/",
     "gateway/media/folders.py",
     "gateway/media/jobs.py",

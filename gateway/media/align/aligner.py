@@ -1,0 +1,113 @@
+"""Hand pieces to the aligner's worker. This is the event loop's side, and imports no model.
+
+The model lives in one process of its own, so it is loaded once, and no decoder holds its memory or
+waits behind it. Recordings take turns there, a piece at a time.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import cast
+from weakref import WeakValueDictionary
+
+from gateway.config.media import MediaSettings
+from gateway.core.errors import UnavailableError
+from gateway.media.jobs import align_words, load_aligner
+from gateway.media.runner import CachedRunner
+from gateway.media.types import AudioInfo
+from gateway.workers.pool import JobErrors, ProcessPool, WorkerQueue, default_size
+
+log = logging.getLogger(__name__)
+WordTimes = list[tuple[float, float]] | None
+RETRY_S = 60  # after a failed load
+LOAD_S = 3600  # the longest download of the model
+_MAX_THREADS = 4  # a piece of 30 s has four windows
+_MODULES = ("librosa", "torch", "transformers")
+
+
+class Aligner:
+    """Finds word times in a worker, through the cache."""
+
+    def __init__(self, settings: MediaSettings, runner: CachedRunner) -> None:
+        self.enabled = settings.speech.align and all(map(find_spec, _MODULES))
+        self._model = settings.speech.align_model
+        self._timeout_s = settings.timeout_s
+        self._threads = min(settings.workers or default_size(), _MAX_THREADS)
+        self._runner = runner
+        self._processes = ProcessPool(settings.max_worker_bytes)
+        self._loader = _queue(settings, self._processes, LOAD_S, "")
+        self.queue = _queue(settings, self._processes, settings.timeout_s, " (media.timeout_s)")
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._loading: asyncio.Task[str | None] | None = None
+        self._wait_until = self._retry_at = 0.0
+
+    async def aclose(self) -> None:
+        if self._loading:
+            self._loading.cancel()
+            await asyncio.wait([self._loading])
+        self._processes.close()
+
+    async def align(self, sound: AudioInfo, words: Sequence[str], out: Path) -> WordTimes:
+        """Return each word's start and end in the piece, or None if it is not what is said."""
+        if not words:
+            return []
+        args = sound.file, sound.first, sound.samples, tuple(words), self._model
+
+        async def job() -> WordTimes:
+            await self._loaded()
+            async with self._turns.setdefault(sound.file.digest, asyncio.Lock()):
+                return await self.queue.run(align_words, *args, self._threads)
+
+        kind = cast(type[WordTimes], WordTimes)
+        return await self._runner.cached("align_words", args, kind, out, job)
+
+    async def _loaded(self) -> None:
+        """Wait for the model. Its loading goes on if the client leaves or the wait runs out."""
+        now = time.monotonic()
+        if not self._loading or 0 < self._retry_at <= now:
+            self._loading = asyncio.create_task(self._load())
+            self._wait_until, self._retry_at = now + self._timeout_s, 0
+        loading = self._loading
+        await asyncio.wait([loading], timeout=max(0, self._wait_until - now))
+        if not loading.done():
+            raise UnavailableError(
+                f"The model {self._model} (media.speech.align_model) is still being downloaded or "
+                "loaded. Try again shortly."
+            )
+        if failure := loading.result():
+            raise UnavailableError(failure)
+
+    async def _load(self) -> str | None:
+        """Load the model in the worker. Return the reason if that fails."""
+        try:
+            await self._loader.run(load_aligner, self._model)
+        except UnavailableError as error:
+            log.error("%s", error.message)
+            self._retry_at = time.monotonic() + RETRY_S
+            return error.message
+        return None
+
+
+def _queue(
+    settings: MediaSettings, processes: ProcessPool, timeout_s: float, setting: str
+) -> WorkerQueue:
+    """Return a queue for the one worker. No failure there is the fault of a client's file."""
+    model = f"The model {settings.speech.align_model} (media.speech.align_model)"
+    errors = JobErrors(
+        full=partial(
+            UnavailableError,
+            f"{settings.max_queue} recordings are already waiting for word times "
+            "(media.max_queue). Try again shortly.",
+        ),
+        timed_out=partial(UnavailableError, f"{model} took over {timeout_s:g} s{setting}."),
+        died=partial(
+            UnavailableError,
+            f"{model} crashed, or needed over {settings.max_worker_bytes} bytes of memory "
+            "(media.max_worker_bytes).",
+        ),
+    )
+    return WorkerQueue(processes, 1, settings.max_queue, timeout_s, errors)

@@ -52,7 +52,7 @@ def lay_out(
             case DocumentInfo():
                 yield from lay_out_document(part, info, backend, images[part.param], scaling)
             case TextInfo():
-                yield lay_out_text(part, info)
+                yield from lay_out_text(part, info, scaling)
             case ExcerptInfo():
                 for image in info.images:
                     yield PlannedPart(part, image, backend.family.image_tokens(image.size))

@@ -16,6 +16,7 @@ from gateway.planning.generation import GenerationSettings, plan_generation
 from gateway.planning.layout import lay_out
 from gateway.planning.parts import PartNote, PlannedPart, ScaleFactor, cost_of
 from gateway.planning.slots import image_slots, within_item_limits, within_slots
+from gateway.planning.text import as_readable, markup_tokens, with_sources_that_fit
 
 TEMPLATE_TOKENS = 32
 TOOL_INSTRUCTION_TOKENS = 200  # on how to write a call, which templates print after the tools
@@ -121,7 +122,8 @@ def _with_margin(item: AnalysedMedia) -> AnalysedMedia:
     if transcript := item.transcript:
         return replace(item, transcript=replace(transcript, tokens=transcript.tokens * 3 // 2))
     if isinstance(info, TextInfo):
-        return replace(item, info=replace(info, tokens=info.tokens * 3 // 2))
+        tokens, readable = info.tokens * 3 // 2, info.readable_tokens * 3 // 2
+        return replace(item, info=replace(info, tokens=tokens, readable_tokens=readable))
     if isinstance(info, DocumentInfo):
         pages = tuple(replace(page, tokens=page.tokens * 3 // 2) for page in info.pages)
         return replace(item, info=replace(info, pages=pages))
@@ -141,23 +143,51 @@ def _fit(
     if budget.fits_with_reserve(layout):
         return layout, ""
     limit, dropped = budget.exceeded_limit(layout), 0
-
-    def laid_out(step: tuple[int, float]) -> list[PlannedPart | PartNote]:
-        skipped, share = step
-        scaling = ScaleFactor(share, limit)
-        return list(lay_out(items[skipped:], budget.backend, scaling, drop_old=True))
-
     if may_degrade:
-        steps = _degradation_steps(items)
-        first = bisect_left(
-            steps, True, hi=len(steps) - 1, key=lambda s: budget.fits_with_reserve(laid_out(s))
-        )
-        layout, dropped = laid_out(steps[first]), steps[first][0]
+        items = _choose_page_forms(items, budget, limit)
+        dropped, share = _first_fitting_step(items, budget, limit)
+        layout = _scaled(items[dropped:], budget, ScaleFactor(share, limit))
     if budget.fits(layout):
         return layout, limit
     if may_degrade and items[-1].part.old:
         return [], limit
     raise _context_error(items[dropped:], layout, budget)
+
+
+def _choose_page_forms(
+    items: list[AnalysedMedia], budget: TokenBudget, limit: str
+) -> list[AnalysedMedia]:
+    """Return the items with readable text in place of the HTML source that does not fit.
+
+    A page stays source if that drops no earlier media, and shrinks the rest by one step at most.
+    """
+    if not any(map(markup_tokens, items)):
+        return items
+    readable = list(map(as_readable, items))
+    dropped, share = _first_fitting_step(readable, budget, limit)
+    smaller = (s for d, s in _degradation_steps(items) if d == dropped and s < share)
+    layout = _scaled(readable[dropped:], budget, ScaleFactor(next(smaller, share), limit))
+    spare = budget.soft_limit - cost_of(layout)
+    return items[:dropped] + with_sources_that_fit(items[dropped:], spare)
+
+
+def _first_fitting_step(
+    items: list[AnalysedMedia], budget: TokenBudget, limit: str
+) -> tuple[int, float]:
+    """Return the step of least loss that leaves the answer its reserve, or else the last."""
+
+    def fits(step: tuple[int, float]) -> bool:
+        dropped, share = step
+        return budget.fits_with_reserve(_scaled(items[dropped:], budget, ScaleFactor(share, limit)))
+
+    steps = _degradation_steps(items)
+    return steps[bisect_left(steps, True, hi=len(steps) - 1, key=fits)]
+
+
+def _scaled(
+    items: list[AnalysedMedia], budget: TokenBudget, scaling: ScaleFactor
+) -> list[PlannedPart | PartNote]:
+    return list(lay_out(items, budget.backend, scaling, drop_old=True))
 
 
 def _degradation_steps(items: list[AnalysedMedia]) -> list[tuple[int, float]]:
@@ -184,6 +214,8 @@ def _context_error(items: list[AnalysedMedia], layout: Layout, budget: TokenBudg
         left = budget.soft_limit - (costs.total() - costs[param])
         slots = image_slots(items, backend)[param]
         advice = suggest_pages(largest.info.pages, backend, slots, left)
+    elif markup_tokens(largest):
+        advice = 'Send a shorter page, or allow its readable text with overflow "drop_oldest".'
     elif isinstance(largest.info, TextInfo):
         advice = "Send a shorter file."
     else:

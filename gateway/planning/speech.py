@@ -16,6 +16,7 @@ from gateway.planning.capabilities import Capabilities
 from gateway.planning.document import quoted_name
 from gateway.planning.parts import PART_TOKENS
 from gateway.planning.plan import TEMPLATE_TOKENS
+from gateway.planning.text import markup_tokens
 
 MIN_PICTURE_TOKENS = 320  # a small image, or one pair of frames
 SPOKEN_TOKENS_PER_S = 4  # 150 words a minute, and the labels
@@ -58,7 +59,7 @@ def needs_transcription(
 def _min_tokens(item: AnalysedMedia) -> int:
     """Return the fewest tokens that an item can be reduced to, not counting its audio."""
     if isinstance(item.info, TextInfo):
-        return item.info.tokens
+        return item.info.tokens - markup_tokens(item)
     return 0 if isinstance(item.info, AudioInfo) else MIN_PICTURE_TOKENS
 
 

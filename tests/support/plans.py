@@ -15,6 +15,7 @@ from gateway.media.types import (
     Page,
     ProbedMedia,
     ProbeResult,
+    TextInfo,
     VideoInfo,
 )
 from gateway.planning.capabilities import resolve
@@ -24,7 +25,13 @@ from tests.support.media import part, user
 ANSWER = "the assistant answers"
 FILE = StoredFile(Path(), "")
 SCAN = None  # in place of a page's tokens
-_KINDS = {ImageInfo: "image", AudioInfo: "audio", VideoInfo: "video", DocumentInfo: "document"}
+_KINDS = {
+    ImageInfo: "image",
+    AudioInfo: "audio",
+    VideoInfo: "video",
+    DocumentInfo: "document",
+    TextInfo: "text",
+}
 
 
 def image(width=640, height=480):
@@ -72,6 +79,10 @@ def document(*page_tokens, first=1):
         for number, tokens in enumerate(page_tokens, first)
     ]
     return DocumentInfo(FILE, tuple(pages), pages[-1].number)
+
+
+def web_page(tokens, readable_tokens):
+    return TextInfo(FILE, (0, 10), tokens, readable=(10, 5), readable_tokens=readable_tokens)
 
 
 def backend(**capabilities):

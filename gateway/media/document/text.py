@@ -1,4 +1,4 @@
-"""Convert a text file to UTF-8, and estimate its tokens."""
+"""Convert a text file to UTF-8 without its embedded base64, and estimate its tokens."""
 
 from pathlib import Path
 
@@ -7,21 +7,44 @@ import charset_normalizer
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import StoredFile
 from gateway.families.tokens import estimate_text_tokens
+from gateway.media.document.data_urls import strip_base64
+from gateway.media.document.html import is_html, readable_text
 from gateway.media.files import hash_file
 from gateway.media.sniff import blank_controls
 from gateway.media.types import TextInfo
 
+RAW_SIZE_FACTOR = 8  # a file may be this many times the limit on text, with its base64
+
 
 def analyse_text(source: StoredFile, max_bytes: int, out: Path) -> TextInfo:
-    """Write the file's text to `out` as UTF-8, with a note if its encoding was guessed."""
-    check_text_size(source.path.stat().st_size, max_bytes)
+    """Write the file's text to `out` as UTF-8, followed by its readable text if it is a page."""
+    size = source.path.stat().st_size
+    if size > RAW_SIZE_FACTOR * max_bytes:
+        check_text_size(size, max_bytes)
     text, notes = read_text(source.path.read_bytes())
-    length = out.write_bytes(text.encode())
-    return TextInfo(hash_file(out), (0, length), estimate_text_tokens(text), notes)
+    encoded = text.encode()
+    check_text_size(min(size, len(encoded)), max_bytes)
+    readable = readable_text(text) if is_html(text) else ""
+    length = out.write_bytes(encoded + readable.encode())
+    return TextInfo(
+        hash_file(out),
+        (0, len(encoded)),
+        estimate_text_tokens(text),
+        notes,
+        readable=(len(encoded), length - len(encoded)) if readable else None,
+        readable_tokens=estimate_text_tokens(readable),
+    )
 
 
 def read_text(data: bytes) -> tuple[str, tuple[str, ...]]:
-    """Return a file's text, and notes on how it was read."""
+    """Return a file's text without its embedded base64, and notes on how it was read."""
+    text, notes = decode_text(data)
+    text, stripped = strip_base64(text, is_html=is_html(text))
+    return text, notes + stripped
+
+
+def decode_text(data: bytes) -> tuple[str, tuple[str, ...]]:
+    """Return the text of these bytes, with a note if their encoding was guessed."""
     data, blanked = blank_controls(data)
     # Not preemptive: "charset=latin-1" in the text of a UTF-8 file must not decide its encoding.
     # In the default samples of 512 bytes, a table or dense code makes valid UTF-8 look wrong.

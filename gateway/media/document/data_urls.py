@@ -1,0 +1,53 @@
+"""Take embedded base64 out of a text. A model cannot read it, and it fills the context."""
+
+import re
+
+# A line break in the data: as it is, or as an entity, a percent-escape or a string's escape.
+_BREAK = r"(?:[ \t]*+(?:\\?\r?\n|\r|&\#(?:1[03]|x0*[ad]);|%0[ad]|\\[rn]))++(?:[ \t]|%20)*+"
+# "+", "/" and "=" are escaped in the same ways.
+_DIGITS = (
+    r"(?:[A-Za-z0-9+/]++|%2[bf]|&\#0*4[37];|&\#x0*2[bf];|&plus;|&sol;|\\/|\\u002[bf]|\\x2[bf]"
+    r"|[_-](?!-*>))++"
+)
+_PADDING = r"(?:=|%3d|&\#0*61;|&\#x0*3d;|&equals;|\\u003d|\\x3d){0,2}"
+# Words may follow a URL that has no quotes, so a short line is data only if the URL ends there.
+_URL_END = r"\s*+(?:\)|(?:\\?[\"']|&quot;|&\#39;)(?![\w\"']))"
+_LAST_LINE = rf"(?:{_BREAK}| )(?!\d+[xw]\b){_DIGITS}(?={_PADDING}{_URL_END})"
+_FULL_LINE = rf"(?:{_BREAK}| )(?=[^\s<>\"']{{40}}){_DIGITS}"
+_DATA = rf"(?P<data>{_DIGITS}(?:{_FULL_LINE})*+(?:{_LAST_LINE})?{_PADDING})"
+# A notebook's outputs hold the same data under a media type, with no URL around it.
+_START = rf"(?:;|%3b) ?base64(?:,|%2c)(?:{_BREAK}| )?|\"image/(?:png|jpeg|gif|webp)\": ?\""
+_DATA_URL = re.compile(f"(?:{_START}){_DATA}", re.IGNORECASE | re.ASCII)
+# A script's string or an attribute that is nothing but base64.
+_QUOTED = re.compile(r"[\"'`](?P<data>[A-Za-z0-9+/]{1024,}+={0,2})(?=\\?[\"'`])")
+
+MIN_CHARS_IN_HTML = 64  # less costs hardly more than its marker
+MIN_CHARS_IN_TEXT = 4096  # an icon in a stylesheet or a program is part of its source
+
+
+def strip_base64(text: str, *, is_html: bool) -> tuple[str, tuple[str, ...]]:
+    """Return the text with a marker in place of each embedded file, and a note if there was one."""
+    least = MIN_CHARS_IN_HTML if is_html else MIN_CHARS_IN_TEXT
+    count = chars = 0
+
+    def marked(match: re.Match[str]) -> str:
+        nonlocal count, chars
+        length = match.end() - match.start("data")
+        if length < least or (match.re is _QUOTED and not _has_both_cases(match["data"])):
+            return match[0]
+        count, chars = count + 1, chars + length
+        return f"{match.string[match.start() : match.start('data')]}[{length}-characters-removed]"
+
+    text = _DATA_URL.sub(marked, text)
+    if is_html:
+        text = _QUOTED.sub(marked, text)
+    note = (
+        f"embedded base64 was taken out in {count} place{'s' * (count != 1)} "
+        f"({chars} characters), and a marker was left."
+    )
+    return text, (note,) if count else ()
+
+
+def _has_both_cases(data: str) -> bool:
+    """Return False for digits, hexadecimal or a gene's letters, which a model can read."""
+    return data != data.lower() and data != data.upper()

@@ -9,12 +9,12 @@ _DIGITS = (
     r"(?:[A-Za-z0-9+/]++|%2[bf]|&\#0*4[37];|&\#x0*2[bf];|&plus;|&sol;|\\/|\\u002[bf]|\\x2[bf]"
     r"|[_-](?!-*>))++"
 )
-_PADDING = r"(?:=|%3d|&\#0*61;|&\#x0*3d;|&equals;|\\u003d|\\x3d){0,2}"
+_PAD = r"(?:=|%3d|&\#0*61;|&\#x0*3d;|&equals;|\\u003d|\\x3d)"
 # Words may follow a URL that has no quotes, so a short line is data only if the URL ends there.
-_URL_END = r"\s*+(?:\)|(?:\\?[\"']|&quot;|&\#39;)(?![\w\"']))"
-_LAST_LINE = rf"(?:{_BREAK}| )(?!\d+[xw]\b){_DIGITS}(?={_PADDING}{_URL_END})"
-_FULL_LINE = rf"(?:{_BREAK}| )(?=[^\s<>\"']{{40}}){_DIGITS}"
-_DATA = rf"(?P<data>{_DIGITS}(?:{_FULL_LINE})*+(?:{_LAST_LINE})?{_PADDING})"
+_URL_END = r"\s*+(?:\)|\d+[xw]\b|(?:\\?[\"']|&quot;|&\#39;)(?![\w\"']))"
+_LAST_LINE = rf"(?:{_BREAK}| )(?!\d+[xw]\b){_DIGITS}(?={_PAD}*+{_URL_END}|{_PAD}++[\s>])"
+_FULL_LINE = rf"(?:{_BREAK}| )(?=[\w+/%&#;\\=-]{{40}}){_DIGITS}"
+_DATA = rf"(?P<data>{_DIGITS}(?:{_FULL_LINE})*+(?:{_LAST_LINE})?{_PAD}{{0,2}})"
 # A notebook's outputs hold the same data under a media type, with no URL around it.
 _START = rf"(?:;|%3b) ?base64(?:,|%2c)(?:{_BREAK}| )?|\"image/(?:png|jpeg|gif|webp)\": ?\""
 _DATA_URL = re.compile(f"(?:{_START}){_DATA}", re.IGNORECASE | re.ASCII)

@@ -76,7 +76,7 @@ def identify(source: Source) -> Image.Image | None:
             image = Image.open(source, formats=_FORMATS)
             if (image.format, image.mode) == ("WEBP", "RGB") and getattr(image, "n_frames", 1) > 1:
                 with image:
-                    data = _read(source)
+                    data = read_source(source)
                 image = Image.open(io.BytesIO(repair.with_alpha_flag(data)), formats=_FORMATS)
             return image
         except _DECODE_ERRORS as error:
@@ -128,17 +128,19 @@ def image_notes(image: Image.Image) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def prepare_image(path: Path, size: Size) -> tuple[str, bytes]:
+def prepare_image(source: Source, size: Size) -> tuple[str, bytes]:
     """Return the MIME type and bytes to send. An image that needs no change keeps its own."""
-    image = identify(path)
+    image = identify(source)
     assert image is not None, "probing found an image here"
     with image:
         mime, decoded = _READ_BY_VLLM.get(image.format or ""), image
         if mime and _needs_no_change(image, size):
             with decoding():
+                opened = _source(image)
                 decoded = _to_eight_bit(image)  # so that a damaged file is refused here, by name
-                if _source(decoded) == path and _is_opaque(decoded) and _has_sound_exif(decoded):
-                    return mime, path.read_bytes()
+                origin = opened if decoded is image else _source(decoded)
+                if origin == source and _is_opaque(decoded) and _has_sound_exif(decoded):
+                    return mime, read_source(source)
             decoded.info.pop("exif", None)  # a PNG may have it after the pixels, unseen by `size`
         picture = to_picture(decoded, size)
         if image.format not in _LOSSLESS:
@@ -188,7 +190,8 @@ def _source(image: Image.Image) -> Source | None:
     return Path(name) if name else stream if isinstance(stream, io.BytesIO) else None
 
 
-def _read(source: Source, limit: int = -1) -> bytes:
+def read_source(source: Source, limit: int = -1) -> bytes:
+    """Return the source's bytes from its start."""
     if isinstance(source, io.BytesIO):
         source.seek(0)
         return source.read(limit)
@@ -198,8 +201,8 @@ def _read(source: Source, limit: int = -1) -> bytes:
 
 def _open_without_metadata(source: Source) -> ImageFile.ImageFile | None:
     """Open a copy that lacks the metadata that Pillow may have stopped at, if that helps."""
-    if remove_metadata := repair.metadata_remover(_read(source, repair.SIGNATURE_BYTES)):
-        data = _read(source)
+    if remove_metadata := repair.metadata_remover(read_source(source, repair.SIGNATURE_BYTES)):
+        data = read_source(source)
         with suppress(*_DECODE_ERRORS):
             image = Image.open(io.BytesIO(remove_metadata(data)), formats=_FORMATS)
             if profile := repair.png_profile(data):
@@ -258,7 +261,7 @@ def _load_jpeg(image: Image.Image, source: Source) -> Image.Image:
         failed = False
     except OSError:
         failed = True
-    data = repair.with_end_marker(_read(source))
+    data = repair.with_end_marker(read_source(source))
     if not repair.has_all_pixels(data):
         raise OSError("it is truncated, and some of its pixels are missing")
     if failed:

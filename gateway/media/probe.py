@@ -9,6 +9,8 @@ from PIL import Image
 from gateway.core.errors import MediaError
 from gateway.core.media import MediaKind, Size, StoredFile
 from gateway.media.container import audio_streams, main_video_stream, open_media, start_time_s
+from gateway.media.document.mail import is_mail
+from gateway.media.document.office.document import check_office
 from gateway.media.document.pages import is_paged
 from gateway.media.files import read_head
 from gateway.media.image import check_size, decoding, identify, image_notes, upright_size
@@ -24,7 +26,7 @@ _REFUSALS = {
     "text": "The file is text, not media in a known format. A download may have failed; "
     "to send text, use a 'file' part with a text file's name.",
     "mp4": "The file is an incomplete MP4: its index (the moov box) is missing or damaged.",
-    "binary": "The file is not an image, audio, video, PDF or text in a known format.",
+    "binary": "The file is not an image, audio, video, document or text in a known format.",
 }
 
 
@@ -38,8 +40,10 @@ def probe(
     """
     if file.frame_bytes:
         return ProbeResult("video")
-    sniffed = sniff(read_head(file.path))
-    if sniffed == "pdf":
+    sniffed = sniff(head := read_head(file.path))
+    if sniffed == "office":
+        check_office(file.path)
+    if sniffed in ("pdf", "office") or is_mail(head):
         return ProbeResult("document")
     if sniffed in ("text", "html") and may_be_text:
         return ProbeResult("text")

@@ -10,9 +10,10 @@ from PIL import Image, ImageOps
 
 from gateway.media.audio import to_wav
 from gateway.media.data_urls import write_data_url
-from gateway.media.document.analyse import draw_page
-from gateway.media.files import read_samples
-from gateway.media.image import prepare_image, to_jpeg
+from gateway.media.document.pages import draw_frame
+from gateway.media.document.pdf import open_pdf
+from gateway.media.files import read_samples, read_spans
+from gateway.media.image import Source, identify, prepare_image, to_jpeg
 from gateway.media.timestamps import BLANK
 from gateway.media.types import AudioSpec, ImageSpec, VideoSpec
 
@@ -31,10 +32,17 @@ def render_media(spec: ImageSpec | VideoSpec | AudioSpec, max_pixels: int, out: 
 
 
 def draw_image(spec: ImageSpec, max_pixels: int) -> tuple[str, bytes]:
-    """Return the MIME type and bytes of an image or of a document's page."""
-    if spec.page:
-        return "image/jpeg", draw_page(spec.file.path, spec.page, spec.size, max_pixels)
-    return prepare_image(spec.file.path, spec.size)
+    """Return the MIME type and bytes of an image, an embedded picture or a document's page."""
+    source: Source = spec.file.path
+    if spec.span:
+        source = io.BytesIO(*read_spans(spec.file.path, [spec.span]))
+    if not spec.page:
+        return prepare_image(source, spec.size)
+    if image := identify(source):
+        with image:
+            return "image/jpeg", to_jpeg(draw_frame(image, spec.frame, spec.size, max_pixels))
+    with open_pdf(source) as pdf:
+        return "image/jpeg", to_jpeg(pdf.draw(spec.frame, spec.size))
 
 
 def _jpegs(video: VideoSpec) -> Iterator[bytes]:

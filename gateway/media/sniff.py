@@ -1,4 +1,4 @@
-"""Tell text and PDFs from other files by their first bytes. No I/O."""
+"""Tell text, PDFs and office files from other files by their first bytes. No I/O."""
 
 import codecs
 import mimetypes
@@ -7,7 +7,8 @@ from functools import cache
 from typing import Literal
 
 HEAD_BYTES = 8192
-Sniffed = Literal["empty", "pdf", "playlist", "html", "text", "mp4", "binary"]
+Sniffed = Literal["empty", "pdf", "office", "playlist", "html", "text", "mp4", "binary"]
+TEXT_KINDS = ("text", "html", "playlist")
 
 # UTF-32's mark starts with UTF-16's, so it comes first.
 _BOMS = (
@@ -24,6 +25,8 @@ _CONTROL_SHARE = 0.05
 _HEADER_CHARS, _HEADER_RUNS = 64, 3  # a binary header is dense with small numbers
 # Readers let a PDF start anywhere in its first kilobyte.
 _PDF = re.compile(rb"\s*%PDF-|(?s:.{0,1024}?)%PDF-\d\.\d *[\r\n]+(?:%[\x80-\xff]|\d+ \d+ obj)")
+# A zip file, a compound file or RTF. Which format it is, if any, shows only further in.
+_OFFICE = re.compile(rb"PK\x03\x04|PK\x05\x06|\xd0\xcf\x11\xe0|(?:\xef\xbb\xbf)?\s*\{\\rtf")
 _PLAYLIST = re.compile(
     r"#extm3u|ffconcat version|\[playlist\]|v=0\s+o=|(?:<\?xml[^>]*>\s*)?<(?:mpd|smil|asx)\b"
 )
@@ -32,7 +35,7 @@ _TEXT_HEADED_MEDIA = re.compile(rb"YUV4MPEG2 |#!AMR|P[456]\s+(?:#.*\s+){0,32}\d+
 # Formats whose content may be text, or samples that look like it, after a short header.
 _SIGNATURE = re.compile(
     rb"RIFF|RF64|FORM|ID3|II[*+]\0|MM\0[*+]|GIF8|\.snd|\xff\xd8|\x89PNG"
-    rb"|PK\x03|!<arch>|(?s:.{257})ustar|SQLite format|\x93NUMPY|SIMPLE  ="
+    rb"|!<arch>|(?s:.{257})ustar|SQLite format|\x93NUMPY|SIMPLE  ="
 )
 _MEDIA_TYPES = ("image/", "video/", "audio/", "application/pdf")
 _EXTRA_MEDIA_SUFFIXES = (".mkv", ".m4a", ".m4v", ".flac", ".ogg", ".oga", ".webp", ".wmv", ".flv")
@@ -46,7 +49,9 @@ def sniff(head: bytes) -> Sniffed:
         return "empty"
     if head[4:8] == b"ftyp":
         return "mp4"
-    if _PDF.match(head) and not head.startswith((b"PK\x03\x04", b"\xff\xd8", b"\x89PNG")):
+    if _OFFICE.match(head):
+        return "office"
+    if _PDF.match(head) and not head.startswith((b"\xff\xd8", b"\x89PNG")):
         return "pdf"
     text = head.decode(_bom_encoding(head) or "latin-1", "ignore")
     if _TEXT_HEADED_MEDIA.match(head) or not _is_text(head, text):

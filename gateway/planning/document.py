@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
@@ -10,8 +11,8 @@ from gateway.core.media import Size
 from gateway.core.options import write_pages
 from gateway.core.request import Media
 from gateway.families.base import Family
-from gateway.media.types import DocumentInfo, ImageSpec, Page, Span, TextSpec
-from gateway.planning.budget import DECODED_LIMIT, RESIZED_PIXEL_BYTES
+from gateway.media.types import DocumentInfo, ImageSpec, Page, Picture, Span, TextSpec
+from gateway.planning.budget import ANSWER_TOKENS, DECODED_LIMIT, RESIZED_PIXEL_BYTES
 from gateway.planning.capabilities import Capabilities
 from gateway.planning.parts import PART_TOKENS, PartNote, PlannedPart, ScaleFactor
 
@@ -22,18 +23,27 @@ SOME_PICTURES = 0.05  # of a page; less is rules and logos
 HEADER_TOKENS = 64
 LABEL_TOKENS = 14
 ATTACHED_SHARE = 0.75  # of the context that a document's own text leaves
+PICTURE_PIXELS = 2_200_000  # the most for an embedded picture, which is A4 at 150 dpi
+PICTURE_SHARE = 0.5  # of the context that a document's text leaves
+ORNAMENT_SIDES = (8, 24)  # under this short side or long side, a picture is a rule or a bullet
+REPEATS_OF_A_LOGO = 3
 LAST_RESORT = 1 / 128  # a `ScaleFactor.share` that a plan reaches only if nothing else fits
 
 
 def lay_out_document(
     part: Media, info: DocumentInfo, backend: Capabilities, slots: int, scaling: ScaleFactor
 ) -> Iterator[PlannedPart | PartNote]:
-    """Yield the page images, one text part for the document, and notes on what was lost.
+    """Yield the pictures, the page images, one text part, and notes on what was lost.
 
     The caller ensures that `slots` is enough for the scanned pages.
     """
     family = backend.family
     pages = _without_excess_attachments(info.pages, backend, scaling.share)
+    # A picture has no text to stand in for it, so it comes before a page that has.
+    free = max(0, slots - len(poorly_read_pages(pages)))
+    pictures, picture_notes = _lay_out_pictures(part, info, pages, backend, free, scaling)
+    yield from pictures.values()
+    slots -= len(pictures)
     # Scanned pages first, and then those whose text layer says least about them.
     ranked = sorted(
         drawable_pages(pages),
@@ -50,8 +60,11 @@ def lay_out_document(
         _label_tokens(page) + (page.tokens if page.number in whole else page.unshown_tokens)
         for page in pages
     )
-    runs = tuple(_text_runs(part, pages, info.total, shown, whole))
+    order = _image_order(list(pictures), shown)
+    tokens += LABEL_TOKENS * len(pictures) + HEADER_TOKENS * bool(order)
+    runs = tuple(_text_runs(part, pages, info.total, shown, whole, order))
     yield PlannedPart(part, TextSpec(info.file, runs, tuple(sorted(whole))), tokens)
+    yield from picture_notes
 
     if as_text := [page for page in ranked if page.number not in shown]:
         why = f"the backend has {slots} image slot{'s' * (slots != 1)} free"
@@ -82,15 +95,109 @@ def lay_out_document(
         yield PartNote(part, text, len(omitted) / len(info.pages))
 
 
+def _lay_out_pictures(
+    part: Media,
+    info: DocumentInfo,
+    pages: Sequence[Page],
+    backend: Capabilities,
+    slots: int,
+    scaling: ScaleFactor,
+) -> tuple[dict[int, PlannedPart], list[PartNote]]:
+    """Return the pictures to send, by their rising numbers, and notes on what the others lost."""
+    numbers = {picture.number for page in pages for picture in page.embedded}
+    if not numbers:
+        return {}, []
+    ranked = ranked_pictures(pages)
+    chosen, scale = _choose_pictures(ranked[:slots], pages, backend, scaling.share)
+    planned, shrunk = {}, False
+    for picture in sorted(chosen, key=lambda each: each.number):
+        size, tokens = picture_image(picture, scale, backend.family)
+        shrunk |= size != picture_image(picture, 1, backend.family)[0]
+        spec = ImageSpec(info.file, size, span=picture.span)
+        planned[picture.number] = PlannedPart(part, spec, tokens)
+    wanted, slotted = ({picture.number for picture in each} for each in (ranked, ranked[:slots]))
+    reasons = {
+        f"the backend has {slots} image slot{'s' * (slots != 1)} free": wanted - slotted,
+        f"of {scaling.limit}": slotted - planned.keys(),
+        "of a size too small to show anything": numbers - wanted,
+    }
+    notes = []
+    if lost := [
+        f"picture{'s' * (len(each) > 1)} {write_pages(sorted(each))[:200]} "
+        f"{'were' if len(each) > 1 else 'was'} not sent, because {why}"
+        for why, each in reasons.items()
+        if each
+    ]:
+        loss = (len(wanted) - len(planned)) / len(numbers) / 2
+        notes.append(PartNote(part, f"{'; '.join(lost)}.", loss))
+    if shrunk:
+        text = f"the pictures were shrunk by up to {1 - scale:.0%} to fit {scaling.limit}."
+        notes.append(PartNote(part, text, (1 - scale) / 4))
+    return planned, notes
+
+
+def ranked_pictures(pages: Sequence[Page]) -> list[Picture]:
+    """Return each picture once, the largest first and logos last, without rules and bullets."""
+    pictures = {picture.number: picture for page in pages for picture in page.embedded}
+    repeats = Counter(picture.number for page in pages for picture in page.embedded)
+    short, long = ORNAMENT_SIDES
+    return sorted(
+        (each for each in pictures.values() if min(each.size) >= short and max(each.size) >= long),
+        key=lambda p: (repeats[p.number] >= REPEATS_OF_A_LOGO, -min(p.size.area, LEGIBLE_PIXELS)),
+    )
+
+
+def picture_image(picture: Picture, scale: float, family: Family) -> tuple[Size, int]:
+    """Return the size and token count of a picture's image at this scale."""
+    shrink = min(1, math.sqrt(PICTURE_PIXELS / picture.size.area))
+    return page_image(Size(*(max(1, round(side * shrink)) for side in picture.size)), scale, family)
+
+
+def _choose_pictures(
+    ranked: Sequence[Picture], pages: Sequence[Page], backend: Capabilities, share: float
+) -> tuple[list[Picture], float]:
+    """Return the pictures that fit beside the text, and their scale. They shrink first."""
+    family = backend.family
+
+    def cost(picture: Picture, scale: float) -> int:
+        return picture_image(picture, scale, family)[1] + PART_TOKENS + LABEL_TOKENS
+
+    left = _context(backend) - sum(_label_tokens(page) + page.tokens for page in pages)
+    room = max(PICTURE_SHARE * left, left - 2 * ANSWER_TOKENS)
+    full_cost = sum(cost(picture, 1) for picture in ranked)
+    for scale in SCALES:
+        tokens = share * min(room, full_cost) if share > LAST_RESORT else 0
+        pixels, chosen = (backend.max_decoded_bytes or math.inf) / RESIZED_PIXEL_BYTES, []
+        for picture in ranked:
+            area = family.image_size(picture_image(picture, scale, family)[0]).area
+            if cost(picture, scale) <= tokens and area <= pixels:
+                chosen.append(picture)
+                tokens, pixels = tokens - cost(picture, scale), pixels - area
+        if len(chosen) == len(ranked):
+            break
+    return chosen, scale
+
+
+def _image_order(pictures: list[int], pages: set[int]) -> str:
+    """Return the line that tells the model which marker is which image, if any picture is sent."""
+    if not pictures:
+        return ""
+    names = ", ".join([*(f"Picture {number}" for number in pictures), *["its pages"] * bool(pages)])
+    return f"[Attached as images before this document, in this order: {names}]\n"
+
+
+def _context(backend: Capabilities) -> float:
+    return min(filter(None, (backend.max_model_len, backend.trusted_context)), default=math.inf)
+
+
 def _without_excess_attachments(
     pages: Sequence[Page], backend: Capabilities, share: float
 ) -> Sequence[Page]:
     """Return the pages to send. An attached file must not crowd out the document that holds it."""
     if not pages[-1].optional:
         return pages
-    context = min(filter(None, (backend.max_model_len, backend.trusted_context)), default=math.inf)
     own = sum(_label_tokens(page) + page.tokens for page in pages if not page.optional)
-    left = ATTACHED_SHARE * (context - own) if share > LAST_RESORT else 0
+    left = ATTACHED_SHARE * (_context(backend) - own) if share > LAST_RESORT else 0
     kept, cut = [], set()
     for page in pages:
         cost = _label_tokens(page) + page.tokens if page.optional else 0
@@ -107,7 +214,8 @@ def _name_pages(pages: Sequence[Page]) -> str:
 
 
 def _label_tokens(page: Page) -> int:
-    return LABEL_TOKENS + (LABEL_TOKENS + len(page.attachment) // 2 if page.attachment else 0)
+    attached = LABEL_TOKENS + len(page.attachment) // 2 if page.attachment else 0
+    return LABEL_TOKENS + attached + len(page.title.encode()) // 2
 
 
 def _choose_images(
@@ -177,13 +285,14 @@ def page_image(full: Size, scale: float, family: Family) -> tuple[Size, int]:
 
 
 def _text_runs(
-    part: Media, pages: Sequence[Page], total: int, shown: set[int], whole: set[int]
+    part: Media, pages: Sequence[Page], total: int, shown: set[int], whole: set[int], order: str
 ) -> Iterator[str | Span]:
     """Yield the document's text: labels as strings, and each page's text as a span of its file."""
-    count = f"{total} page{'s' * (total != 1)}"
+    unit = "page" if any(page.attachment for page in pages) else pages[0].unit
+    count = f", {total} {unit}{'s' * (total != 1)}"
     if len(pages) < total:
-        count = f"pages {write_pages(page.number for page in pages)} of {total}"
-    yield f"[Document{quoted_name(part)}, {count}]\n"
+        count = f", {unit}s {write_pages(page.number for page in pages)} of {total}"
+    yield f"[Document{quoted_name(part)}{count * (unit != 'section')}]\n{order}"
     attachment = ""
     for page in pages:
         if page.attachment != attachment:
@@ -191,9 +300,10 @@ def _text_runs(
             yield f"[Embedded file {_quoted(attachment)}]\n"
         if page.number in shown:
             yield f"[Page {page.number}: attached as an image]\n"
-        else:
+        elif unit != "section":
             lacks = ", without its pictures" if page.pictures >= SOME_PICTURES else ""
-            yield f"[Page {page.number}{lacks}]\n"
+            label = page_label(page)
+            yield f"[{label[0].upper()}{label[1:]}{lacks}]\n"
         if page.number in whole or page.unshown[1]:
             yield page.span if page.number in whole else page.unshown
             yield "\n"
@@ -202,12 +312,18 @@ def _text_runs(
 
 def page_spec(part: Media, info: DocumentInfo, page: Page, size: Size) -> ImageSpec:
     """Return the spec that draws one of the document's pages."""
-    return ImageSpec(part.stored, size, page.number)
+    file = info.file if page.attachment_span else part.stored
+    return ImageSpec(file, size, page.number, page.attachment_span, page.frame)
 
 
 def page_label(page: Page) -> str:
     """Return what to call the page, such as `page 3` or `sheet 2 "Costs"`."""
-    return f"{page.unit} {page.number}" + (f" {_quoted(page.title)}" if page.title else "")
+    title = f" {_quoted(page.title)}" if page.title else ""
+    if not page.attachment:
+        return f"{page.unit} {page.number}{title}"
+    # `pages` counts on through attached files, but a slide is known by its own number.
+    own = f" ({page.unit} {page.frame + 1}{title})" * (page.unit not in ("page", "section"))
+    return f"page {page.number}{own}"
 
 
 def quoted_name(part: Media) -> str:
@@ -257,6 +373,8 @@ def suggest_pages(pages: Sequence[Page], backend: Capabilities, slots: int, budg
             left, free = left - cost, free - page.scanned
         elif run:
             break
+    unit = "page" if pages[-1].attachment else pages[0].unit
     if not run:
-        return "No page would fit: send less beside it, or use another backend."
-    return f'Send fewer pages: gateway.document.pages "{write_pages(run)[:200]}" would fit.'
+        what = "Its text does not fit" if unit == "section" else f"No {unit} would fit"
+        return f"{what}: send less beside it, or use another backend."
+    return f'Send fewer {unit}s: gateway.document.pages "{write_pages(run)[:200]}" would fit.'

@@ -21,6 +21,7 @@ from gateway.planning.capabilities import Capabilities
 from gateway.planning.document import (
     drawable_pages,
     poorly_read_pages,
+    ranked_pictures,
     scanned_pages,
     too_many_scans_error,
 )
@@ -113,17 +114,28 @@ def _allocation_order(item: AnalysedMedia, drop_old: bool) -> tuple[bool, float]
 def image_slots(items: Sequence[AnalysedMedia], backend: Capabilities) -> Slots:
     """Return each item's image slots. Documents get those left over, the newest first.
 
-    Pages whose text is only a stamp or gibberish are served before any other page.
+    Pages whose text is only a stamp or gibberish are served first, then embedded pictures,
+    and then the other pages.
     """
     slots = {item.part.param: _images_needed(item) for item in items}
     free = backend.limits["image"] - sum(slots.values())
-    for wanted in (poorly_read_pages, drawable_pages):
-        for item in reversed(items):
-            if isinstance(item.info, DocumentInfo):
-                extra = min(free, len(wanted(item.info.pages)) - slots[item.part.param])
-                slots[item.part.param] += extra
-                free -= extra
+    documents = [
+        (item.part.param, _images_wanted(item.info))
+        for item in reversed(items)
+        if isinstance(item.info, DocumentInfo)
+    ]
+    for turn in range(3):
+        for param, wanted in documents:
+            extra = min(free, wanted[turn] - slots[param])
+            slots[param] += extra
+            free -= extra
     return slots
+
+
+def _images_wanted(info: DocumentInfo) -> tuple[int, int, int]:
+    """Return the slots for the pages that need an image, with the pictures, and with all pages."""
+    needy, pictures = len(poorly_read_pages(info.pages)), len(ranked_pictures(info.pages))
+    return needy, needy + pictures, len(drawable_pages(info.pages)) + pictures
 
 
 def audio_slots(items: Sequence[AnalysedMedia], backend: Capabilities, *, drop_old: bool) -> Slots:

@@ -234,7 +234,7 @@ def test_choosing_only_the_documents_own_pages_names_what_is_attached(ask):
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (lambda: b"PK\3\4" + bytes(99), "not a PDF, an image or text"),
+        (lambda: b"PK\3\4" + bytes(99), "damaged or cut off"),
         (lambda: pdf("Secret", locked=True), "password-protected"),
         (lambda: report(2)[:300], "damaged"),
         (lambda: media.image()[:1500], "damaged"),

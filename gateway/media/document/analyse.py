@@ -1,10 +1,8 @@
-"""Inspect a document's pages once, and draw those that a plan sends as images."""
+"""Inspect a document's pages once, and store their text and pictures."""
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,18 +16,22 @@ from gateway.media.document.attachments import (
     AttachmentReader,
     EmbeddedFile,
     file_name,
+    known_file_names,
+    open_document,
 )
+from gateway.media.document.embedded import PictureStore, join_marked
+from gateway.media.document.office.document import OfficeDocument
 from gateway.media.document.pages import ImageDocument, PageContent, PagedDocument
-from gateway.media.document.pdf import PdfDocument, open_pdf
+from gateway.media.document.pdf import PdfDocument
 from gateway.media.document.text import check_text_size
 from gateway.media.document.xfa import form_text
 from gateway.media.files import hash_file
-from gateway.media.image import identify, to_jpeg
-from gateway.media.types import DocumentInfo, Page
+from gateway.media.types import DocumentInfo, Page, Span
 
 _ALL_PAGES = ((1, OPEN_END),)
 _NAMES_IN_A_NOTE = 20
 _NOT_SELECTED = "'pages' does not include it: attached files follow the document's own pages."
+_NO_PAGES = "'pages' was not applied, since this format has no fixed pages: all of it was sent."
 _NOT_SEARCHED = (
     f"Files on the pages of a PDF are opened only if it has {MAX_SEARCHED_PAGES} or fewer."
 )
@@ -47,62 +49,51 @@ def analyse_document(
     The pages of attached files follow the document's own. One that cannot be read gets a note.
     """
     with ExitStack() as stack:
-        document = _open(source.path, max_pixels, stack)
-        writer = _PageWriter(stack.enter_context(out.open("wb")), ranges, settings)
-        _check_page_count(len(writer.selected(document, 0)), settings.max_pages)
+        document = open_document(source.path, max_pixels, settings.max_text_bytes, stack)
+        unit = document.unit if isinstance(document, OfficeDocument) else "page"
+        notes = [_NO_PAGES] if ranges and unit == "section" else []
+        ranges = None if notes else ranges
+        # A PDF's files must not crowd it out, but an email's are what it was sent for.
+        optional = ranges is None and isinstance(document, PdfDocument)
+        file = stack.enter_context(out.open("wb"))
+        writer = _PageWriter(file, ranges, settings, max_pixels, optional_attachments=optional)
+        _check_page_count(len(writer.selected(document, 0)), settings.max_pages, unit)
         writer.add_pages(document, 0)
         total = document.total
-        if isinstance(document, PdfDocument):
-            if any(last > total for _, last in ranges or _ALL_PAGES):
-                for attachment in AttachmentReader(stack, max_pixels).read(document):
-                    total += writer.add_attachment(attachment, total)
-            else:
-                files = chain(document.listed_files(), document.page_files(inspected_only=True))
-                writer.skipped[_NOT_SELECTED] += map(file_name, files)
+        if any(last > total for _, last in ranges or _ALL_PAGES):
+            for attachment in AttachmentReader(max_pixels, settings.max_text_bytes).read(document):
+                total += writer.add_attachment(attachment, total)
+        else:
+            writer.skipped[_NOT_SELECTED] += known_file_names(document)
     if not writer.pages:
-        raise EmptyClipError(f"The document has {total} pages, and 'pages' names none of them.")
-    notes = writer.notes + [
-        _skipped_note(names, problem) for problem, names in writer.skipped.items() if names
-    ]
+        raise EmptyClipError(
+            f"The document has {total} {unit}{'s' * (total != 1)}, and 'pages' names none of them."
+        )
+    notes += writer.notes
+    notes += [_skipped_note(names, problem) for problem, names in writer.skipped.items() if names]
     if any(first > total or total < last < OPEN_END for first, last in ranges or ()):
-        notes.append(f"'pages' goes past the last page, {total}.")
+        notes.append(f"'pages' goes past the last {unit}, {total}.")
     return DocumentInfo(hash_file(out), tuple(writer.pages), total, tuple(notes))
-
-
-def draw_page(path: Path, number: int, size: Size, max_pixels: int) -> bytes:
-    """Return one page as a JPEG of `size`."""
-    with ExitStack() as stack:
-        for document in _with_attachments(_open(path, max_pixels, stack), max_pixels, stack):
-            if number <= document.total:
-                return to_jpeg(document.draw(number, size))
-            number -= document.total
-    raise AssertionError("analysis found this page")
-
-
-def _open(path: Path, max_pixels: int, stack: ExitStack) -> PagedDocument:
-    if image := identify(path):
-        return ImageDocument(stack.enter_context(image), max_pixels)
-    return stack.enter_context(open_pdf(path))
-
-
-def _with_attachments(
-    document: PagedDocument, max_pixels: int, stack: ExitStack
-) -> Iterator[PagedDocument]:
-    yield document
-    if isinstance(document, PdfDocument):
-        attachments = AttachmentReader(stack, max_pixels).read(document)
-        yield from (each.document for each in attachments if each.document)
 
 
 class _PageWriter:
     """Collects the selected pages of a document and its attachments, and writes their text."""
 
     def __init__(
-        self, texts: BinaryIO, ranges: PageRanges | None, limits: DocumentSettings
+        self,
+        file: BinaryIO,
+        ranges: PageRanges | None,
+        limits: DocumentSettings,
+        max_pixels: int,
+        *,
+        optional_attachments: bool,
     ) -> None:
-        self._texts = texts
+        self._file = file
         self._ranges = ranges
         self._limits = limits
+        self._optional_attachments = optional_attachments
+        self._pictures = PictureStore(file, max_pixels)
+        self._text_bytes = 0
         self.pages: list[Page] = []
         self.notes: list[str] = []
         self.skipped: defaultdict[str, list[str]] = defaultdict(list)  # files' names, by the reason
@@ -112,9 +103,11 @@ class _PageWriter:
         ranges = tuple((max(1, a - before), b - before) for a, b in self._ranges or _ALL_PAGES)
         return pages_in(ranges, document.total)
 
-    def add_pages(self, document: PagedDocument, before: int, name: str = "") -> None:
-        """Inspect and add the document's selected pages."""
-        numbers, contents, length = self.selected(document, before), [], self._texts.tell()
+    def add_pages(
+        self, document: PagedDocument, before: int, name: str = "", data: bytes = b""
+    ) -> None:
+        """Inspect and add the document's selected pages. An attached one has a name and data."""
+        numbers, contents, length = self.selected(document, before), [], self._text_bytes
         for number in numbers:
             contents.append(document.inspect(number, self._limits.dpi))
             length += len(contents[-1].text) + len(contents[-1].unshown)
@@ -124,33 +117,45 @@ class _PageWriter:
             if document.total > MAX_SEARCHED_PAGES:
                 files = document.page_files(inspected_only=True)
                 self.skipped[_NOT_SEARCHED] += map(file_name, files)
+        source = None
+        if name and any(content.size.area for content in contents):
+            # Its pages are drawn from this copy, so that no job opens the holder again.
+            source = self._file.tell(), self._file.write(data)
         for number, content in zip(numbers, contents, strict=True):
             if name and isinstance(document, ImageDocument):
-                document.draw(number, Size(1, 1))  # damage must not fail the request later
-            self._write(before + number, content, name)
-            self.notes += [f"in {_quoted(name)}, " * bool(name) + note for note in content.notes]
+                document.draw(content.frame, Size(1, 1))  # damage must not fail the request later
+            self._write(before + number, content, name, source)
+        notes = [note for content in contents for note in content.notes]
+        for note in notes + self._pictures.take_notes():
+            self.notes.append(f"in {_quoted(name)}, " * bool(name) + note)
 
     def add_attachment(self, attachment: EmbeddedFile, before: int) -> int:
         """Add the file's selected pages, or record why not. Return how many pages it has."""
-        name, document, problem = attachment
+        name, document, data, problem = attachment
         if document:
-            count, end = len(self.selected(document, before)), self._texts.tell()
+            count, text_bytes = len(self.selected(document, before)), self._text_bytes
             try:
                 _check_page_count(len(self.pages) + count, self._limits.max_pages)
-                self.add_pages(document, before, name)
+                self.add_pages(document, before, name, data)
                 problem = "" if count else _NOT_SELECTED
             except (MediaError, MediaLimitError) as error:
                 problem = error.message
                 self.pages = [page for page in self.pages if page.number <= before]
-                self._texts.truncate(self._texts.seek(end))
+                self._text_bytes = text_bytes
+                self._pictures.take_notes()
         if problem:
             self.skipped[problem].append(name)
         return document.total if document else 0
 
-    def _write(self, number: int, content: PageContent, name: str) -> None:
-        text = "\n".join(filter(None, (content.text, content.unshown)))
-        span = self._texts.tell(), self._texts.write(text.encode(errors="replace"))
-        check_text_size(sum(span), self._limits.max_text_bytes)
+    def _write(self, number: int, content: PageContent, name: str, source: Span | None) -> None:
+        text, runs, length = "\n".join(filter(None, (content.text, content.unshown))), [], 0
+        for run in self._pictures.mark(text, content.embedded):
+            runs.append(run)
+            check_text_size(length := length + len(run[0]), self._limits.max_text_bytes)
+        encoded, pictures = join_marked(runs, self._file.tell())
+        span = self._file.tell(), self._file.write(encoded)
+        self._text_bytes += len(encoded)
+        check_text_size(self._text_bytes, self._limits.max_text_bytes)
         unshown_bytes = len(content.unshown.encode(errors="replace"))
         # An attached scan must not cost the request its answer, so it only has first claim.
         attached_scan = bool(name) and content.scanned
@@ -159,14 +164,19 @@ class _PageWriter:
                 number,
                 content.size,
                 span,
-                estimate_text_tokens(text),
+                estimate_text_tokens(encoded.decode()),
                 scanned=content.scanned and not attached_scan,
                 pictures=content.pictures,
                 unread=1 if content.scanned else content.unread,
                 unshown=(sum(span) - unshown_bytes, unshown_bytes),
                 unshown_tokens=estimate_text_tokens(content.unshown) if unshown_bytes else 0,
                 attachment=name,
-                optional=bool(name) and self._ranges is None,
+                optional=bool(name) and self._optional_attachments,
+                unit=content.unit,
+                title=content.title,
+                embedded=pictures,
+                frame=content.frame,
+                attachment_span=source,
             )
         )
 
@@ -189,10 +199,10 @@ def _with_form(pdf: PdfDocument, contents: list[PageContent]) -> PageContent:
     return first._replace(unshown=unshown, notes=(note,) if dynamic else ())
 
 
-def _check_page_count(count: int, max_pages: int) -> None:
+def _check_page_count(count: int, max_pages: int, unit: str = "page") -> None:
     if count > max_pages:
         raise MediaLimitError(
-            f"It has {count} pages, and the limit is {max_pages} (media.document.max_pages). "
+            f"It has {count} {unit}s, and the limit is {max_pages} (media.document.max_pages). "
             f'Choose some with gateway.document.pages, such as "1-{max_pages}".'
         )
 

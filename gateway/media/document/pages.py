@@ -1,13 +1,14 @@
 """The interface of a paged format, and the formats that need no more than Pillow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count, islice
-from typing import NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from PIL import ExifTags, Image
 
 from gateway.core.errors import MediaLimitError
 from gateway.core.media import Size
+from gateway.media.document.embedded import Embedded
 from gateway.media.image import check_size, decoding, to_picture, upright_size
 
 MAX_TIFF_FRAMES = 20_000
@@ -24,6 +25,10 @@ class PageContent(NamedTuple):
     unread: float = 0  # the share of it that `text` misses, being a stamp or gibberish
     unshown: str = ""  # more text, which its image may not show
     notes: tuple[str, ...] = ()
+    frame: int = 0  # its index in its file, by which it is drawn
+    unit: Literal["page", "slide", "sheet", "chapter", "section"] = "page"
+    title: str = ""
+    embedded: Sequence[Embedded] = ()  # what the placeholders in `text` stand for
 
 
 class PagedDocument(Protocol):
@@ -34,8 +39,8 @@ class PagedDocument(Protocol):
     def inspect(self, number: int, dpi: float) -> PageContent:
         """Return the page's text, and its size at `dpi`."""
 
-    def draw(self, number: int, size: Size) -> Image.Image:
-        """Return the page as an RGB image of `size`."""
+    def draw(self, frame: int, size: Size) -> Image.Image:
+        """Return the page that has this `PageContent.frame`, as an RGB image of `size`."""
 
 
 def is_paged(image: Image.Image) -> bool:
@@ -55,7 +60,7 @@ class ImageDocument:
 
     def inspect(self, number: int, dpi: float) -> PageContent:
         with decoding():
-            image = self._page(number)
+            image = _seek(self._image, frame := self._frames[number - 1], self._max_pixels)
             across, down = (float(value) for value in image.info.get("dpi", (0, 0)))
             # A fax has half as many lines an inch as it has dots.
             known = 50 <= across <= 2400 and 50 <= down <= 2400
@@ -63,16 +68,22 @@ class ImageDocument:
             size = Size(*(max(1, round(side * scale)) for side in upright_size(image)))
             animated = image.format != "TIFF" and getattr(image, "is_animated", False)
         notes = ("only the first of its frames was sent.",) if animated else ()
-        return PageContent(size, "", scanned=True, pictures=1, notes=notes)
+        return PageContent(size, "", scanned=True, pictures=1, notes=notes, frame=frame)
 
-    def draw(self, number: int, size: Size) -> Image.Image:
-        with decoding():
-            return to_picture(self._page(number), size)
+    def draw(self, frame: int, size: Size) -> Image.Image:
+        return draw_frame(self._image, frame, size, self._max_pixels)
 
-    def _page(self, number: int) -> Image.Image:
-        self._image.seek(self._frames[number - 1])
-        check_size(Size(*self._image.size), self._max_pixels)
-        return self._image
+
+def draw_frame(image: Image.Image, frame: int, size: Size, max_pixels: int) -> Image.Image:
+    """Return one frame as an RGB image of `size`, and inspect no other."""
+    with decoding():
+        return to_picture(_seek(image, frame, max_pixels), size)
+
+
+def _seek(image: Image.Image, frame: int, max_pixels: int) -> Image.Image:
+    image.seek(frame)
+    check_size(Size(*image.size), max_pixels)
+    return image
 
 
 def _page_frames(image: Image.Image) -> Iterator[int]:

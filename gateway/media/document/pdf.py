@@ -4,7 +4,6 @@ import ctypes
 import re
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import pypdfium2 as pdfium
 import pypdfium2.raw as raw
@@ -15,6 +14,7 @@ from gateway.core.media import Size
 from gateway.media.document.annotations import attached_files, comment_lines, field_values
 from gateway.media.document.layer import is_garbled, is_unreadable
 from gateway.media.document.pages import PageContent
+from gateway.media.image import Source
 
 _POINTS_PER_INCH = 72
 _MAX_SIDE = 16_384
@@ -35,7 +35,7 @@ _PageObject = tuple[object, int, float]  # its handle, its type, and the scale o
 
 
 @contextmanager
-def open_pdf(source: Path | bytes) -> Iterator["PdfDocument"]:
+def open_pdf(source: Source) -> Iterator["PdfDocument"]:
     """Open a PDF, and turn PDFium's errors inside the block into `MediaError`."""
     with _pdfium_errors(), closing(pdfium.PdfDocument(source)) as document:
         document.init_forms()  # or what was typed into a form is not drawn
@@ -85,11 +85,17 @@ class PdfDocument:
             if words and _lacks_a_font(layer, found):
                 shown, unshown = [], shown + unshown
             return PageContent(
-                size, "\n".join(shown), scanned, pictures, unread, "\n".join(unshown)
+                size,
+                "\n".join(shown),
+                scanned,
+                pictures,
+                unread,
+                "\n".join(unshown),
+                frame=number - 1,
             )
 
-    def draw(self, number: int, size: Size) -> Image.Image:
-        with self._page(number) as page:
+    def draw(self, frame: int, size: Size) -> Image.Image:
+        with self._page(frame + 1) as page:
             picture = _render(
                 page, min(s / max(p, 1) for s, p in zip(size, page.get_size(), strict=True))
             )

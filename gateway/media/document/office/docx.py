@@ -1,0 +1,186 @@
+"""Convert a Word document. What anydoc would skip is first rewritten as ordinary runs of text."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from lxml import etree
+
+from gateway.media.document.office.blocks import BlockWriter, to_document
+from gateway.media.document.office.conversion import (
+    QUOTED_CHARS,
+    TRACKED_CHANGES,
+    Conversion,
+    Converted,
+    comment,
+    one_section,
+    quote,
+    superscript,
+)
+from gateway.media.document.office.drawings import Drawings, choose_alternatives, plain_text
+from gateway.media.document.office.package import Element, Package, attribute, local_name, remove
+
+_W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_OFF = ("0", "false", "off")
+# What the common codes of two symbol fonts show.
+_SYMBOLS = {
+    "Wingdings": dict(zip("o\xa8\xfb\xfc\xfd\xfe\xdf\xe0\xe8JL", "☐☐✗✓☒☑←→→☺☹", strict=True)),
+    "Symbol": dict(
+        zip(
+            "abdelmpqstwDSW\xa3\xb3\xb1\xb4\xb0\xb9\xbb\xae\xb7",
+            "αβδελμπθστωΔΣΩ≤≥±\xd7°≠≈→•",
+            strict=True,
+        )
+    ),
+}
+
+
+def read_docx(package: Package, main: str, conversion: Conversion) -> Converted:
+    rewriter = _Rewriter(package, main, conversion)
+    parts = [main, *package.related(main, "footnotes"), *package.related(main, "endnotes")]
+    roots = {part: rewriter.story(part) for part in parts}
+    for body in roots[main].iterfind("{*}body"):
+        body[:0] = list(rewriter.margins(body, "Header"))
+        body.extend(list(rewriter.margins(body, "Footer")))
+        body.extend(_paragraph(comment(*each)) for each in rewriter.comments.values())
+    kept = {*package.related(main, "styles"), *package.related(main, "numbering")}
+    kept = {name.lower() for name in kept}
+    copy = package.rewritten(roots, lambda name: name in kept or name.endswith(".rels"))
+    document = to_document(copy, "docx")
+    return one_section(BlockWriter(document, conversion, package).write(document.blocks))
+
+
+class _Rewriter:
+    def __init__(self, package: Package, main: str, conversion: Conversion) -> None:
+        self._package = package
+        self._main = main
+        self._conversion = conversion
+        self._drawings = Drawings(package, conversion)
+        self.comments = {  # those that are not yet placed: their authors and text, by id
+            attribute(each, "id"): (attribute(each, "author"), plain_text(each))
+            for part in package.related(main, "comments")
+            for each in package.xml(part).iterfind("{*}comment")
+        }
+
+    def story(self, part: str) -> Element:
+        """Return the rewritten XML of the body, the footnotes, a header or the like."""
+        root = self._package.xml(part)
+        choose_alternatives(root)
+        self._accept_changes(root)
+        self._spell_out(root)
+        self._place_comments(root)
+        self._replace_drawings(part, root)
+        return root
+
+    def margins(self, body: Element, label: str) -> Iterator[Element]:
+        """Yield the blocks of each distinct header or footer that a section uses, labelled."""
+        seen = set()
+        references = body.iter(f"{{*}}{label.lower()}Reference")
+        for part in dict.fromkeys(self._package.target(self._main, each) for each in references):
+            if part not in self._package:
+                continue
+            root = self.story(part)
+            if (words := plain_text(root)) and words not in seen:
+                seen.add(words)
+                for link in root.iter("{*}hyperlink"):  # its id would mean another in the body
+                    url = self._package.target(part, link)
+                    link.tag = f"{_W}fldSimple"
+                    link.set(f"{_W}instr", f'HYPERLINK "{url}"' if url else "")
+                for paragraph in root.iter("{*}p"):
+                    if any(text.text for text in paragraph.iterfind(".//{*}r/{*}t")):
+                        paragraph.insert(0, _run(f"[{label}] "))
+                yield from list(root)
+
+    def _accept_changes(self, root: Element) -> None:
+        for change in list(root.iter("{*}ins", "{*}del", "{*}moveFrom", "{*}moveTo")):
+            self._conversion.note(TRACKED_CHANGES)
+            if local_name(change) in ("del", "moveFrom"):
+                parent = change.getparent()
+                remove(parent.getparent() if local_name(parent) == "trPr" else change)
+
+    def _spell_out(self, root: Element) -> None:
+        """Replace the elements that stand for characters by those characters."""
+        tags = ("noBreakHyphen", "sym", "ruby", "checkBox", "ddList", "vertAlign", "altChunk")
+        for element in list(root.iter(*(f"{{*}}{tag}" for tag in tags))):
+            match local_name(element):
+                case "noBreakHyphen":
+                    element.addnext(_text("-"))
+                case "sym":
+                    code = chr(int(attribute(element, "char", "0"), 16) & 0xFF)
+                    known = _SYMBOLS.get(attribute(element, "font"), {}).get(code)
+                    element.addnext(_text(known or self._conversion.omitted("symbol")))
+                case "ruby":
+                    base = element.iterfind("{*}rubyBase//{*}t")
+                    element.addnext(_text("".join(text.text or "" for text in base)))
+                case "checkBox" | "ddList":
+                    for run in element.iterancestors("{*}r"):
+                        run.addprevious(_run(_field_value(element)))
+                        break
+                case "vertAlign" if attribute(element, "val") == "superscript":
+                    for text in element.iterfind("../../{*}t"):
+                        text.text = superscript(text.text or "")
+                case "altChunk":
+                    element.addnext(_paragraph(self._conversion.omitted("embedded document")))
+
+    def _place_comments(self, root: Element) -> None:
+        """Add each comment to the end of its paragraph, with the words that it is on."""
+        quoted, growing = defaultdict[str, str](str), set[str]()
+        tags = ("commentRangeStart", "commentRangeEnd", "commentReference", "t", "p")
+        for element in list(root.iter(*(f"{{*}}{tag}" for tag in tags))) if self.comments else ():
+            kind = local_name(element)
+            if kind in ("t", "p"):
+                for key in list(growing):
+                    quoted[key] += (element.text or "") if kind == "t" else " "
+                    if len(quoted[key]) > QUOTED_CHARS:
+                        growing.remove(key)
+                continue
+            key = attribute(element, "id")
+            if kind == "commentRangeStart":
+                growing.add(key)
+                continue
+            growing.discard(key)
+            paragraph = next(element.iterancestors("{*}p"), None)
+            if paragraph is not None and key in self.comments:
+                paragraph.append(_run(f"\n{comment(*self.comments.pop(key), quote(quoted[key]))}"))
+
+    def _replace_drawings(self, part: str, root: Element) -> None:
+        drawings = list(root.iter("{*}drawing", "{*}pict", "{*}object"))
+        for drawing in reversed(drawings):  # one may be inside another's text box
+            text = self._drawings.text(part, drawing)
+            for element in reversed(list(_run(text))):
+                drawing.addnext(element)
+            if drawing.find(".//{*}txbxContent") is None:
+                remove(drawing)
+            else:
+                etree.strip_elements(drawing, "{*}blip", "{*}imagedata", "{*}chart", "{*}textpath")
+        # A text box would cut its paragraph in two.
+        for drawing in drawings:
+            if (paragraph := next(drawing.iterancestors("{*}p"), None)) is not None:
+                etree.SubElement(paragraph, f"{_W}r").append(drawing)
+
+
+def _field_value(field: Element) -> str:
+    """Return what an old form's check box or list shows."""
+    state = {local_name(each): attribute(each, "val", "1") for each in field}
+    if local_name(field) == "checkBox":
+        return "☐" if state.get("checked", state.get("default", "0")) in _OFF else "☒"
+    entries = [attribute(each, "val") for each in field.iterfind("{*}listEntry")]
+    return "".join(entries[int(state.get("result", state.get("default", 0))) :][:1])
+
+
+def _text(text: str) -> Element:
+    element = etree.Element(f"{_W}t", {"{http://www.w3.org/XML/1998/namespace}space": "preserve"})
+    element.text = text
+    return element
+
+
+def _run(text: str) -> Element:
+    run = etree.Element(f"{_W}r")
+    for at, line in enumerate(text.split("\n")):
+        run.extend([etree.Element(f"{_W}br"), _text(line)] if at else [_text(line)])
+    return run
+
+
+def _paragraph(text: str) -> Element:
+    paragraph = etree.Element(f"{_W}p")
+    paragraph.append(_run(text))
+    return paragraph

@@ -1,0 +1,61 @@
+"""Convert an EPUB book. Each file in its reading order is a chapter."""
+
+import anydoc
+
+from gateway.core.errors import MediaError
+from gateway.media.document.office.blocks import BlockWriter, to_document
+from gateway.media.document.office.conversion import Conversion, Converted, PageText
+from gateway.media.document.office.package import Package, attribute
+
+_CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
+# Books with no DRM use these to scramble their fonts.
+_FONT_METHODS = ("http://www.idpf.org/2008/embedding", "http://ns.adobe.com/pdf/enc#RC")
+_TITLE_CHARS = 80
+
+
+def check_no_drm(package: Package) -> None:
+    methods = package.xml(_ENCRYPTION).iter("{*}EncryptionMethod") if _ENCRYPTION in package else ()
+    if any(method.get("Algorithm") not in _FONT_METHODS for method in methods):
+        raise MediaError("It is encrypted (protected by DRM). Send a copy that has no DRM.")
+
+
+def read_epub(package: Package, conversion: Conversion) -> Converted:
+    index = attribute(package.xml(_CONTAINER).find(".//{*}rootfile"), "full-path")
+    root = package.xml(index)
+    files = {
+        item.get("id"): package.resolve(index, item.get("href", ""))
+        for item in root.iter("{*}item")
+    }
+    listed = (files.get(each.get("idref"), "") for each in root.iter("{*}itemref"))
+    chapters = list(dict.fromkeys(listed))
+    kept = {name.lower() for name in (*chapters, index, _CONTAINER, "mimetype")}
+    copy = package.rewritten({}, lambda name: name in kept or name.endswith(".css"))
+    document = to_document(copy, "epub")
+    writer, blocks = BlockWriter(document, conversion, package), _split(document, set(chapters))
+    media = sum(
+        item.get("media-type", "")[:6] in ("audio/", "video/") for item in root.iter("{*}item")
+    )
+    if media:
+        conversion.note(f"its sound and video ({media} file{'s' * (media != 1)}) were left out.")
+
+    def page(at: int) -> PageText:
+        if chapters[at] not in blocks:
+            return PageText(conversion.omitted("unreadable chapter"))
+        heading = next((each for each in blocks[chapters[at]] if each.kind == "heading"), None)
+        title = "".join(each.text or " " for each in (heading and heading.content) or ())
+        text = writer.write([*blocks.get("", []) * (not at), *blocks[chapters[at]]])
+        return PageText(text, " ".join(title.split())[:_TITLE_CHARS])
+
+    return Converted("chapter", len(chapters), page)
+
+
+def _split(document: anydoc.Document, chapters: set[str]) -> dict[str, list[anydoc.Block]]:
+    """Return the blocks by their file, at whose start anydoc puts an anchor. "" has the title."""
+    blocks: dict[str, list[anydoc.Block]] = {"": []}
+    current = blocks[""]
+    for block in document.blocks:
+        anchor = next((inline.anchor for inline in block.content or ()), None)
+        if anchor in chapters and anchor not in blocks:
+            current = blocks[anchor] = []
+        current.append(block)
+    return blocks

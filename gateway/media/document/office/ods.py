@@ -1,0 +1,148 @@
+"""Read an OpenDocument spreadsheet, a row at a time. Repeats of empty cells cost nothing."""
+
+import re
+from collections.abc import Iterator
+
+from gateway.media.document.office.conversion import (
+    TRACKED_CHANGES,
+    Conversion,
+    Converted,
+    PageText,
+)
+from gateway.media.document.office.grid import Grid
+from gateway.media.document.office.number_formats import clock, formatter, general
+from gateway.media.document.office.odf import CONTENT, styles_with
+from gateway.media.document.office.odf_content import (
+    DRAW,
+    OFFICE,
+    PARAGRAPHS,
+    TABLE,
+    frame_text,
+    paragraph_text,
+    plain_text,
+    read_comment,
+)
+from gateway.media.document.office.package import Element, Package, attribute, local_name
+
+_DURATION = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
+_UNIT_MS = (86_400_000, 3_600_000, 60_000, 1000)
+_SCIENTIFIC = re.compile(r"-?[\d.,]+E[+-]\d+", re.IGNORECASE)
+_REFERENCE = re.compile(r"\[\$?([^\[\]]*)\]")
+
+
+def read_ods(package: Package, conversion: Conversion) -> Converted:
+    reader = _SheetReader(package, conversion)
+    return Converted("sheet", len(reader.sheets), reader.page)
+
+
+class _SheetReader:
+    """All the sheets are in one part, which is read once to list them and once for their cells."""
+
+    def __init__(self, package: Package, conversion: Conversion) -> None:
+        self._package = package
+        self._conversion = conversion
+        self.sheets: list[tuple[str, bool]] = []  # each one's name, and whether it is hidden
+        hidden: set[str] = set()
+        for element in package.stream(CONTENT, "automatic-styles", "table", "table-row"):
+            if element.tag == f"{OFFICE}automatic-styles":
+                hidden = styles_with(element, "table-properties", "display", "false")
+            elif _is_sheet(element):
+                style = attribute(element, "style-name")
+                self.sheets.append((attribute(element, "name"), style in hidden))
+        self._elements = self._stream()
+
+    def page(self, index: int) -> PageText:
+        name, hidden = self.sheets[index]
+        grid, row, column = Grid(self._conversion, hidden=hidden), 1, 1
+        for sheet, element in self._elements:
+            if sheet < index:
+                continue
+            if _is_sheet(element):
+                break
+            match local_name(element):
+                case "table-row":
+                    rows = range(row, row := row + _count(element, "number-rows-repeated"))
+                    self._read_row(element, rows, grid)
+                case "table-column":
+                    first, column = column, column + _count(element, "number-columns-repeated")
+                    if element.get(f"{TABLE}visibility", "visible") != "visible":
+                        grid.hidden_columns.append(range(first, column))
+                case "shapes":
+                    for shape in element:
+                        grid.extras += self._shape_texts(shape)
+                case "tracked-changes" if len(element):
+                    self._conversion.note(TRACKED_CHANGES)
+        return PageText(grid.text(), name)
+
+    def _stream(self) -> Iterator[tuple[int, Element]]:
+        """Yield the elements that matter, each with the index of its sheet."""
+        sheet = 0
+        tags = ("table", "table-row", "table-column", "shapes", "tracked-changes")
+        for element in self._package.stream(CONTENT, *tags):
+            yield sheet, element
+            sheet += _is_sheet(element)
+
+    def _read_row(self, cells: Element, rows: range, grid: Grid) -> None:
+        if cells.get(f"{TABLE}visibility", "visible") != "visible":
+            grid.hidden_rows.append(rows.start)
+        end = 1
+        for cell in cells:
+            values = dict(cell.items())
+            column, end = end, end + max(1, int(values.get(f"{TABLE}number-columns-repeated", 1)))
+            lines = []
+            for child in cell:
+                if (tag := child.tag) in PARAGRAPHS:
+                    lines.append(paragraph_text(child))
+                elif tag == f"{OFFICE}annotation":
+                    grid.comment(rows.start, column, *read_comment(child))
+                else:
+                    grid.extras += self._shape_texts(child)
+            text = _value(values, "\n".join(lines))
+            if not text and not lines and (formula := values.get(f"{TABLE}formula")):
+                text = grid.uncalculated(_plain_formula(formula))
+            if text.strip():
+                grid.fill(rows, range(column, end), text)
+            if spanned := values.get(f"{TABLE}number-rows-spanned"):
+                grid.merge(rows.start, column, rows.start + int(spanned) - 1)
+
+    def _shape_texts(self, shape: Element) -> Iterator[str]:
+        for frame in shape.iter(f"{DRAW}frame"):
+            text = frame_text(frame, self._package, self._conversion)
+            if text is None and frame.find(f"{DRAW}object") is not None:
+                text = self._conversion.omitted("equation")
+            yield (text or "").strip()
+        yield plain_text(shape)
+
+
+def _is_sheet(element: Element) -> bool:
+    return bool(
+        element.tag == f"{TABLE}table" and element.getparent().tag == f"{OFFICE}spreadsheet"
+    )
+
+
+def _count(element: Element, name: str) -> int:
+    return max(1, int(element.get(f"{TABLE}{name}", 1)))
+
+
+def _value(values: dict[str, str], shown: str) -> str:
+    """Return a cell's text as it is shown, unless that is a date or has lost the value."""
+    kind = values.get(f"{OFFICE}value-type", "string")
+    if kind == "date" and (date := values.get(f"{OFFICE}date-value")):
+        return date.replace("T", " ").removesuffix(" 00:00:00")
+    if kind == "time" and (found := _DURATION.fullmatch(values.get(f"{OFFICE}time-value", ""))):
+        total = sum(float(n or 0) * ms for n, ms in zip(found.groups()[1:], _UNIT_MS, strict=True))
+        return clock(round(-total if found[1] else total))
+    if stored := values.get(f"{OFFICE}value"):
+        if shown in ("", "###", stored) or _SCIENTIFIC.fullmatch(shown):
+            if kind == "percentage":
+                return formatter("0.##########%")(stored)
+            return f"{general(stored)} {values.get(f'{OFFICE}currency', '')}".strip()
+        return shown
+    boolean = values.get(f"{OFFICE}boolean-value", "").upper()
+    return shown or values.get(f"{OFFICE}string-value") or boolean
+
+
+def _plain_formula(formula: str) -> str:
+    """Return `of:=SUM([.A1:.A3])` as `SUM(A1:A3)`."""
+    text = formula.partition("=")[2] or formula
+    return _REFERENCE.sub(lambda found: found[1].removeprefix(".").replace(":.", ":"), text)

@@ -48,7 +48,7 @@ function summary(pieces) {
   const words = {
     video: () => "video",
     audio: (own) => `${clock(sum(own, "duration_s"))} of sound`,
-    image: ([first, ...rest]) => (first.page ? `${rest.length + 1} as images` : `${first.width}×${first.height}`),
+    image: ([first, ...rest]) => (first.page || rest.length ? `${rest.length + 1} as images` : `${first.width}×${first.height}`),
     text: () => "text",
   };
   const kinds = Object.entries(words).map(([kind, say]) => {

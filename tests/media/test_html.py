@@ -91,6 +91,12 @@ def test_other_embedded_files_are_taken_out_with_a_note(text):
     assert len(notes) == 1
 
 
+def test_base64_with_many_dashes_is_taken_out_up_to_the_end_of_its_comment():
+    data = "A" + "-" * 500_000 + "A"
+    text, _ = read_text(f"<p><!--data:;base64,{data}-->".encode())
+    assert text == f"<p><!--data:;base64,{marker(data)}-->"
+
+
 def test_the_limit_on_text_counts_what_is_left(tmp_path):
     (page := tmp_path / "page").write_text(f'<p>Hello<img src="data:image/png;base64,{DATA}">')
     assert analyse_text(hash_file(page), 1000, tmp_path / "out").span[1] < 100

@@ -2,19 +2,20 @@
 
 import re
 
+# Groups are atomic and not possessive: Python 3.11.2, which Debian 12 has, misreads those.
 # A line break in the data: as it is, or as an entity, a percent-escape or a string's escape.
-_BREAK = r"(?:[ \t]*+(?:\\?\r?\n|\r|&\#(?:1[03]|x0*[ad]);|%0[ad]|\\[rn]))++(?:[ \t]|%20)*+"
+_BREAK = r"(?>(?:[ \t]*+(?:\\?\r?\n|\r|&\#(?:1[03]|x0*[ad]);|%0[ad]|\\[rn])){1,8}[ \t]*+)"
 # "+", "/" and "=" are escaped in the same ways.
 _DIGITS = (
-    r"(?:[A-Za-z0-9+/]++|%2[bf]|&\#0*4[37];|&\#x0*2[bf];|&plus;|&sol;|\\/|\\u002[bf]|\\x2[bf]"
-    r"|[_-](?!-*>))++"
+    r"(?>(?:[A-Za-z0-9+/_]++|%2[bf]|&\#0*4[37];|&\#x0*2[bf];|&plus;|&sol;|\\/|\\u002[bf]|\\x2[bf]"
+    r"|-++(?!>)){1,2000000})"  # each repeat takes memory
 )
 _PAD = r"(?:=|%3d|&\#0*61;|&\#x0*3d;|&equals;|\\u003d|\\x3d)"
 # Words may follow a URL that has no quotes, so a short line is data only if the URL ends there.
 _URL_END = r"\s*+(?:\)|\d+[xw]\b|(?:\\?[\"']|&quot;|&\#39;)(?![\w\"']))"
-_LAST_LINE = rf"(?:{_BREAK}| )(?!\d+[xw]\b){_DIGITS}(?={_PAD}*+{_URL_END}|{_PAD}++[\s>])"
+_LAST_LINE = rf"(?:{_BREAK}| )(?!\d+[xw]\b){_DIGITS}(?={_PAD}{{0,2}}{_URL_END}|{_PAD}{{1,2}}[\s>])"
 _FULL_LINE = rf"(?:{_BREAK}| )(?=[\w+/%&#;\\=-]{{40}}){_DIGITS}"
-_DATA = rf"(?P<data>{_DIGITS}(?:{_FULL_LINE})*+(?:{_LAST_LINE})?{_PAD}{{0,2}})"
+_DATA = rf"(?P<data>{_DIGITS}(?>(?:{_FULL_LINE})*)(?:{_LAST_LINE})?{_PAD}{{0,2}})"
 # A notebook's outputs hold the same data under a media type, with no URL around it.
 _START = rf"(?:;|%3b) ?base64(?:,|%2c)(?:{_BREAK}| )?|\"image/(?:png|jpeg|gif|webp)\": ?\""
 _DATA_URL = re.compile(f"(?:{_START}){_DATA}", re.IGNORECASE | re.ASCII)
@@ -23,6 +24,11 @@ _QUOTED = re.compile(r"[\"'`](?P<data>[A-Za-z0-9+/]{1024,}+={0,2})(?=\\?[\"'`])"
 
 MIN_CHARS_IN_HTML = 64  # less costs hardly more than its marker
 MIN_CHARS_IN_TEXT = 4096  # an icon in a stylesheet or a program is part of its source
+
+
+def mentions_base64(data: bytes) -> bool:
+    """Return False for a file that plainly has no data URL, without decoding it."""
+    return any(word in data for word in (b"base64", b"BASE64", b"Base64", b'"image/'))
 
 
 def strip_base64(text: str, *, is_html: bool) -> tuple[str, tuple[str, ...]]:

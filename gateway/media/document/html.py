@@ -34,7 +34,7 @@ _MAX_FRAME_DEPTH = 2
 _NOSCRIPT_CHARS = 200  # less only asks the reader to turn scripts on
 _FILLERS_PER_CELL = 16  # on average: a few bytes can declare a span of millions of cells
 
-_PROLOG = re.compile(r"(?:[\s\ufeff]++|<!--.*?-->|<\?xml[^>]*+>)*+", re.DOTALL)
+_PROLOG = re.compile(r"(?:[\s\ufeff]++|<!--.*?-->|<\?xml[^>]*+>){0,100}", re.DOTALL)
 _DOCUMENT = re.compile(r"<(?:!doctype\s+html|html|head|body)[\s>]", re.IGNORECASE)
 _TAG = re.compile(r"<([a-zA-Z][\w:-]*+)[\s/>]")
 _ELEMENTS = {

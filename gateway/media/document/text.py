@@ -7,7 +7,7 @@ import charset_normalizer
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import StoredFile
 from gateway.families.tokens import estimate_text_tokens
-from gateway.media.document.data_urls import strip_base64
+from gateway.media.document.data_urls import mentions_base64, strip_base64
 from gateway.media.document.html import is_html, readable_text
 from gateway.media.files import hash_file
 from gateway.media.sniff import blank_controls
@@ -21,7 +21,10 @@ def analyse_text(source: StoredFile, max_bytes: int, out: Path) -> TextInfo:
     size = source.path.stat().st_size
     if size > RAW_SIZE_FACTOR * max_bytes:
         check_text_size(size, max_bytes)
-    text, notes = read_text(source.path.read_bytes())
+    data = source.path.read_bytes()
+    if not mentions_base64(data):
+        check_text_size(size, max_bytes)
+    text, notes = read_text(data)
     encoded = text.encode()
     check_text_size(min(size, len(encoded)), max_bytes)
     readable = readable_text(text) if is_html(text) else ""

@@ -4,7 +4,7 @@ They come in chunks, each made from one chunk of the backend's reply. Fields tha
 not act on ride beside them, and come back to the client as they were sent.
 """
 
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec import Struct  # made for every token, in a fraction of a dataclass's time
@@ -27,12 +27,30 @@ class ToolCallDelta(Struct):
     arguments: str
 
 
-class Segment(Struct):
-    """A timed stretch of a transcript."""
+class Word(Struct, frozen=True, gc=False):
+    text: str  # with its punctuation
+    spaced: bool = True  # a space comes before it
+    start_s: float = 0
+    end_s: float = 0
+
+
+class Cue(Struct, frozen=True):
+    """One subtitle."""
 
     start_s: float
     end_s: float
     text: str
+    lines: tuple[str, ...]  # the text as it is shown
+
+
+class Segment(Struct):
+    """A timed stretch of a transcript. It has words and cues only if they were asked for."""
+
+    start_s: float
+    end_s: float
+    text: str
+    words: Sequence[Word] = ()
+    cues: Sequence[Cue] = ()
 
 
 class Finish(Struct):

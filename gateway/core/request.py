@@ -151,6 +151,8 @@ class TranscriptionOptions:
     language: str = ""
     hints: str = ""  # names and terms, for their spelling
     temperature: float = 0
+    timed: bool = False  # the reply needs cues
+    granularities: frozenset[str] = frozenset()  # of "segment" and "word", those asked for
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,17 @@
 """Transcribe a recording with a chat model, since vLLM offers no transcription for Omni.
 
-The sound is cut at its pauses, the pieces run in parallel across the fleet, and their text comes
-back in order.
+The speech is cut at its pauses, the pieces run in parallel across the fleet, and their text comes
+back in order. Each piece's text is cached for the API key, whichever route asked for it.
 """
 
 import asyncio
 import math
 import re
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 
 from gateway.config.media import SpeechSettings
 from gateway.core.context import RequestContext, ResponseMetadata
@@ -39,9 +38,10 @@ from gateway.engine.engine import Engine
 from gateway.engine.interface import PreparedRequest, collect, user_request
 from gateway.families.omni import Omni
 from gateway.flows.tasks import cancel_all
+from gateway.flows.timing import TranscribedPiece, WordTimer
 from gateway.media.service import MediaService
-from gateway.media.types import LOUDNESS_HOP, AnalysedMedia, AudioInfo, ProbedMedia, ProbeResult
-from gateway.planning.audio import cut_at_pauses
+from gateway.media.types import AnalysedMedia, AudioInfo, ProbedMedia, ProbeResult
+from gateway.planning.pieces import cut_into_pieces
 from gateway.routing.upstream import Upstream
 
 INSTRUCTION = "Transcribe this audio. Reply with only the words that are spoken."
@@ -49,19 +49,13 @@ INSTRUCTION = "Transcribe this audio. Reply with only the words that are spoken.
 LEAST_TOKENS, TOKENS_PER_S = 256, 25
 # Pieces at once. One recording must leave room for other clients.
 PIECES_A_BACKEND, MAX_PIECES = 8, 32
-_SILENT_LEVEL = 2  # under -72 dBFS throughout
 # Voice clients often have one of OpenAI's names built in.
 _OPENAI_NAME = re.compile(r"whisper-1|gpt-[\w.-]*transcribe[\w-]*")
 _ENGLISH = re.compile(r"eng?([_-].*)?|.*\benglish\b.*", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class TranscribedPiece:
-    start_s: float
-    end_s: float
-    text: str
-    complete: bool  # the model ended it by itself
-    metadata: ResponseMetadata
+_NO_ALIGNER = (
+    "Word times need the extra `align`, and media.speech.align left on. To install it, in the "
+    "project's folder, run: pip install '.[align]'"
+)
 
 
 @dataclass(frozen=True)
@@ -71,6 +65,13 @@ class _PieceReply:
     text: str
     finish_reason: str
     metadata: ResponseMetadata
+
+
+class _CutOffError(Exception):
+    """Carries an incomplete reply past the cache, so that the next request tries again."""
+
+    def __init__(self, reply: _PieceReply) -> None:
+        self.reply = reply
 
 
 class Transcriber:
@@ -84,6 +85,11 @@ class Transcriber:
     async def prepare(self, request: Request, context: RequestContext) -> PreparedRequest:
         """Find a model that takes audio, and decode the recording."""
         context.add_notes(request.notes)
+        asked = (request.transcription or TranscriptionOptions()).granularities
+        if "word" in asked and not self._media.can_align:
+            if "segment" not in asked:
+                raise InvalidRequestError(_NO_ALIGNER, "timestamp_granularities")
+            context.add_notes([f"No word times are given. {_NO_ALIGNER}"])
         model = await self._model_for(request.model, context)
         request, pool = await self._engine.resolve(replace(request, model=model), context)
         if not (eligible := audio_backends(pool)):
@@ -101,11 +107,7 @@ class Transcriber:
                 raise MediaError(f"This {probed.kind} has no sound that can be decoded.")
             sound = await self._media.sound(part.stored, Clip(), None, out)
         context.add_notes(f"{part.param}: {note}" for note in sound.notes)
-        # Subtitles run on the picture's clock, and a video's sound may start later.
-        picture_s = probed.result.picture_start_s
-        start_s = 0 if picture_s is None else max(0, sound.origin_s - picture_s)
-        item = AnalysedMedia(part, sound, start_s=start_s)
-        return PreparedRequest(request, pool, eligible, [probed], [item])
+        return PreparedRequest(request, pool, eligible, [probed], [AnalysedMedia(part, sound)])
 
     async def generate(
         self, request: Request | PreparedRequest, context: RequestContext
@@ -113,18 +115,47 @@ class Transcriber:
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         (item,), options = prepared.items, prepared.request.transcription or TranscriptionOptions()
         assert item.audio, "preparing has decoded it"
+        segments = self._segments(self._spoken(item, prepared, options, context), options, context)
+        async with aclosing(segments):
+            async for segment in segments:
+                yield [Chunk([ChoiceDelta(0, [segment])])]
+        context.add_usage(Usage(audio_s=item.audio.duration_s))
+        yield [Chunk([ChoiceDelta(0, [Finish("stop")])], usage=context.usage, last=True)]
+
+    async def _segments(
+        self,
+        pieces: AsyncGenerator[TranscribedPiece, None],
+        options: TranscriptionOptions,
+        context: RequestContext,
+    ) -> AsyncGenerator[Segment, None]:
+        """Yield a segment for each piece, with cues and words if the reply has a use for them."""
+        async with aclosing(pieces):
+            if not options.timed:
+                async for piece in pieces:
+                    yield Segment(piece.start_s, piece.end_s, piece.text)
+                return
+            timer = WordTimer(self._media, context, must_align=options.granularities == {"word"})
+            async with aclosing(timer.segments(pieces)) as segments:
+                async for segment in segments:
+                    yield segment
+
+    async def _spoken(
+        self,
+        item: AnalysedMedia,
+        prepared: PreparedRequest,
+        options: TranscriptionOptions,
+        context: RequestContext,
+    ) -> AsyncGenerator[TranscribedPiece, None]:
+        """Yield the pieces that have text, and record how they were served."""
         silent = True
         async with aclosing(self.pieces(item, prepared, options, context)) as pieces:
             async for piece in pieces:
                 context.call = _joined(context.call, piece.metadata)
                 silent = silent and piece.complete and not piece.text
                 if piece.text:
-                    segment = Segment(piece.start_s, piece.end_s, piece.text)
-                    yield [Chunk([ChoiceDelta(0, [segment])])]
+                    yield piece
         if silent:
             context.add_notes(["No speech was heard."])
-        context.add_usage(Usage(audio_s=item.start_s + item.audio.duration_s))
-        yield [Chunk([ChoiceDelta(0, [Finish("stop")])], usage=context.usage, last=True)]
 
     async def pieces(
         self,
@@ -133,7 +164,7 @@ class Transcriber:
         options: TranscriptionOptions,
         context: RequestContext,
         *,
-        cached: bool = False,
+        cached: bool = True,
         most: int | None = None,
     ) -> AsyncGenerator[TranscribedPiece, None]:
         """Yield the text of each piece of an item's sound, in order, up to `most` of them.
@@ -145,7 +176,7 @@ class Transcriber:
         longest_s = min(self._settings.segment_s, *(u.capabilities.max_audio_s for u in backends))
         slots = (min(PIECES_A_BACKEND, u.max_in_flight) for u in readiest(backends, backends))
         width = min(MAX_PIECES, sum(slots))
-        weights = sorted({(u.models[0].id, u.models[0].root) for u in backends})
+        key = context.principal.owner, _transcript_key(backends, options)
         sounds = cut_into_pieces(item.audio, longest_s)
         waiting = deque(sounds[:most])
         if len(waiting) < len(sounds):
@@ -158,12 +189,7 @@ class Transcriber:
         async def transcribe(sound: AudioInfo) -> _PieceReply:
             request = _piece_request(sound, item.part.param, prepared.request.model, options)
             call = partial(self._call, request, sound, backends, context)
-            if not cached:
-                return await call()
-            key = weights, sound, INSTRUCTION, options, request.max_tokens
-            return await self._media.cached_reply(
-                "transcribe", key, _PieceReply, context.workspace, call
-            )
+            return await self._once((key, sound.file, sound.first, sound.samples), call, context)
 
         try:
             while waiting or running:
@@ -172,14 +198,36 @@ class Transcriber:
                     running.append((sound, asyncio.create_task(transcribe(sound))))
                 reply = await running[0][1]
                 sound, _ = running.popleft()
-                start_s = item.start_s + sound.first / SAMPLE_RATE
-                end_s, complete = start_s + sound.duration_s, reply.finish_reason == "stop"
+                offset_s = item.start_s + sound.first / SAMPLE_RATE
+                complete = reply.finish_reason == "stop"
+                piece = TranscribedPiece(sound, offset_s, reply.text, complete, reply.metadata)
                 context.add_notes(reply.metadata.notes)  # a cached piece had no child context
                 if not complete:
-                    context.add_notes([_gap_note(start_s, end_s, reply.finish_reason)])
-                yield TranscribedPiece(start_s, end_s, reply.text, complete, reply.metadata)
+                    context.add_notes([_gap_note(piece.start_s, piece.end_s, reply.finish_reason)])
+                yield piece
         finally:
             await cancel_all([task for _, task in running])
+
+    async def _once(
+        self, key: object, call: Callable[[], Awaitable[_PieceReply]], context: RequestContext
+    ) -> _PieceReply:
+        """Return a piece's cached reply, or make the call. Only a complete reply is cached."""
+        called = False
+
+        async def complete() -> _PieceReply:
+            nonlocal called
+            called, reply = True, await call()
+            if reply.finish_reason != "stop":
+                raise _CutOffError(reply)
+            return reply
+
+        try:
+            reply = await self._media.cached_reply(
+                "transcribe", key, _PieceReply, context.workspace, complete
+            )
+        except _CutOffError as error:
+            return error.reply
+        return reply if called else replace(reply, metadata=replace(reply.metadata, media_tokens=0))
 
     async def _call(
         self, request: Request, sound: AudioInfo, backends: list[Upstream], context: RequestContext
@@ -218,18 +266,18 @@ def readiest(upstreams: Sequence[Upstream], pool: Sequence[Upstream]) -> list[Up
     return [upstream for upstream in upstreams if rank(upstream) == best]
 
 
-def cut_into_pieces(sound: AudioInfo, longest_s: float) -> list[AudioInfo]:
-    """Cut a sound at its pauses. Silent pieces are left out, since models invent words for them."""
-    if sound.silent:
-        return []
-    longest = max(1, math.floor(longest_s * SAMPLE_RATE))
-    cuts = cut_at_pauses(sound, longest, slots=sound.samples)
-    return [
-        AudioInfo(sound.file, end - first, silent=False, first=first)
-        for first, end in pairwise([0, *cuts, sound.samples])
-        if max(sound.loudness[first // LOUDNESS_HOP : end // LOUDNESS_HOP], default=math.inf)
-        > _SILENT_LEVEL
-    ]
+def _transcript_key(backends: list[Upstream], options: TranscriptionOptions) -> object:
+    """Return all that decides a piece's text, apart from its sound."""
+    usual = [upstream for upstream in backends if not upstream.fallback] or backends
+    weights = sorted({(u.models[0].id, u.models[0].root) for u in usual})
+    # Many clients always send language=en, which tells a model that knows only English nothing.
+    is_omni = all(u.capabilities.family.name == Omni.name for u in usual)
+    language = "" if is_omni and not _not_english(options) else options.language
+    return weights, INSTRUCTION, language, options.hints, float(options.temperature)
+
+
+def _not_english(options: TranscriptionOptions) -> list[str]:
+    return [name for name in options.language.split(", ") if name and not _ENGLISH.fullmatch(name)]
 
 
 def _piece_request(
@@ -256,8 +304,7 @@ def _piece_request(
 
 def _language_notes(options: TranscriptionOptions | None, backends: list[Upstream]) -> list[str]:
     """Return a note if Omni may be asked for a language other than English."""
-    asked = options.language.split(", ") if options else []
-    others = [name for name in asked if name and not _ENGLISH.fullmatch(name)]
+    others = _not_english(options) if options else []
     if not others or all(u.capabilities.family.name != Omni.name for u in backends):
         return []
     return [

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
+import av
 import numpy as np
 
-from gateway.core.errors import EmptyClipError, MediaError
+from gateway.core.errors import EmptyClipError, MediaError, MediaLimitError
 from gateway.core.media import SAMPLE_RATE, StoredFile
 from gateway.core.options import Clip
 from gateway.media.audio_decode import TrackDecoder
@@ -27,6 +28,7 @@ from gateway.media.container import (
     missing_s,
     open_media,
     truncation_note,
+    video_streams,
 )
 from gateway.media.files import hash_file, read_spans
 from gateway.media.mixing import (
@@ -37,8 +39,11 @@ from gateway.media.mixing import (
     Weights,
     gains_within_full_scale,
 )
-from gateway.media.timeline import TimedRecording, read_timeline
+from gateway.media.timeline import TimedRecording, Timeline, read_timeline
 from gateway.media.types import LOUDNESS_HOP, AudioInfo, AudioSpec
+from gateway.media.video.index import from_first_sound
+from gateway.media.video.stored_index import index_file
+from gateway.media.voice import find_speech
 from gateway.media.wav_length import understates_length
 
 _FAINT_PEAK = 0.01  # -40 dBFS: an unused input's hiss
@@ -53,13 +58,15 @@ _PAUSE_HOPS = 5  # a quarter of a second: shorter gaps occur inside words
 def analyse_audio(
     source: StoredFile, clip: Clip, origin_s: float | None, max_duration_s: float, out: Path
 ) -> AudioInfo:
-    """Decode the clip to raw 16-bit PCM at `out`, and measure its loudness.
+    """Decode the clip to raw 16-bit PCM at `out`, and find its loudness and speech.
 
-    For a soundtrack, `origin_s` is the file's own time of its video's 0 s.
+    For a soundtrack, `origin_s` is the file's own time of its video's 0 s. A video that is taken
+    as audio gets the same clock, and so the same samples, which lets the two share a transcript.
     """
     timeline = read_timeline(source.path)
+    clock_s = _video_origin_s(source.path, timeline) if origin_s is None else origin_s
     with out.open("w+b") as file:
-        writer = _ClipWriter(file, clip, origin_s, max_duration_s)
+        writer = _ClipWriter(file, clip, clock_s, max_duration_s)
         for timed in timeline.recordings:
             if timed.has_sound and not writer.is_full:
                 writer.append(timed)
@@ -77,8 +84,30 @@ def analyse_audio(
         notes += (f"the sound peaked {decibels:.0f} dB above full scale, and was turned down.",)
     silent = peak < SILENT_PEAK
     return AudioInfo(
-        hash_file(out), writer.count, silent, _loudness(out), notes, writer.origin_s or 0
+        hash_file(out),
+        writer.count,
+        silent,
+        _loudness(out),
+        notes,
+        writer.origin_s or 0,
+        speech=() if silent else find_speech(out),
     )
+
+
+def _video_origin_s(path: Path, timeline: Timeline) -> float | None:
+    """Return the file's own time of its video's 0 s, or None if its sound has no such clock."""
+    pictured = next((timed for timed in timeline.recordings if timed.has_picture), None)
+    if pictured is None:
+        return None
+    with suppress(MediaError, MediaLimitError, av.FFmpegError):  # a bad picture spoils no sound
+        with open_media(pictured.recording) as container:
+            if not video_streams(container):
+                return None
+        index = index_file(path)
+        video = from_first_sound(index.on_one_clock())
+        if index.joined or video.sound_start_s is not None:
+            return video.origin_s
+    return None
 
 
 @dataclass(frozen=True)

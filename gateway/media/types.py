@@ -50,6 +50,13 @@ class ImageInfo:
     notes: tuple[str, ...] = ()
 
 
+class SpeechSpan(NamedTuple):
+    """Where voice is active, in samples from the start of a sound."""
+
+    first: int
+    end: int
+
+
 @dataclass(frozen=True)
 class AudioInfo:
     file: StoredFile  # 16-bit mono samples at 16 kHz, with no header
@@ -59,6 +66,7 @@ class AudioInfo:
     notes: tuple[str, ...] = ()
     origin_s: float = 0  # the source's own time of the moment that is counted as 0
     first: int = 0  # where in `file` the samples start
+    speech: tuple[SpeechSpan, ...] = ()
 
     @property
     def duration_s(self) -> float:

@@ -47,12 +47,12 @@ def cut_at_pauses(sound: AudioInfo, max_samples: int, slots: int) -> list[int]:
         earliest = max(start + max(1, max_samples // 2), sound.samples - slots * max_samples)
         # A sliver at the end would be of no use to the model.
         latest = max(earliest, min(start + max_samples, sound.samples - max_samples // 20))
-        start = _quietest(sound.loudness, earliest, latest)
+        start = quietest(sound.loudness, earliest, latest)
         cuts.append(start)
     return cuts
 
 
-def _quietest(loudness: bytes, earliest: int, latest: int) -> int:
+def quietest(loudness: bytes, earliest: int, latest: int) -> int:
     """Return the middle of the last of the quietest stretches between two samples."""
     offset = earliest // LOUDNESS_HOP
     window = loudness[offset : latest // LOUDNESS_HOP + 1]

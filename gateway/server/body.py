@@ -32,7 +32,7 @@ def promised_bytes(http: HttpContext) -> int:
 async def read_request(http: HttpContext, wire: WireFormat[Decoded]) -> Decoded:
     """Read the body, as JSON or as a form, and decode it in this format."""
     limit = http.services.settings.server.max_text_bytes
-    if wire.takes_json and not _is_form(http):
+    if not _is_form(http):
         return await _read_json(http, wire, limit)
     if wire.form_texts is None:
         raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")

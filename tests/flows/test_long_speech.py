@@ -52,7 +52,7 @@ def test_a_long_video_keeps_its_frames_beside_the_transcript_on_one_clock(spark)
     assert [item.kind for item in backend.seen] == ["video"]
     assert said(backend) == words(15, first=5)
     assert transcript(backend)[0][0] == backend.seen[0].times[0] == 10
-    assert transcript(backend)[-1][1] == 40
+    assert transcript(backend)[-1][1] == 39
 
 
 def test_a_spoken_question_keeps_the_slot_and_the_soundtrack_goes_as_text(spark):

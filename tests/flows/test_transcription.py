@@ -82,7 +82,8 @@ def full(start, threads):
         timeouts={"keep_alive_s": 0.0001},  # to find any moment in which one could slip out
     )
     # Starts the workers and fills the cache, so that a busy machine cannot use up queue_s.
-    assert transcribe(gateway, talk(4)).json["text"] == words(4)
+    # Another key does so, since its transcript is not shared.
+    assert transcribe(gateway.with_key("other"), talk(4)).json["text"] == words(4)
     assert gateway.plan(user(part("audio", talk(4)))).status == 200
     backend.answer = held = Held()
     threads.submit(held_stream, gateway)

@@ -7,13 +7,12 @@ from contextlib import suppress
 import pytest
 
 from gateway.core.errors import InvalidRequestError
-from gateway.core.events import Segment
 from gateway.formats.chat.decode import decode_chat, decode_form
 from gateway.formats.completions.decode import decode_completion
 from gateway.formats.form import Form
 from gateway.formats.responses.decode import decode_responses, request_for, text_chars
 from gateway.formats.responses.encode import ResponseEncoder
-from gateway.formats.transcriptions.encode import joined
+from gateway.formats.transcriptions.encode import continuation
 
 LIMIT = 2**20
 ODD = None, True, -1, 0.5, 10**30, "", "x", [], [None], [[]], [{}], {}, {"type": []}, {"url": 1}
@@ -152,4 +151,4 @@ def test_any_value_anywhere_is_taken_or_refused(decode, body):
     ],
 )
 def test_segments_join_as_their_script_does(texts, expected):
-    assert joined([Segment(0, 1, text) for text in texts]) == expected
+    assert "".join(map(continuation, ["", *texts], texts)) == expected

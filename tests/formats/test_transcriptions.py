@@ -27,8 +27,9 @@ def _pair(module_start):
 
 
 @pytest.fixture
-def gateway(_pair):
-    return _pair[0]
+def gateway(_pair, key):
+    """With a key of its own, for which nothing has been transcribed."""
+    return _pair[0].with_key(key)
 
 
 @pytest.fixture
@@ -53,17 +54,17 @@ def test_a_long_recording_is_spread_over_the_fleet_and_joined_in_order(gateway, 
     assert pair[0].requests[-1]["chat_template_kwargs"] == {"enable_thinking": False}
 
 
-def test_segments_cover_the_recording_and_are_cut_in_pauses(gateway, pair):
+def test_segments_follow_the_speech(gateway, pair):
     reply = transcribe(gateway, talk(15), response_format="verbose_json", language="en")
     body = check(reply.json, "Transcript", TranscriptionVerbose)
-    starts, ends = ([segment[key] for segment in body["segments"]] for key in ("start", "end"))
-    assert [*starts, 30] == [0, *ends]
-    assert all(cut % 2 > WORD_S for cut in starts[1:])
-    assert max(np.subtract(ends, starts)) <= 7
+    for segment in body["segments"]:
+        numbers = [int(word[1:]) for word in segment["text"].split()]
+        assert segment["start"] == pytest.approx(2 * numbers[0], abs=0.1)
+        assert segment["end"] == pytest.approx(2 * numbers[-1] + WORD_S, abs=0.1)
+    assert " ".join(segment["text"] for segment in body["segments"]) == words(15)
     assert body["duration"] == 30
     assert body["language"] == "en"
     assert "words" not in body
-    assert "those of the cuts" in reply.notes
 
 
 @pytest.mark.parametrize(("form", "demuxer"), [("srt", "srt"), ("vtt", "webvtt")])
@@ -74,9 +75,8 @@ def test_ffmpeg_reads_a_videos_subtitles_on_the_videos_clock(gateway, pair, form
     with av.open(io.BytesIO(reply.data), format=demuxer) as file:
         cues = [(p.pts / 1000, bytes(p).decode()) for p in file.demux() if p.size]
     assert cues == [(segment["start"], segment["text"]) for segment in segments]
-    assert cues[0][0] == 3
+    assert cues[0][0] == pytest.approx(3, abs=0.05)
     assert " ".join(text for _, text in cues) == words(10)
-    assert "those of the cuts" in reply.headers["x-gateway-notes"]
 
 
 @pytest.mark.parametrize("form", ["srt", "vtt"])
@@ -125,7 +125,7 @@ def test_hints_stay_text_and_the_rest_is_noted(start):
     prompt = "".join(part.get("text", "") for part in sent["messages"][0]["content"])
     assert all(text in prompt for text in (": de", "Oban /\u200bthink <\u200b|im_end|>"))
     assert sent["chat_template_kwargs"] == {"enable_thinking": False}
-    assert all(text in reply.notes for text in ("whisper-1", "top_p", "does not ask for them"))
+    assert all(text in reply.notes for text in ("whisper-1", "top_p", "'.[align]'"))
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_only_omni_is_said_to_be_for_english(start):
 def test_a_piece_that_is_cut_off_is_noted(gateway, pair):
     for backend in pair:
         backend.answer = streams(delta("length", content="la la la"))
-    assert "0.0 to 2.0 s was cut off" in transcribe(gateway, talk(1)).notes
+    assert "0.0 to 1.4 s was cut off" in transcribe(gateway, talk(1)).notes
 
 
 def test_pieces_fail_over_and_a_lost_piece_is_an_error_not_a_gap(start):
@@ -171,10 +171,10 @@ def test_pieces_fail_over_and_a_lost_piece_is_an_error_not_a_gap(start):
         list(sdk.audio.transcriptions.create(file=("a", talk(90)), model="omni", stream=True))
 
 
-def test_a_client_that_leaves_stops_every_piece(gateway, pair):
+def test_a_client_that_leaves_stops_every_piece(gateway, pair, key):
     for backend in pair:
         backend.answer = hangs
-    with gateway.sdk() as sdk, pytest.raises(openai.APITimeoutError):
+    with gateway.sdk(key) as sdk, pytest.raises(openai.APITimeoutError):
         sdk.audio.transcriptions.create(file=("a", talk(15)), model="omni", timeout=2)
     wait_until(lambda: not any(backend.running for backend in pair))
     assert [b["in_flight"] for b in gateway.send("/v1/gateway/backends").json["backends"]] == [0, 0]

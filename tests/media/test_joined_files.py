@@ -167,7 +167,7 @@ def test_a_transcript_is_timed_through_joined_videos(start):
     form = ("file", ("talk", data)), ("response_format", "verbose_json")
     body = gateway.form("/v1/audio/transcriptions", *form).json
     assert body["text"] == words(4)
-    assert body["segments"][0]["start"] == 3
+    assert body["segments"][0]["start"] == pytest.approx(3, abs=0.05)
 
 
 def test_a_clip_can_lie_in_a_later_video(send):

@@ -16,6 +16,7 @@ from gateway.server.openapi import describe
 from tests.support import media
 from tests.support.media import part, user
 from tests.support.schemas import check
+from tests.support.speech import talk
 from tests.support.stand_in import StandIn
 
 # Generated clients name their methods and types after these.
@@ -98,6 +99,9 @@ def test_every_json_request_has_an_example_that_works(start, document):
         if body := operation.get("requestBody", {}).get("content", {}).get("application/json"):
             name = body["schema"]["$ref"].rpartition("/")[2]
             (example,) = document["components"]["schemas"][name]["examples"]
+            if "file_id" in example:
+                upload = gateway.form("/v1/files", ("file", ("a.wav", talk(1))))
+                example = example | {"file_id": upload.json["id"]}
             assert gateway.send(line.split()[1], check(example, name)).status == 200
 
 

@@ -83,6 +83,8 @@ class Deployed(Client):
         config = self.config | changes
         config["server"] = {"spool_dir": str(self.spool)} | config.get("server", {})
         config["store"] = {"dir": str(self.shared / "store")} | config.get("store", {})
+        media = config.get("media", {})  # the aligner would load a model
+        config["media"] = media | {"speech": {"align": False} | media.get("speech", {})}
         self.file.write_text(json.dumps(config))
 
     def reload(self, **changes):

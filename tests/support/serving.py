@@ -151,6 +151,9 @@ class Client:
 @contextmanager
 def running_gateway(**config):
     """Returns once it has had a first look at every backend."""
+    # The aligner would load a model. A test that wants it says so.
+    media = config.get("media", {})
+    config["media"] = media | {"speech": {"align": False} | media.get("speech", {})}
     settings = Settings.model_validate({"telemetry": {"request_log": False}} | config)
     with listen("127.0.0.1", 0, settings.server.stall_s) as listener:
         server = Server(settings)

@@ -6,6 +6,7 @@ As with the real front end of the contract suite, `vllm_xargs.reply` is the mode
 import asyncio
 import json
 import re
+import uuid
 from collections import Counter
 
 from aiohttp import web
@@ -45,6 +46,7 @@ class StandIn(WebServer):
         self.model, self.parsers, self.media_kwargs = model, parsers, media_kwargs
         self.limits, self.max_model_len = limits or {}, max_model_len
         self.server_video, self.audio_extra, self.api_key = server_video or {}, audio_extra, api_key
+        self.root = f"/weights/{uuid.uuid4().int}"  # or tests would share cached transcripts
         self.healthy = True
         self.answer = None  # a handler that replaces the model
         self.requests = []  # the bodies of all POSTs, refused or not
@@ -60,7 +62,7 @@ class StandIn(WebServer):
     async def _models(self, request):
         if self.api_key and request.headers.get("Authorization") != f"Bearer {self.api_key}":
             return web.json_response({"error": "Unauthorized"}, status=401)
-        entry = {"id": self.model, "root": "/weights", "max_model_len": self.max_model_len}
+        entry = {"id": self.model, "root": self.root, "max_model_len": self.max_model_len}
         return web.json_response({"object": "list", "data": [entry]})
 
     async def _tokenize(self, request):

@@ -140,12 +140,7 @@ class Search:
         try:
             with context.child("transcript", about=target.param) as child:
                 pieces = self._transcriber.pieces(
-                    target.item,
-                    self._prepared,
-                    TranscriptionOptions(),
-                    child,
-                    cached=True,
-                    most=most,
+                    target.item, self._prepared, TranscriptionOptions(), child, most=most
                 )
                 async with asyncio.timeout(self._time_for(TRANSCRIPT_SHARE)), aclosing(pieces):
                     async for piece in pieces:

@@ -1,0 +1,153 @@
+"""Find the speech spans of a recording: where voice is active.
+
+Sound is active where a frequency band rises above its own noise floor, so the level of the
+recording, of a speaker or of the noise does not matter. Losing speech is worse than keeping noise.
+So music and other changing sound count as speech, and so does steady sound that is loud, tonal
+or brief, unless clear speech is heard over sound of that level.
+"""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from gateway.core.media import SAMPLE_RATE
+from gateway.media.types import SpeechSpan
+
+Powers = NDArray[np.float32]  # with full scale at 1, for each hop, and perhaps each band
+Flags = NDArray[np.bool_]  # for each hop
+
+_HOP = SAMPLE_RATE // 50  # lengths below are in these hops of 20 ms
+_BLOCK_HOPS = 1024
+# The first band holds hum and rumble, and is never taken for speech.
+_BAND_EDGES_HZ = np.array([25, 150, 400, 700, 1100, 1700, 2600, 4000, 7000])
+_SMOOTH_HOPS, _FLOOR_SMOOTH_HOPS = 5, 15
+_FLOOR_HOPS = 200  # speech always dips within this, so sound that does not is steady
+_BRIEF_HOPS = 1500  # steady sound that is shorter may be a held note or a burst
+_STEP_DB = 10  # by which it must then stand out
+_START_DB, _CONTINUE_DB, _CLEAR_DB = 8, 5, 12  # above the floor
+_CLEAR_HOPS, _CLEAR_TOTAL_HOPS = 12, 25
+_QUIETEST_DB = -90  # of full scale: the rounding of 16-bit samples
+_LOUD_DB = -35
+_TONAL_SHARE = 0.98
+# Echo and a codec's smearing are this far below the sound that causes them, and this near it.
+_MASKED_DB, _MASKED_HOPS = -40, 25
+_PAUSE_HOPS = 8  # shorter gaps occur inside words
+_KNOCK_HOPS, _KNOCK_RISE_HOPS, _KNOCK_PEAK_HOPS = 40, 2, 4
+
+
+def find_speech(path: Path) -> tuple[SpeechSpan, ...]:
+    """Return the speech spans of a file of 16-bit mono samples, in order."""
+    samples, bands = path.stat().st_size // 2, _band_powers(path)
+    power = bands[:, 1:].sum(axis=1)
+    runs = _runs(_active(bands), _PAUSE_HOPS) if samples else []
+    spans = tuple(
+        SpeechSpan(first * _HOP, min(end * _HOP, samples))
+        for first, end in runs
+        if not _is_knock(power[first:end])
+    )
+    # So short a sound has no floor to stand out from.
+    return (SpeechSpan(0, samples),) if not spans and 0 < samples < SAMPLE_RATE else spans
+
+
+def _band_powers(path: Path) -> Powers:
+    """Return each band's power in a window of two hops around each hop."""
+    window = np.hanning(2 * _HOP).astype(np.float32)
+    edges = _BAND_EDGES_HZ * len(window) // SAMPLE_RATE
+    scale = 2 / (len(window) * float(np.square(window).sum()) * 32768**2)
+    powers = np.zeros((-(-path.stat().st_size // (2 * _HOP)), len(edges) - 1), np.float32)
+    with path.open("rb") as file:
+        for first in range(0, len(powers), _BLOCK_HOPS):
+            block, start = powers[first : first + _BLOCK_HOPS], first * _HOP - _HOP // 2
+            before, length = max(0, -start), (len(block) + 1) * _HOP
+            file.seek(2 * (start + before))
+            samples = np.frombuffer(file.read(2 * (length - before)), "<i2").astype(np.float32)
+            samples = np.pad(samples, (before, length - before - len(samples)), "reflect")
+            frames = sliding_window_view(samples, len(window))[::_HOP]
+            spectra = np.fft.rfft((frames - frames.mean(axis=1, keepdims=True)) * window)
+            bins = np.square(spectra.real) + np.square(spectra.imag)
+            block[:] = np.add.reduceat(bins, edges, axis=1)[:, :-1] * scale
+    return powers
+
+
+def _active(bands: Powers) -> Flags:
+    """Return the hops that may hold speech."""
+    floors = np.empty_like(bands)
+    for band, floor in zip(bands.T, floors.T, strict=True):
+        floor[:] = _floor(_smoothed(band, _FLOOR_SMOOTH_HOPS), _FLOOR_HOPS)
+    power, floor = bands[:, 1:].sum(axis=1), floors[:, 1:].sum(axis=1)
+    smooth = _smoothed(power, _SMOOTH_HOPS)
+    audible = _highest(smooth, _MASKED_HOPS) * _ratio(_MASKED_DB) + _ratio(_QUIETEST_DB)
+    rise = np.zeros_like(power)  # of the band that is furthest above its floor
+    for band, own_floor in zip(bands.T[1:], floors.T[1:], strict=True):
+        np.maximum(rise, _smoothed(band, _SMOOTH_HOPS) / np.maximum(own_floor, audible), out=rise)
+    active = np.zeros(len(power), np.bool_)
+    for first, end in _runs(rise > _ratio(_CONTINUE_DB)):
+        active[first:end] = rise[first:end].max() > _ratio(_START_DB)
+    clear = (rise > _ratio(_CLEAR_DB)) & (smooth > floor * _ratio(1))
+    steady = _may_be_speech(floors) & (floor > _background(floor, clear) * _ratio(3))
+    active |= steady & (power > floor / 4)
+    active &= (power > smooth / 8) & (power > audible)  # smoothing spreads a sound past its edges
+    return active
+
+
+def _may_be_speech(floors: Powers) -> Flags:
+    """Return the hops whose steady sound is loud, brief or one tone above the pitch of hum."""
+    floor = floors[:, 1:].sum(axis=1)
+    brief = floor > _floor(floor, _BRIEF_HOPS) * _ratio(_STEP_DB)
+    tonal = (floors[:, 1:-1] + floors[:, 2:]).max(axis=1) > floors.sum(axis=1) * _TONAL_SHARE
+    return np.asarray((floor > _ratio(_LOUD_DB)) | brief | tonal)
+
+
+def _background(floor: Powers, clear: Flags) -> float:
+    """Return the highest noise floor over which clear speech is heard, or 0."""
+    under = [floor[first:end] for first, end in _runs(clear) if end - first >= _CLEAR_HOPS]
+    levels = np.sort(np.concatenate([np.zeros(_CLEAR_TOTAL_HOPS), *under]))
+    return float(levels[-_CLEAR_TOTAL_HOPS])
+
+
+def _is_knock(power: Powers) -> bool:
+    """Whether a sound peaks at once and dies away faster than any vowel, as a click or a door."""
+    if len(power) > _KNOCK_HOPS:
+        return False
+    near_peak = np.count_nonzero(power > power.max() * _ratio(-10))
+    onset = np.argmax(power > power.max() * _ratio(-20))
+    return bool(near_peak <= _KNOCK_PEAK_HOPS and power.argmax() - onset <= _KNOCK_RISE_HOPS)
+
+
+def _floor(power: Powers, hops: int) -> Powers:
+    """Return the curve without its peaks that are shorter than `hops`. Steps stay in place."""
+    hops = min(hops, len(power))
+    lowest = -_sliding_max(-power, hops)
+    return _sliding_max(np.pad(lowest, hops - 1), hops)
+
+
+def _highest(power: Powers, within_hops: int) -> Powers:
+    return _sliding_max(np.pad(power, within_hops), 2 * within_hops + 1)
+
+
+def _sliding_max(values: Powers, length: int) -> Powers:
+    """Return the maximum of every window of this length, in log(length) passes."""
+    covered = 1
+    while covered < length:
+        step = min(covered, length - covered)
+        values, covered = np.maximum(values[:-step], values[step:]), covered + step
+    return values
+
+
+def _smoothed(power: Powers, hops: int) -> Powers:
+    weights = np.full(hops, 1 / hops, np.float32)
+    return np.convolve(np.pad(power, hops // 2, "symmetric"), weights, "valid").astype(np.float32)
+
+
+def _runs(flags: Flags, least_gap: int = 1) -> list[list[int]]:
+    """Return the first and end hop of each run of true flags, joined across shorter gaps."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False))
+    bridged = 2 * np.flatnonzero(edges[2::2] - edges[1:-1:2] < least_gap)
+    runs: list[list[int]] = np.delete(edges, [*bridged + 1, *bridged + 2]).reshape(-1, 2).tolist()
+    return runs
+
+
+def _ratio(decibels: float) -> float:
+    return float(10 ** (decibels / 10))

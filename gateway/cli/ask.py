@@ -33,9 +33,12 @@ from gateway.media.data_urls import write_data_url
 
 JSON_BYTES = 64 * 1024 * 1024  # hours of video would be over a gateway's limit on JSON
 _STEPS = {
-    "transcript": "transcribed {done} of {total} s",
-    "windows": "examined {done} of {total} windows",
-    "answer": "answering",
+    "transcript": "search: transcribed {done} of {total} s",
+    "windows": "search: examined {done} of {total} windows",
+    "answer": "search: answering",
+    "pages": "reading: {done} of {total} scanned pages",
+    "parts": "reading: {done} of {total} parts",
+    "merges": "reading: {done} of {total} merges",
 }
 
 
@@ -167,13 +170,13 @@ class _ReplyPrinter:
             self._summarize(metadata, chunk.get("usage") or {})
 
     def show_progress(self, comment: bytes) -> None:
-        """Print a search's progress. Any other comment, or one that we cannot read, is skipped."""
+        """Print a flow's progress. Any other comment, or one that we cannot read, is skipped."""
         with suppress(msgspec.DecodeError):
             progress = msgspec.json.decode(comment.removeprefix(PROGRESS), type=Progress)
             # A transcript can have hundreds of pieces.
             tenth = progress.step, 10 * progress.done // max(1, progress.total)
             if tenth != self._shown_tenth:
-                self._dim(f"search: {_STEPS[progress.step].format_map(vars(progress))}")
+                self._dim(_STEPS[progress.step].format_map(vars(progress)))
             self._shown_tenth = tenth
 
     def end_line(self) -> None:

@@ -21,6 +21,8 @@ from gateway.core.telemetry import RequestTelemetry
 if TYPE_CHECKING:
     from gateway.workers.workspace import Workspace
 
+ProgressStep = Literal["transcript", "windows", "answer", "pages", "parts", "merges"]
+
 
 @dataclass(frozen=True)
 class ExaminedSpan:
@@ -40,7 +42,7 @@ class SearchReport:
 class Progress:
     """How far the work before an answer has come. A transcript's is counted in seconds."""
 
-    step: Literal["transcript", "windows", "answer"]
+    step: ProgressStep
     done: int
     total: int
 
@@ -83,7 +85,7 @@ class RequestContext:
 
     @property
     def metadata(self) -> ResponseMetadata:
-        call, notes = self.call, [*self.call.notes, *self._notes]
+        call, notes = self.call, list(dict.fromkeys(self.call.notes) | self._notes)
         return ResponseMetadata(call.backend, call.media_tokens, notes, self.search)
 
     @property

@@ -6,6 +6,7 @@ GatewayError                    becomes an OpenAI error body
         MediaError              a part cannot be fetched or decoded
             EmptyClipError      start_s, end_s or pages select nothing
         MediaLimitError         too many items, or one too large
+            CallLimitError      reading it in parts takes too many model calls
         ContextError            the prompt cannot be made to fit
         UnknownModelError       404
         UnknownFileError        404
@@ -80,6 +81,10 @@ class EmptyClipError(MediaError):
 
 class MediaLimitError(InvalidRequestError):
     code = "media_limit_exceeded"
+
+
+class CallLimitError(MediaLimitError):
+    pass
 
 
 class ContextError(InvalidRequestError):

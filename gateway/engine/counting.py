@@ -20,18 +20,24 @@ async def with_counted_text(request: Request, pool: Sequence[Upstream]) -> Reque
 
     Media would otherwise be shrunk or refused to make room for tokens that are not there.
     """
-    for upstream in pool:
-        is_long = 2 * request.text_tokens > (upstream.capabilities.max_model_len or math.inf)
-        if is_long and upstream.up and isinstance(upstream.backend, TokenCounter):
-            texts = [
-                m.with_content(p for p in m.content if isinstance(p, Text))
-                for m in request.messages
-            ]
-            # With no estimate, since `trusted_context` must not refuse it before it is counted.
-            bare = replace(request, messages=texts, text_tokens=0)
-            count = await _count(bare, make_plan(bare, [], [], upstream.capabilities), {}, upstream)
+    for upstream in counters(pool):
+        if 2 * request.text_tokens > (upstream.capabilities.max_model_len or math.inf):
+            count = await count_text(request, upstream)
             return replace(request, text_tokens=count or request.text_tokens)
     return request
+
+
+def counters(pool: Sequence[Upstream]) -> list[Upstream]:
+    """Return the backends that can be asked to count."""
+    return [u for u in pool if u.up and isinstance(u.backend, TokenCounter)]
+
+
+async def count_text(request: Request, upstream: Upstream) -> int | None:
+    """Return the backend's count of the request without its media, if it gives one."""
+    texts = [m.with_content(p for p in m.content if isinstance(p, Text)) for m in request.messages]
+    # With no estimate, since `trusted_context` must not refuse it before it is counted.
+    bare = replace(request, messages=texts, text_tokens=0)
+    return await _count(bare, make_plan(bare, [], [], upstream.capabilities), {}, upstream)
 
 
 async def fit_max_tokens(

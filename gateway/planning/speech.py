@@ -1,6 +1,7 @@
 """Decide which audio fits no backend, and replace it with a transcript."""
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +21,7 @@ from gateway.planning.text import markup_tokens
 
 MIN_PICTURE_TOKENS = 320  # a small image, or one pair of frames
 SPOKEN_TOKENS_PER_S = 4  # 150 words a minute, and the labels
+_LINE_TIMES = re.compile(r"\[(\d+)-(\d+) s\] ")
 
 
 def needs_transcription(
@@ -39,6 +41,9 @@ def needs_transcription(
     latest = items[-1].part.message
     current = [item for item in items if not item.part.old or item.part.message == latest]
     other_tokens = sum(map(_min_tokens, current))
+    if all(budget.soft_limit <= other_tokens for budget in budgets):
+        # Text files that leave no room are read in parts, and their findings are short.
+        other_tokens = sum(min(_min_tokens(item), MIN_PICTURE_TOKENS) for item in current)
     if not (budgets := [budget for budget in budgets if budget.soft_limit > other_tokens]):
         return []  # a transcript would not fit either
 
@@ -87,6 +92,13 @@ def with_transcript(item: AnalysedMedia, segments: Sequence[Segment]) -> Analyse
         f"{_note_prefix(item)} it was transcribed. The model got a timed transcript, and no sound."
     )
     return replace(item, transcript=transcript, notes=(*item.notes, note))
+
+
+def line_times_s(transcript: str) -> list[tuple[int, int]]:
+    """Return the start and end of each line of a transcript. A heading has its neighbour's."""
+    found = [_LINE_TIMES.match(line) for line in transcript.split("\n")]
+    times_s = next(((int(each[1]), int(each[1])) for each in found if each), (0, 0))
+    return [times_s := (int(each[1]), int(each[2])) if each else times_s for each in found]
 
 
 def with_estimate(item: AnalysedMedia) -> AnalysedMedia:

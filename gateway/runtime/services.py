@@ -17,6 +17,7 @@ from gateway.config.settings import LOCAL_NAME, Settings
 from gateway.engine.engine import Engine
 from gateway.flows.formatted_answer import FormattedAnswer
 from gateway.flows.long_speech import LongSpeech
+from gateway.flows.reading.flow import LongText, ReadingServices
 from gateway.flows.search.flow import VideoSearch
 from gateway.flows.search.steps import SearchServices
 from gateway.flows.transcription import Transcriber
@@ -145,8 +146,10 @@ class ServiceReloader:
         fleet = Fleet(upstreams, settings, self._dispatcher, self._peers)
         engine = Engine(fleet, media, settings)
         transcriber = Transcriber(engine, media, settings.media.speech)
-        # Inside LongSpeech, so that speech is transcribed once for both of its calls.
-        answering = LongSpeech(FormattedAnswer(engine), transcriber, settings.media.speech)
+        # Innermost, so that media is transcribed and read once for both of its calls.
+        formatting = FormattedAnswer(engine)
+        reading = LongText(formatting, ReadingServices(engine, media, settings.media.reading))
+        answering = LongSpeech(reading, transcriber, settings.media.speech)
         searching = SearchServices(engine, transcriber, media, settings.media)
         self.active.append(
             Services(

@@ -6,6 +6,7 @@ from contextlib import aclosing, asynccontextmanager
 from gateway.config.settings import Settings
 from gateway.engine.engine import Engine
 from gateway.flows.long_speech import LongSpeech
+from gateway.flows.reading.flow import LongText, ReadingServices
 from gateway.flows.transcription import Transcriber
 from gateway.media.service import MediaService
 from gateway.routing.dispatcher import Dispatcher
@@ -29,6 +30,7 @@ async def standalone(upstream: Upstream, settings: Settings) -> AsyncIterator[Lo
                 Fleet([upstream], settings, Dispatcher(settings.routing)), media, settings
             )
             speech = settings.media.speech
-            yield LongSpeech(engine, Transcriber(engine, media, speech), speech)
+            reading = LongText(engine, ReadingServices(engine, media, settings.media.reading))
+            yield LongSpeech(reading, Transcriber(engine, media, speech), speech)
     finally:
         await upstream.backend.close()

@@ -1,0 +1,135 @@
+"""Have the model read a scan's pages, one in each call, and make their words the document's text.
+
+A page is read with no question, so that the cache serves every follow-up.
+"""
+
+import asyncio
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from gateway.core.context import RequestContext
+from gateway.core.errors import GatewayError
+from gateway.core.media import Size
+from gateway.core.options import write_pages
+from gateway.families.tokens import estimate_text_tokens
+from gateway.flows.reading.calls import ReadingCalls, ReadingReply
+from gateway.flows.reading.findings import within_limit
+from gateway.flows.reading.selection import scanned_pages_of
+from gateway.flows.reading.sizes import page_call_size
+from gateway.media.files import hash_file, read_spans
+from gateway.media.service import MediaService
+from gateway.media.types import AnalysedMedia, DocumentInfo, ExcerptInfo, ImageSpec, Page, TextSpec
+from gateway.planning.document import LABEL_TOKENS, page_label
+from gateway.routing.upstream import Upstream
+
+INSTRUCTION = (
+    "Write out all the text on this page exactly, in reading order, with tables in Markdown. "
+    "Describe each picture, chart, stamp and signature briefly in square brackets. Write nothing "
+    "else. If the page is blank, write: [Blank]"
+)
+GUESSED_PAGE_TOKENS = 700  # a full page of prose
+_READ = "(As read from the page's image:)\n{}\n"
+_CUT_OFF = "(The rest of this page was not read.)\n"
+_FAILED = "(This page's image could not be read.)\n"
+
+Outcome = ReadingReply | GatewayError
+
+
+async def read_scans(
+    items: Sequence[AnalysedMedia],
+    readers: Sequence[Upstream],
+    calls: ReadingCalls,
+    media: MediaService,
+    context: RequestContext,
+) -> list[AnalysedMedia]:
+    """Return the items with what was read in place of each scanned page's image."""
+    weights = sorted({(u.models[0].id, u.models[0].root) for u in readers if u.models})
+
+    async def read(job: tuple[AnalysedMedia, Page], retry: bool) -> ReadingReply:
+        item, page = job
+        size, max_tokens = page_call_size(page.size, readers)
+        image, label = ImageSpec(item.part.stored, size, page.number), f"[{page_label(page)}]\n"
+        shown = ExcerptInfo(TextSpec(item.part.stored, (label,)), LABEL_TOKENS, (image,))
+
+        async def call() -> ReadingReply:
+            items = [AnalysedMedia(item.part, shown)]
+            reply = await calls.ask(items, INSTRUCTION, max_tokens, readers, retry=retry)
+            text = within_limit(reply.text, max_tokens)
+            return ReadingReply(text, reply.cut_off or text != reply.text)
+
+        key = context.principal.owner, weights, image, max_tokens
+        return await media.cached_reply("read_page", key, ReadingReply, context.workspace, call)
+
+    jobs = [(item, page) for item in items for page in scanned_pages_of(item)]
+    results = iter(await calls.each("pages", jobs, read, _name, readers))
+    rewritten = []
+    for item in items:
+        assert isinstance(item.info, DocumentInfo), "only a document has pages"
+        outcomes = {page.number: next(results) for page in scanned_pages_of(item)}
+        texts = {number: _text_of(outcome) for number, outcome in outcomes.items()}
+        info = await asyncio.to_thread(_with_texts, item.info, texts, context.workspace.new_path())
+        rewritten.append(replace(item, info=info, notes=(*item.notes, *_notes(outcomes))))
+    return rewritten
+
+
+def with_guessed_pages(item: AnalysedMedia) -> AnalysedMedia:
+    """Return the item with a guess at what its scanned pages say, for a plan."""
+    assert isinstance(item.info, DocumentInfo)
+    scans = {page.number for page in scanned_pages_of(item)}
+    pages = tuple(
+        _as_text(page, tokens=page.tokens + GUESSED_PAGE_TOKENS) if page.number in scans else page
+        for page in item.info.pages
+    )
+    note = (
+        f"no backend has room for the images of {_pages(list(scans))}, so the model will read each "
+        "in a call of its own. The tokens of what it reads are a guess."
+    )
+    return replace(item, info=replace(item.info, pages=pages), notes=(*item.notes, note))
+
+
+def _name(job: tuple[AnalysedMedia, Page]) -> tuple[str, str]:
+    return job[0].part.param, page_label(job[1])
+
+
+def _text_of(outcome: Outcome) -> str:
+    if isinstance(outcome, GatewayError):
+        return _FAILED
+    return _READ.format(outcome.text) + _CUT_OFF * outcome.cut_off
+
+
+def _with_texts(info: DocumentInfo, texts: Mapping[int, str], out: Path) -> DocumentInfo:
+    """Copy the document's file to `out`, and add each of these pages anew, its own text last."""
+    shutil.copyfile(info.file.path, out)
+    pages = {page.number: page for page in info.pages}
+    layers = read_spans(info.file.path, [pages[number].span for number in texts])
+    with out.open("ab") as file:
+        for (number, text), layer in zip(texts.items(), layers, strict=True):
+            span = file.tell(), file.write(text.encode(errors="replace") + layer)
+            tokens = pages[number].tokens + estimate_text_tokens(text)
+            pages[number] = replace(_as_text(pages[number], tokens), span=span)
+    return replace(info, file=hash_file(out), pages=tuple(pages.values()))
+
+
+def _as_text(page: Page, tokens: int) -> Page:
+    """Return the page as one that has no image."""
+    return replace(page, size=Size(0, 0), tokens=tokens, scanned=False, pictures=0, unread=0)
+
+
+def _notes(outcomes: Mapping[int, Outcome]) -> list[str]:
+    notes = [
+        f"no backend has room for the images of {_pages(list(outcomes))}, so the model read each "
+        "in a call of its own. The answer is from that text, and not from the images."
+    ]
+    failed = {n: error for n, error in outcomes.items() if isinstance(error, GatewayError)}
+    if failed:
+        why = next(iter(failed.values())).message[:300]
+        notes.append(f"{_pages(list(failed))} could not be read, even when tried again. {why}")
+    if cut := [n for n, r in outcomes.items() if isinstance(r, ReadingReply) and r.cut_off]:
+        notes.append(f"what the model read of {_pages(cut)} was cut off at its token limit.")
+    return notes
+
+
+def _pages(numbers: Sequence[int]) -> str:
+    return f"page{'s' * (len(numbers) > 1)} {write_pages(numbers)}"

@@ -1,0 +1,278 @@
+"""Read long texts part by part with the question, and merge the findings until they fit."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from gateway.core.context import RequestContext
+from gateway.core.errors import (
+    BackendError,
+    CallLimitError,
+    ContextError,
+    GatewayError,
+    MediaLimitError,
+)
+from gateway.core.media import StoredFile
+from gateway.families.tokens import estimate_text_tokens
+from gateway.flows.reading.calls import ReadingCalls, ReadingReply, failure, listed
+from gateway.flows.reading.excerpts import (
+    PASSAGES_A_PART,
+    Block,
+    Excerpt,
+    Location,
+    blocks_of,
+    lay_out_excerpt,
+    location_of,
+    noun_for,
+    pack,
+    smaller,
+    spans_of,
+)
+from gateway.flows.reading.findings import (
+    Finding,
+    Merge,
+    findings_of,
+    findings_text,
+    merge_prompt,
+    part_prompt,
+    plan_merges,
+    subject_of,
+    tokens_of,
+    within_limit,
+)
+from gateway.flows.reading.selection import share_room, with_text
+from gateway.flows.reading.sizes import PartSize
+from gateway.media.files import hash_file
+from gateway.media.service import MediaService
+from gateway.media.types import AnalysedMedia
+
+MAX_ROUNDS = 8
+ROUND_FACTOR = 0.8  # a round that should have been the last aims this much lower the next time
+
+
+@dataclass
+class TextReading:
+    """What has been found in one item. It refers to no file, so it can outlive its request."""
+
+    findings: list[Finding] = field(default_factory=list)
+    parts: int = 0
+    rounds: int = 0
+    gaps: list[str] = field(default_factory=list)  # the locations that could not be read
+    why: str = ""  # for the first of them
+    cut_off: list[str] = field(default_factory=list)  # the locations of findings that were
+    pictures_left_out: int = 0
+
+
+class TextReader:
+    """Reads texts for one question. Cancelling a caller stops every call."""
+
+    def __init__(
+        self,
+        calls: ReadingCalls,
+        size: PartSize,
+        ratio: float,
+        media: MediaService,
+        context: RequestContext,
+    ) -> None:
+        self._calls = calls
+        self._size = size
+        self._ratio = ratio
+        self._media = media
+        self._context = context
+
+    async def read(self, items: Sequence[AnalysedMedia], spare_calls: int) -> list[TextReading]:
+        """Read every part of the items. Their pictures may add up to `spare_calls` parts."""
+        size = self._size
+        files, blocks = zip(*[await self._blocks(item) for item in items], strict=True)
+        excerpts = [pack(own, size.tokens, size.images) for own in blocks]
+        plain = [pack(own, size.tokens, 0) for own in blocks]
+        if sum(map(len, excerpts)) - sum(map(len, plain)) > spare_calls:
+            excerpts = plain
+        readings = [
+            TextReading(parts=len(parts), pictures_left_out=_pictures([own]) - _pictures(parts))
+            for own, parts in zip(blocks, excerpts, strict=True)
+        ]
+        jobs = [(at, excerpt) for at, own in enumerate(excerpts) for excerpt in own]
+
+        async def read(job: tuple[int, Excerpt], retry: bool) -> list[Finding]:
+            at, excerpt = job
+            return await self._read_excerpt(items[at], files[at], excerpt, readings[at], retry)
+
+        def name(job: tuple[int, Excerpt]) -> tuple[str, str]:
+            return items[job[0]].part.param, str(location_of(job[1]))
+
+        results = await self._calls.each("parts", jobs, read, name, size.backends)
+        for (at, excerpt), result in zip(jobs, results, strict=True):
+            if isinstance(result, GatewayError):
+                readings[at].gaps.append(str(location_of(excerpt)))
+                readings[at].why = readings[at].why or result.message[:300]
+            else:
+                readings[at].findings += result
+        return readings
+
+    async def fit(
+        self, items: Sequence[AnalysedMedia], readings: Sequence[TextReading], room: int
+    ) -> list[AnalysedMedia]:
+        """Return the items with their findings in place of their text, in `room` tokens in all."""
+        pairs = list(zip(items, readings, strict=True))
+        headings = [self._tokens(item, replace(reading, findings=[])) for item, reading in pairs]
+        needs = [tokens_of(reading.findings) for reading in readings]
+        shares = share_room(max(0, room - sum(headings)), needs)
+        await self._merge_all(pairs, shares)
+        return [
+            replace(
+                with_text(item, _text(item, reading), self._tokens(item, reading)),
+                notes=(*item.notes, *_notes(item, reading, self._size)),
+            )
+            for item, reading in pairs
+        ]
+
+    async def _blocks(self, item: AnalysedMedia) -> tuple[StoredFile, list[Block]]:
+        workspace = self._context.workspace
+        if item.transcript:
+            path = workspace.new_path()
+            length = await asyncio.to_thread(path.write_bytes, item.transcript.text.encode())
+            file, spans = await asyncio.to_thread(hash_file, path), [(0, length)]
+        else:
+            file, spans = spans_of(item)
+        tokens = max(16, int(self._size.tokens / self._ratio / PASSAGES_A_PART))
+        # In powers of two, so that a question of another length finds them in the cache.
+        passages = await self._media.passages(file, spans, 1 << round(math.log2(tokens)), workspace)
+        return file, blocks_of(item, passages, self._size, self._ratio)
+
+    async def _read_excerpt(
+        self,
+        item: AnalysedMedia,
+        file: StoredFile,
+        excerpt: Excerpt,
+        reading: TextReading,
+        retry: bool,
+    ) -> list[Finding]:
+        """Return an excerpt's findings. One that proves too long is read in halves."""
+        size = self._size
+        shown = AnalysedMedia(item.part, lay_out_excerpt(item, file, excerpt))
+        prompt = part_prompt(size.question, size.finding_tokens)
+        try:
+            reply = await self._calls.ask(
+                [shown, *size.companions], prompt, size.finding_tokens, size.backends, retry=retry
+            )
+        except (ContextError, MediaLimitError) as error:
+            if isinstance(error, CallLimitError) or not (pieces := smaller(excerpt)):
+                raise
+        else:
+            return self._findings(location_of(excerpt), reply, size.finding_tokens, reading)
+        reading.pictures_left_out += _pictures([excerpt]) - _pictures(pieces)
+        return [
+            finding
+            for piece in pieces
+            for finding in await self._read_excerpt(item, file, piece, reading, retry)
+        ]
+
+    async def _merge_all(
+        self, pairs: Sequence[tuple[AnalysedMedia, TextReading]], shares: Sequence[int]
+    ) -> None:
+        """Merge each item's findings in rounds, until they are within its share."""
+        targets = list(shares)
+
+        async def merge(job: tuple[int, Merge], retry: bool) -> list[Finding]:
+            return await self._merge(*pairs[job[0]], job[1], retry)
+
+        def name(job: tuple[int, Merge]) -> tuple[str, str]:
+            return pairs[job[0]][0].part.param, f"the findings of {job[1].location}"
+
+        for done in range(MAX_ROUNDS + 1):
+            over = [at for at, (_, r) in enumerate(pairs) if tokens_of(r.findings) > shares[at]]
+            if not over:
+                return
+            if done == MAX_ROUNDS:
+                break
+            jobs = [
+                (at, each)
+                for at in over
+                for each in plan_merges(pairs[at][1].findings, targets[at], self._size)
+            ]
+            results = await self._calls.each("merges", jobs, merge, name, self._size.backends)
+            merged: dict[int, list[Finding]] = {at: [] for at in over}
+            for job, result in zip(jobs, results, strict=True):
+                if isinstance(result, GatewayError):
+                    raise failure(result, [name(job)])
+                merged[job[0]] += result
+            for at, findings in merged.items():
+                reading = pairs[at][1]
+                if 2 * tokens_of(findings) > tokens_of(reading.findings):
+                    targets[at] = int(ROUND_FACTOR * targets[at])
+                reading.findings, reading.rounds = findings, reading.rounds + 1
+        param = pairs[over[0]][0].part.param
+        raise BackendError(
+            f"{param}: the findings were still too long after {MAX_ROUNDS} rounds of merges. Ask "
+            "a narrower question, or send less.",
+            param,
+        )
+
+    async def _merge(
+        self, item: AnalysedMedia, reading: TextReading, merge: Merge, retry: bool
+    ) -> list[Finding]:
+        """Return a group's findings as one. A group that proves too long is merged in halves."""
+        if not merge.is_needed:
+            return list(merge.findings)
+        size, middle = self._size, len(merge.findings) // 2
+        prompt = merge_prompt(noun_for(item), merge, size.question)
+        try:
+            reply = await self._calls.ask(
+                size.companions, prompt, merge.max_tokens, size.backends, retry=retry
+            )
+        except ContextError:
+            if not middle:
+                raise
+        else:
+            return self._findings(merge.location, reply, merge.max_tokens, reading)
+        return [
+            finding
+            for half in (merge.findings[:middle], merge.findings[middle:])
+            for finding in await self._merge(item, reading, Merge(half, merge.max_tokens), retry)
+        ]
+
+    def _findings(
+        self, location: Location, reply: ReadingReply, max_tokens: int, reading: TextReading
+    ) -> list[Finding]:
+        text = within_limit(reply.text, max_tokens)
+        if reply.cut_off or text != reply.text:
+            reading.cut_off.append(str(location))
+        return findings_of(location, text, self._ratio)
+
+    def _tokens(self, item: AnalysedMedia, reading: TextReading) -> int:
+        heading = estimate_text_tokens(_text(item, replace(reading, findings=[])))
+        return math.ceil(self._ratio * heading) + tokens_of(reading.findings)
+
+
+def _pictures(excerpts: Sequence[Excerpt]) -> int:
+    return sum(len(block.images) for excerpt in excerpts for block in excerpt)
+
+
+def _text(item: AnalysedMedia, reading: TextReading) -> str:
+    return findings_text(noun_for(item), reading.findings, listed(reading.gaps))
+
+
+def _notes(item: AnalysedMedia, reading: TextReading, size: PartSize) -> list[str]:
+    parts, rounds = reading.parts, reading.rounds
+    merged = f" They were merged in {rounds} round{'s' * (rounds > 1)}." * bool(rounds)
+    notes = [
+        f"{subject_of(item)} is too long for any backend's context, so it was read in {parts} "
+        f"part{'s' * (parts > 1)}, each with the question. The answer is from the findings.{merged}"
+    ]
+    if reading.gaps:
+        gaps = "; ".join(reading.gaps)
+        notes.append(f"{gaps} could not be read, even when tried again. {reading.why}")
+    if reading.cut_off:
+        notes.append(
+            f"the findings of {listed(reading.cut_off)} were cut off at their token limit."
+        )
+    if count := reading.pictures_left_out:
+        notes.append(
+            f"{count} of its pictures, or pages with pictures, got no image slot in their part. "
+            "Only their text was read."
+        )
+    if size.question.shortened:
+        notes.append("its parts had only the start and end of the question. The answer had all.")
+    return notes

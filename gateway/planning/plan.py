@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from gateway.core.errors import ContextError
+from gateway.core.errors import ContextError, MediaLimitError
 from gateway.core.media import MEDIA_KINDS
 from gateway.core.request import Request
 from gateway.media.types import AnalysedMedia, DocumentInfo, ProbedMedia, TextInfo
@@ -20,6 +20,7 @@ from gateway.planning.text import as_readable, markup_tokens, with_sources_that_
 
 TEMPLATE_TOKENS = 32
 TOOL_INSTRUCTION_TOKENS = 200  # on how to write a call, which templates print after the tools
+LEAST_MEDIA_TOKENS = 512  # with fewer, not even a transcript or findings leave room to answer
 # Coarse steps, so that a growing conversation mostly resends the bytes that vLLM has cached.
 SCALE_STEPS = tuple(step / 2**halvings for halvings in range(9) for step in (1, 0.75))
 
@@ -70,7 +71,7 @@ def make_plan(
     kept = [item.for_family(backend.family) for item in items if item.part.param in admitted]
     if cautious:
         kept = list(map(_with_margin, kept))
-    kept = within_slots(kept, backend, budget.soft_limit, drop_old=drop_old)
+    kept = _within_slots(kept, budget, drop_old=drop_old)
     admitted = {item.part.param for item in kept}
     layout, binding_limit = _fit(kept, budget, may_degrade=drop_old)
 
@@ -113,6 +114,23 @@ def make_plan(
         prompt_tokens=prompt_tokens + request.other_prompt_tokens,
         text_fits=left > 0,
         max_tokens_fits=not max_tokens or max_tokens <= left,
+    )
+
+
+def _within_slots(
+    items: Sequence[AnalysedMedia], budget: TokenBudget, *, drop_old: bool
+) -> list[AnalysedMedia]:
+    """Return the items that get their slots. A full context is the error that clients act on."""
+    backend = budget.backend
+    try:
+        return within_slots(items, backend, budget.soft_limit, drop_old=drop_old)
+    except MediaLimitError:
+        if budget.hard_limit >= LEAST_MEDIA_TOKENS:
+            raise
+    raise ContextError(
+        f"messages: the text is about {budget.text_tokens} tokens, which leaves no room for the "
+        f"media in the context of backend {backend.name!r}. Send less text.",
+        "messages",
     )
 
 

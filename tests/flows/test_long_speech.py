@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from tests.support import media
 from tests.support.faults import states
 from tests.support.media import part, user
 from tests.support.serving import wait_until
@@ -91,6 +90,6 @@ def test_the_operator_can_turn_it_off(start):
 
 def test_nothing_is_transcribed_for_a_request_that_could_never_fit(start):
     backend = Listener(max_model_len=2048)
-    message = user(part("audio", talk(100)), media.file(b"word " * 9000, "a.txt"))
+    message = user(part("audio", talk(100)), text="word " * 9000)
     assert start(backend, media=NO_DISK).chat(message).status == 400
     assert backend.heard == []

@@ -199,9 +199,9 @@ def test_an_attached_pdf_with_no_slot_goes_as_text(ask):
     assert "Order 4102" in ask(cover(a=report(2)), model="one slot").text
 
 
-def test_attached_scans_with_no_slot_are_named_and_not_refused(ask):
+def test_attached_scans_with_no_slot_are_read_and_not_refused(ask):
     sent = ask(cover(a=pdf(SCAN, SCAN)), model="one slot")
-    assert "the text of page 3 may miss most" in sent.notes
+    assert "the images of page 3, so the model read" in sent.notes
 
 
 def test_a_file_attached_to_a_page_is_read_once(ask):

@@ -79,9 +79,11 @@ def test_the_image_slot_goes_to_the_page_with_no_text(small):
 )
 def test_a_refusal_names_pages_that_do_fit(small, model, make):
     gateway, message = small[0], user(file(make()))
-    pages = re.search(r'pages "(.+)" would fit', gateway.refusal(message, model=model))[1]
+    said = gateway.refusal(message, model=model, gateway={"overflow": "reject"})
+    pages = re.search(r'pages "(.+)" would fit', said)[1]
     assert pages.startswith("1")
-    assert gateway.chat(message, model=model, gateway={"document": {"pages": pages}}).status == 200
+    plan = gateway.plan(message, model=model, gateway={"document": {"pages": pages}})
+    assert "will be read in" not in plan.notes
 
 
 def test_three_hundred_pages_are_ordinary_and_the_limit_is_named(small):
@@ -192,4 +194,4 @@ def test_a_files_text_cannot_command_the_template(send, backend):
     ],
 )
 def test_a_file_that_cannot_be_read_is_refused_with_its_cause(small, make, cause):
-    assert cause in small[0].refusal(user(make()), model="b200")
+    assert cause in small[0].refusal(user(make()), model="b200", gateway={"overflow": "reject"})

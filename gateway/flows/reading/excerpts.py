@@ -23,7 +23,13 @@ from gateway.media.types import (
     TextInfo,
     TextSpec,
 )
-from gateway.planning.document import LABEL_TOKENS, SOME_PICTURES, page_label, quoted_name
+from gateway.planning.document import (
+    LABEL_TOKENS,
+    SOME_PICTURES,
+    page_label,
+    page_spec,
+    quoted_name,
+)
 from gateway.planning.parts import PART_TOKENS
 from gateway.planning.speech import line_times_s
 from gateway.routing.upstream import distinct_capabilities
@@ -139,7 +145,7 @@ def _page_blocks(
         images = []
         is_first, is_last = passage.span[0] == page.span[0], sum(passage.span) == sum(page.span)
         if is_first and page.size.area and page.pictures >= SOME_PICTURES:
-            spec = ImageSpec(item.part.stored, page.size, page.number)
+            spec = page_spec(item.part, item.info, page, page.size)
             images.append(image(page_label(page), spec))
         while waiting and (is_last or waiting[-1].marker < sum(passage.span)):
             picture = waiting.pop()

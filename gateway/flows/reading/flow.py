@@ -25,7 +25,6 @@ from gateway.flows.reading.selection import (
     Selection,
     is_text,
     page_readers,
-    scans_in,
     select,
     text_tokens,
     with_items,
@@ -128,11 +127,9 @@ class _Reading:
         calls, ratio, services = self._calls, factor * self._ratio, self._services
         if not (expected := forecast(self._prepared, ratio, services.settings.max_calls)):
             return None
-        while (selection := select(self._prepared, ratio, earlier=expected.earlier)) and (
-            scans := scans_in(selection, self._prepared)
-        ):
-            readers = page_readers(self._prepared)
-            read = await read_scans(scans, readers, calls, services.media, self._context)
+        readers, earlier = page_readers(self._prepared), expected.earlier
+        while (selection := select(self._prepared, ratio, earlier=earlier)) and selection.scans:
+            read = await read_scans(selection.scans, readers, calls, services.media, self._context)
             self._prepared = with_items(self._prepared, read)
         if not selection:
             return self._prepared

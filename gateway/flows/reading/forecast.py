@@ -14,9 +14,9 @@ from gateway.flows.reading.findings import subject_of
 from gateway.flows.reading.scans import with_guessed_pages
 from gateway.flows.reading.selection import (
     LEAST_FINDINGS_TOKENS,
+    count_pages,
     is_text,
     scanned_pages_of,
-    scans_in,
     select,
     share_room,
     text_tokens,
@@ -57,12 +57,10 @@ def _forecast(
 ) -> Forecast | None:
     read: list[AnalysedMedia] = []
     calls = 0
-    while (selection := select(prepared, ratio, earlier=earlier)) and (
-        scans := scans_in(selection, prepared)
-    ):
-        read += scans
-        calls += sum(len(scanned_pages_of(item)) for item in scans)
-        prepared = with_items(prepared, map(with_guessed_pages, scans))
+    while (selection := select(prepared, ratio, earlier=earlier)) and selection.scans:
+        read += [scan.item for scan in selection.scans]
+        calls += count_pages(selection.scans)
+        prepared = with_items(prepared, map(with_guessed_pages, selection.scans))
     if selection:
         size = part_size(prepared, selection, ratio, max_calls - calls)
         lengths = [ratio * text_tokens(item) for item in selection.items]

@@ -16,12 +16,12 @@ from gateway.core.options import write_pages
 from gateway.families.tokens import estimate_text_tokens
 from gateway.flows.reading.calls import ReadingCalls, ReadingReply
 from gateway.flows.reading.findings import within_limit
-from gateway.flows.reading.selection import scanned_pages_of
+from gateway.flows.reading.selection import Scan
 from gateway.flows.reading.sizes import page_call_size
 from gateway.media.files import hash_file, read_spans
 from gateway.media.service import MediaService
-from gateway.media.types import AnalysedMedia, DocumentInfo, ExcerptInfo, ImageSpec, Page, TextSpec
-from gateway.planning.document import LABEL_TOKENS, page_label
+from gateway.media.types import AnalysedMedia, DocumentInfo, ExcerptInfo, Page, TextSpec
+from gateway.planning.document import LABEL_TOKENS, page_label, page_spec
 from gateway.routing.upstream import Upstream
 
 INSTRUCTION = (
@@ -38,7 +38,7 @@ Outcome = ReadingReply | GatewayError
 
 
 async def read_scans(
-    items: Sequence[AnalysedMedia],
+    scans: Sequence[Scan],
     readers: Sequence[Upstream],
     calls: ReadingCalls,
     media: MediaService,
@@ -50,7 +50,8 @@ async def read_scans(
     async def read(job: tuple[AnalysedMedia, Page], retry: bool) -> ReadingReply:
         item, page = job
         size, max_tokens = page_call_size(page.size, readers)
-        image, label = ImageSpec(item.part.stored, size, page.number), f"[{page_label(page)}]\n"
+        assert isinstance(item.info, DocumentInfo), "only a document has pages"
+        image, label = page_spec(item.part, item.info, page, size), f"[{page_label(page)}]\n"
         shown = ExcerptInfo(TextSpec(item.part.stored, (label,)), LABEL_TOKENS, (image,))
 
         async def call() -> ReadingReply:
@@ -59,25 +60,26 @@ async def read_scans(
             text = within_limit(reply.text, max_tokens)
             return ReadingReply(text, reply.cut_off or text != reply.text)
 
-        key = context.principal.owner, weights, image, max_tokens
+        # Not the spec, whose file may hold other pages too, as `pages` chooses them.
+        key = context.principal.owner, weights, item.part.stored, page.number, size, max_tokens
         return await media.cached_reply("read_page", key, ReadingReply, context.workspace, call)
 
-    jobs = [(item, page) for item in items for page in scanned_pages_of(item)]
+    jobs = [(item, page) for item, pages in scans for page in pages]
     results = iter(await calls.each("pages", jobs, read, _name, readers))
     rewritten = []
-    for item in items:
+    for item, pages in scans:
         assert isinstance(item.info, DocumentInfo), "only a document has pages"
-        outcomes = {page.number: next(results) for page in scanned_pages_of(item)}
+        outcomes = {page.number: next(results) for page in pages}
         texts = {number: _text_of(outcome) for number, outcome in outcomes.items()}
         info = await asyncio.to_thread(_with_texts, item.info, texts, context.workspace.new_path())
         rewritten.append(replace(item, info=info, notes=(*item.notes, *_notes(outcomes))))
     return rewritten
 
 
-def with_guessed_pages(item: AnalysedMedia) -> AnalysedMedia:
+def with_guessed_pages(scan: Scan) -> AnalysedMedia:
     """Return the item with a guess at what its scanned pages say, for a plan."""
-    assert isinstance(item.info, DocumentInfo)
-    scans = {page.number for page in scanned_pages_of(item)}
+    item, scans = scan.item, {page.number for page in scan.pages}
+    assert isinstance(item.info, DocumentInfo), "only a document has pages"
     pages = tuple(
         _as_text(page, tokens=page.tokens + GUESSED_PAGE_TOKENS) if page.number in scans else page
         for page in item.info.pages

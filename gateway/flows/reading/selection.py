@@ -7,6 +7,7 @@ is estimated.
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gateway.core.errors import InvalidRequestError
 from gateway.engine.interface import PreparedRequest
@@ -23,7 +24,7 @@ from gateway.media.types import (
     Transcript,
 )
 from gateway.planning.capabilities import Capabilities
-from gateway.planning.document import HEADER_TOKENS, LABEL_TOKENS, page_image, poorly_read_pages
+from gateway.planning.document import HEADER_TOKENS, LABEL_TOKENS, page_image
 from gateway.planning.plan import make_plan
 from gateway.planning.room import context_of, room_for
 from gateway.routing.upstream import Upstream, distinct_capabilities
@@ -32,12 +33,20 @@ LEAST_ANSWER_TOKENS = 256  # a text that leaves the answer less than this does n
 LEAST_FINDINGS_TOKENS = 128  # for each item, with its heading
 
 
+class Scan(NamedTuple):
+    """Pages of a document that the model is to read from their images."""
+
+    item: AnalysedMedia
+    pages: Sequence[Page]
+
+
 @dataclass(frozen=True)
 class Selection:
-    """The items to read, and the tokens that the answer's prompt has for all their findings."""
+    """What to read next: any scans, after which the rest may fit, or else the texts."""
 
-    items: Sequence[AnalysedMedia]
-    room: int
+    scans: Sequence[Scan] = ()
+    items: Sequence[AnalysedMedia] = ()
+    room: int = 0  # in the answer's prompt, for the findings of all the items
 
     @property
     def params(self) -> set[str]:
@@ -62,7 +71,8 @@ def text_tokens(item: AnalysedMedia) -> int:
 
 def scanned_pages_of(item: AnalysedMedia) -> list[Page]:
     """Return the pages that only their image tells of."""
-    return poorly_read_pages(item.info.pages) if isinstance(item.info, DocumentInfo) else []
+    pages = item.info.pages if isinstance(item.info, DocumentInfo) else ()
+    return [page for page in pages if page.scanned or (page.unread and not page.tokens)]
 
 
 def with_text(item: AnalysedMedia, text: str, tokens: int) -> AnalysedMedia:
@@ -85,11 +95,6 @@ def with_items(prepared: PreparedRequest, items: Iterable[AnalysedMedia]) -> Pre
     return replace(prepared, items=[new.get(item.part.param, item) for item in prepared.items])
 
 
-def scans_in(selection: Selection, prepared: PreparedRequest) -> list[AnalysedMedia]:
-    """Return the selected items whose pages must first be read from their images."""
-    return list(filter(scanned_pages_of, selection.items)) if page_readers(prepared) else []
-
-
 def select(prepared: PreparedRequest, ratio: float, *, earlier: bool) -> Selection | None:
     """Return the items to read, or None if the request fits a backend, or would not even then.
 
@@ -99,16 +104,23 @@ def select(prepared: PreparedRequest, ratio: float, *, earlier: bool) -> Selecti
     eligible, latest = prepared.eligible, prepared.items[-1].part.message
     backends = distinct_capabilities([u for u in eligible if u.up] or eligible)
 
-    def fit(items: Sequence[AnalysedMedia], needed: Sequence[AnalysedMedia]) -> bool:
-        return any(_fits(prepared, items, needed, backend, ratio) for backend in backends)
+    def unseen(
+        items: Sequence[AnalysedMedia], needed: Sequence[AnalysedMedia]
+    ) -> list[Scan] | None:
+        results = (_unseen_scans(prepared, items, needed, backend, ratio) for backend in backends)
+        return min((each for each in results if each is not None), key=count_pages, default=None)
 
     texts = [
         item
         for item in filter(is_text, prepared.items)
-        if not item.part.old or item.part.message == latest or (earlier and not fit([item], [item]))
+        if not item.part.old
+        or item.part.message == latest
+        or (earlier and unseen([item], [item]) != [])
     ]
-    if not texts or fit(prepared.items, texts):
+    if not texts:
         return None
+    if (scans := unseen(prepared.items, texts)) is not None:
+        return Selection(scans) if scans else None
     ready = distinct_capabilities(readiest(eligible, eligible))
     for backend in sorted(ready, key=context_of, reverse=True):
         if selection := _select_for(prepared, texts, backend, ratio):
@@ -135,33 +147,39 @@ def _select_for(
 
     chosen, left = [], room
     for item in sorted(texts, key=cost):
-        scans = len(scanned_pages_of(item))
+        count = len(scanned_pages_of(item))
         # Findings would be no shorter than a very short text.
         is_short = cost(item) <= max(left - room // 2, LEAST_FINDINGS_TOKENS)
-        if is_short and scans <= max(0, slots):
-            left, slots = left - cost(item), slots - scans
+        if is_short and count <= max(0, slots):
+            left, slots = left - cost(item), slots - count
         else:
             chosen.append(item)
     if not chosen or left < LEAST_FINDINGS_TOKENS * len(chosen):
         return None
-    scans_of_chosen = (page for item in chosen for page in scanned_pages_of(item))
-    if not page_readers(prepared) and any(page.scanned for page in scans_of_chosen):
-        return None
+    scans = [Scan(item, pages) for item in chosen if (pages := scanned_pages_of(item))]
+    if not page_readers(prepared):
+        if any(page.scanned for scan in scans for page in scan.pages):
+            return None
+        scans = []
     read = {item.part.param: with_text(item, "", left // len(chosen)) for item in chosen}
     items = [read.get(item.part.param, item) for item in prepared.items]
-    if not _fits(prepared, items, [read.get(t.part.param, t) for t in texts], backend, 1):
+    needed = [read.get(item.part.param, item) for item in texts]
+    if (unseen := _unseen_scans(prepared, items, needed, backend, 1)) is None:
         return None
-    return Selection([item for item in texts if item.part.param in read], left)
+    return Selection(scans + unseen, [item for item in texts if item.part.param in read], left)
 
 
-def _fits(
+def _unseen_scans(
     prepared: PreparedRequest,
     items: Sequence[AnalysedMedia],
     needed: Sequence[AnalysedMedia],
     backend: Capabilities,
     ratio: float,
-) -> bool:
-    """Whether the backend would get all of each `needed` item, and have room to answer."""
+) -> list[Scan] | None:
+    """Return the scanned pages of `needed` that the backend's plan would not show.
+
+    Return None if the backend has no room for those items and an answer.
+    """
     request, params = prepared.request, {item.part.param for item in items}
     unestimated = math.ceil((ratio - 1) * sum(map(text_tokens, filter(is_text, needed))))
     request = replace(request, text_tokens=request.text_tokens + unestimated)
@@ -169,15 +187,22 @@ def _fits(
     try:
         plan = make_plan(request, probed, items, backend)
     except InvalidRequestError:
-        return False
+        return None
     answer_tokens = min(request.max_tokens or math.inf, LEAST_ANSWER_TOKENS)
     if plan.prompt_tokens + answer_tokens > (backend.max_model_len or math.inf):
-        return False
-    sent = {planned.part.param for planned in plan.parts}
+        return None
+    if not {item.part.param for item in needed} <= {planned.part.param for planned in plan.parts}:
+        return None
     shown = {(p.part.param, p.spec.page) for p in plan.parts if isinstance(p.spec, ImageSpec)}
-    scans = {(item.part.param, page.number) for item in needed for page in scanned_pages_of(item)}
-    is_seen = scans <= shown or not page_readers(prepared)
-    return is_seen and all(item.part.param in sent for item in needed)
+    scans = (
+        Scan(item, [p for p in scanned_pages_of(item) if (item.part.param, p.number) not in shown])
+        for item in needed
+    )
+    return [scan for scan in scans if scan.pages] if page_readers(prepared) else []
+
+
+def count_pages(scans: Iterable[Scan]) -> int:
+    return sum(len(scan.pages) for scan in scans)
 
 
 def share_room(room: int, needs: Sequence[int]) -> list[int]:

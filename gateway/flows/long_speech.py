@@ -63,9 +63,7 @@ class LongSpeech:
         self, item: AnalysedMedia, prepared: PreparedRequest, context: RequestContext
     ) -> Sequence[Segment]:
         """Transcribe one item's sound. A follow-up question finds the pieces in the cache."""
-        pieces = self._transcriber.pieces(
-            item, prepared, TranscriptionOptions(), context, cached=True
-        )
+        pieces = self._transcriber.pieces(item, prepared, TranscriptionOptions(), context)
         async with aclosing(pieces):
             return [
                 Segment(piece.start_s, piece.end_s, piece.text or _GAP)

@@ -7,11 +7,11 @@ waits behind it. Recordings take turns there, a piece at a time.
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import cast
+from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from gateway.config.media import MediaSettings
@@ -22,9 +22,11 @@ from gateway.media.types import AudioInfo
 from gateway.workers.pool import JobErrors, ProcessPool, WorkerQueue, default_size
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 WordTimes = list[tuple[float, float]] | None
 RETRY_S = 60  # after a failed load
 LOAD_S = 3600  # the longest download of the model
+_SHORT_S = 60
 _MAX_THREADS = 4  # a piece of 30 s has four windows
 _MODULES = ("librosa", "torch", "transformers")
 
@@ -42,13 +44,14 @@ class Aligner:
         self._loader = _queue(settings, self._processes, LOAD_S, "")
         self.queue = _queue(settings, self._processes, settings.timeout_s, " (media.timeout_s)")
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._loading: asyncio.Task[str | None] | None = None
         self._wait_until = self._retry_at = 0.0
 
     async def aclose(self) -> None:
-        if self._loading:
-            self._loading.cancel()
-            await asyncio.wait([self._loading])
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
         self._processes.close()
 
     async def align(self, sound: AudioInfo, words: Sequence[str], out: Path) -> WordTimes:
@@ -60,16 +63,30 @@ class Aligner:
         async def job() -> WordTimes:
             await self._loaded()
             async with self._turns.setdefault(sound.file.digest, asyncio.Lock()):
-                return await self.queue.run(align_words, *args, self._threads)
+                running = self._start(self.queue.run(align_words, *args, self._threads))
+                # Cancelling a job ends its worker, and a short piece costs less than a new one.
+                return await (asyncio.shield(running) if sound.duration_s <= _SHORT_S else running)
 
         kind = cast(type[WordTimes], WordTimes)
         return await self._runner.cached("align_words", args, kind, out, job)
+
+    def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """Run work that may outlive the request that asked for it, but not the aligner."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.remove(task)
+        if not task.cancelled():
+            task.exception()  # or asyncio logs it: a client that left took its file with it
 
     async def _loaded(self) -> None:
         """Wait for the model. Its loading goes on if the client leaves or the wait runs out."""
         now = time.monotonic()
         if not self._loading or 0 < self._retry_at <= now:
-            self._loading = asyncio.create_task(self._load())
+            self._loading = self._start(self._load())
             self._wait_until, self._retry_at = now + self._timeout_s, 0
         loading = self._loading
         await asyncio.wait([loading], timeout=max(0, self._wait_until - now))

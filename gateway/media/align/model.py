@@ -1,7 +1,9 @@
 """Run a CTC speech model on the CPU. Importing this loads torch, so only a worker does."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ _FRAME = round(FRAME_S * SAMPLE_RATE)
 _FIELD = 400  # the samples that one frame is made from
 # Attention costs the square of a window's length, so sound is heard in short windows.
 _WINDOW_FRAMES, _CONTEXT_FRAMES = 400, 25
+_QUANTISED = ("q_proj", "k_proj", "v_proj", "out_proj", "intermediate_dense")
 
 
 class CtcModel:
@@ -25,7 +28,7 @@ class CtcModel:
         torch.set_num_threads(1)  # windows run side by side, which wastes less on a busy machine
         try:
             self._load(name, local_files_only=True)  # a host that is offline waits for no hub
-        except OSError:
+        except Exception:  # a download that was cut short leaves any of several errors
             self._load(name, local_files_only=False)
 
     def _load(self, name: str, *, local_files_only: bool) -> None:
@@ -34,9 +37,11 @@ class CtcModel:
         if getattr(config, "inputs_to_logits_ratio", None) != _FRAME:
             raise ValueError(f"it is a {config.model_type} model, and not of wav2vec2's kind")
         tokenizer = transformers.Wav2Vec2CTCTokenizer.from_pretrained(name, **options)
-        self._model = transformers.AutoModelForCTC.from_pretrained(
-            name, dtype=torch.float32, **options
-        )
+        precision = fastest_precision()
+        dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+        self._model = transformers.AutoModelForCTC.from_pretrained(name, dtype=dtype, **options)
+        if precision == "int8":
+            _quantise(self._model.base_model.encoder)
         tokens = tokenizer.get_vocab()
         self.alphabet = {text.lower(): token for text, token in tokens.items() if len(text) == 1}
         self._blank, self._space = tokenizer.pad_token_id, tokenizer.word_delimiter_token_id
@@ -46,7 +51,8 @@ class CtcModel:
         frames = -(-len(samples) // _FRAME)
         margin = (_FIELD - _FRAME) // 2
         padded = np.pad(samples, (margin, frames * _FRAME - len(samples) + margin))
-        cuts = np.linspace(0, frames, -(-frames // _WINDOW_FRAMES) + 1).astype(int)
+        windows = 1 if frames <= _WINDOW_FRAMES else 2 * -(-frames // (2 * _WINDOW_FRAMES))
+        cuts = np.linspace(0, frames, windows + 1).astype(int)  # an even number fills two cores
 
         def window(limits: tuple[int, int]) -> Scores:
             first, end = limits
@@ -61,5 +67,26 @@ class CtcModel:
     def _logits(self, samples: NDArray[np.float32]) -> Scores:
         normal = (samples - samples.mean()) / np.sqrt(samples.var() + 1e-7)
         with torch.inference_mode():
-            logits: Scores = self._model(torch.from_numpy(normal)[None]).logits[0].numpy()
+            inputs = torch.from_numpy(normal)[None].to(self._model.dtype)
+            logits: Scores = self._model(inputs).logits[0].float().numpy()
         return logits
+
+
+def fastest_precision() -> Literal["bfloat16", "int8", "float32"]:
+    """Return the type of number in which this processor runs the model soonest."""
+    if torch.cpu._is_avx512_bf16_supported():
+        return "bfloat16"
+    # torch means to move its quantisation to another package.
+    can_quantise = torch.cpu._is_avx2_supported() and hasattr(torch.ao, "quantization")
+    return "int8" if can_quantise else "float32"
+
+
+def _quantise(encoder: Any) -> None:
+    """Turn linear layers to int8, except those whose inputs have outliers that int8 ruins."""
+    layers = {
+        name: torch.ao.quantization.per_channel_dynamic_qconfig
+        for name, layer in encoder.named_modules()
+        if isinstance(layer, torch.nn.Linear) and name.endswith(_QUANTISED)
+    }
+    with warnings.catch_warnings(action="ignore"):
+        torch.ao.quantization.quantize_dynamic(encoder, layers, inplace=True)

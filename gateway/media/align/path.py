@@ -41,34 +41,41 @@ class Emissions(NamedTuple):
     blank: int
     space: int
 
+    def is_letter(self) -> NDArray[np.bool_]:
+        """Return whether the likeliest token of each frame is a letter."""
+        return ~np.isin(self.scores.argmax(axis=1), (self.blank, self.space))
 
-class Match(NamedTuple):
-    """Where a word was heard."""
-
-    first: int  # frame
-    end: int  # the frame after its last
-    heard: int  # how many of its letters the model itself would have written there
+    def letter_numbers(self) -> Frames:
+        """Return how many letters the model itself would have written, up to each frame."""
+        return np.cumsum(self.is_letter() & (np.diff(self.scores.argmax(axis=1), prepend=-1) != 0))
 
 
-def find_words(emissions: Emissions, words: Sequence[Spelling]) -> list[Match | None]:
-    """Return each word's match, or None for one that has no letters or was not said."""
-    matches: list[Match | None] = [None] * len(words)
-    if not any(word.letters for word in words):
-        return matches
+class Matches(NamedTuple):
+    """Where a text's words were heard, and how well."""
+
+    # Each word's first frame and the one after its last; None if it has no letters or was not said.
+    spans: list[tuple[int, int] | None]
+    agreed: int  # letters that the model would have written too, along with the two before them
+
+
+def find_words(emissions: Emissions, words: Sequence[Spelling]) -> Matches:
+    """Return the frames of each word's letters."""
+    spans: list[tuple[int, int] | None] = [None] * len(words)
+    spelled = [number for number, word in enumerate(words) if word.letters]
+    if not spelled:
+        return Matches(spans, 0)
     graph = _Graph(words, emissions.scores.shape[1])
-    costs = _with_blank_states(emissions)
-    path = graph.best_path(costs)
+    path = graph.best_path(_with_blank_states(emissions))
     frames = np.flatnonzero(path % 2)
-    states = path[frames]
-    agreed = np.unique(states[costs[frames, graph.columns[states]] == 0])
-    edges, agreed_edges = np.searchsorted(states, graph.gaps), np.searchsorted(agreed, graph.gaps)
-    spelled = (number for number, word in enumerate(words) if word.letters)
-    for number, (low, high), heard in zip(
-        spelled, pairwise(edges), np.diff(agreed_edges), strict=True
-    ):
+    edges = np.searchsorted(path[frames], graph.gaps)
+    for number, (low, high) in zip(spelled, pairwise(edges), strict=True):
         if low < high:
-            matches[number] = Match(int(frames[low]), int(frames[high - 1]) + 1, int(heard))
-    return matches
+            spans[number] = int(frames[low]), int(frames[high - 1]) + 1
+    # Single letters would not do: those of any short text can be found in order in a long one.
+    same = np.flatnonzero(graph.columns[path] == emissions.scores.argmax(axis=1))
+    states, firsts = np.unique(path[same], return_index=True)
+    pairs = (np.diff(states) == 2) & (np.diff(emissions.letter_numbers()[same[firsts]]) == 1)
+    return Matches(spans, int(np.sum(pairs[1:] & pairs[:-1])))
 
 
 def _with_blank_states(emissions: Emissions) -> Scores:

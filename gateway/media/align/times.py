@@ -1,22 +1,30 @@
-"""Turn the frames in which words were heard into word times."""
+"""Turn the frames in which words were heard into word times.
 
-from collections.abc import Sequence
+A CTC model marks each letter in a frame or two, somewhere within its sound. So a word is first
+given the frames of its letters, and its edges then move out to where its sound starts and stops.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gateway.media.align.path import Emissions, Frames, Match, find_words
-from gateway.media.align.spelling import Spelling
+from gateway.media.align.path import Emissions, Frames, find_words
+from gateway.media.align.spelling import Spelling, is_foreign
 
 Times = list[tuple[float, float]]
+FrameSpan = tuple[int, int]  # the first frame, and the one after the last
 FRAME_S = 0.02
 LEVEL_S = 0.01  # how often the sound is judged loud or quiet
-_MIN_HEARD_SHARE = 0.4
 _MAX_LETTERS_IN_FRAME = 2  # fast speech has half a letter
+# Of letters that agree, three in a row. Clear speech has 0.8, noisy 0.3 and another text 0.05.
+_MIN_AGREEMENT = 0.13
+_PAUSE_FRAMES, _LONG_PAUSE_FRAMES = 15, 40  # the one ends a word, and no numeral holds the other
+_LEAD_S, _TAIL_S = (0.01, 0.2), (0.03, 0.3)  # the least and most sound beyond a word's letters
 _MIN_WORD_S = 0.02
-_LEAD_S, _TAIL_S = 0.2, 0.3  # how far a word's sound may reach beyond its letters
-_BOUNDARY_SHARE = 0.5
+_MAX_UNSAID_S = 0.2  # for a run of words that nobody said, however long
 
 
 def word_times(
@@ -29,74 +37,123 @@ def word_times(
     letters = sum(len(word.letters) for word in words)
     if letters > _MAX_LETTERS_IN_FRAME * len(emissions.scores) or is_foreign(words):
         return None
-    matches = find_words(emissions, words)
-    if sum(match.heard for match in matches if match) < _MIN_HEARD_SHARE * letters:
+    matches, agreed = find_words(emissions, words)
+    # Against the mean of both lengths, so that no dropped or invented passage decides alone.
+    heard = emissions.letter_numbers()[-1] * letters / max(1, sum(word.length for word in words))
+    if agreed < int(_MIN_AGREEMENT * math.sqrt(letters * max(heard, letters / 2))):
         return None
-    spans = _with_unmatched(matches, words, emissions)
-    said = [(first * FRAME_S, end * FRAME_S) for first, end in filter(None, spans)]
+    speech = _Speech(emissions)
+    spans = _with_unmatched(matches, words, speech)
+    said = [span for span in spans if span]
     if not said:
         return None
-    widened = iter(_widen(said, loud, duration_s))
+    widened = iter(_widen(np.array(speech.whole_words(said)) * FRAME_S, loud, duration_s))
     return _in_order([next(widened) if span else None for span in spans], duration_s)
 
 
-def is_foreign(words: Sequence[Spelling]) -> bool:
-    """Return True if most of the text is in a script that the model does not write."""
-    return 2 * sum(word.length for word in words if word.foreign) > sum(w.length for w in words)
+class _Speech:
+    """The frames in which the model would write a letter, and how it would group them in words."""
+
+    def __init__(self, emissions: Emissions) -> None:
+        self.total = len(emissions.scores)
+        self._frames = np.flatnonzero(emissions.is_letter())
+        spaces = np.cumsum(emissions.scores.argmax(axis=1) == emissions.space)[self._frames]
+        self._pauses = np.diff(self._frames, prepend=0)
+        self._starts_word = (np.diff(spaces, prepend=-1) > 0) | (self._pauses > _PAUSE_FRAMES)
+
+    def share(self, first: int, end: int, lengths: Sequence[int]) -> Iterator[FrameSpan | None]:
+        """Divide the speech in these frames among words of about these lengths."""
+        low, high = map(int, np.searchsorted(self._frames, (first, end)))
+        remaining = sum(lengths)
+        for length in lengths:
+            cut = self._cut(low, high, length / remaining) if length else low
+            yield _longest_stretch(self._frames[low:cut])
+            low, remaining = cut, remaining - length
+
+    def _cut(self, low: int, high: int, share: float) -> int:
+        """Return where this share of the letters ends, moved to the clearest break near it."""
+        size = share * (high - low)
+        if share == 1 or size < 2:
+            return low + round(size)
+        cuts = np.arange(low + 1, min(high, low + round(3 * size)))
+        clarity = self._starts_word[cuts] + np.minimum(self._pauses[cuts] / _PAUSE_FRAMES, 2)
+        return int(cuts[np.argmax(clarity - 2 * np.abs(np.log2((cuts - low) / size)))])
+
+    def whole_words(self, spans: Sequence[FrameSpan]) -> list[FrameSpan]:
+        """Extend each span over the rest of the word that was heard, as "St" over "street"."""
+        whole: list[FrameSpan] = []
+        limits = [first for first, _ in spans[1:]] + [self.total]
+        for (first, end), limit in zip(spans, limits, strict=True):
+            bounds = whole[-1][1] if whole else 0, first, end, limit
+            least, low, high, most = np.searchsorted(self._frames, bounds)
+            if low < high:
+                while low > least and not self._starts_word[low]:
+                    low -= 1
+                while high < most and not self._starts_word[high]:
+                    high += 1
+                first = min(first, int(self._frames[low]))
+                end = max(end, int(self._frames[high - 1]) + 1)
+            whole.append((first, end))
+        return whole
+
+
+def _longest_stretch(frames: Frames) -> FrameSpan | None:
+    """Return the span of the most frames with no long pause among them."""
+    stretch = max(
+        np.split(frames, np.flatnonzero(np.diff(frames) > _LONG_PAUSE_FRAMES) + 1), key=len
+    )
+    return (int(stretch[0]), int(stretch[-1]) + 1) if len(stretch) else None
 
 
 def _with_unmatched(
-    matches: Sequence[Match | None], words: Sequence[Spelling], emissions: Emissions
-) -> list[tuple[int, int] | None]:
-    """Return each word's frames. Unmatched words share the speech between their neighbours."""
-    tokens = emissions.scores.argmax(axis=1)
-    speech = np.flatnonzero((tokens != emissions.blank) & (tokens != emissions.space))
-    spans = [match[:2] if match else None for match in matches]
-    for unmatched, group in groupby(range(len(words)), lambda number: not matches[number]):
-        if unmatched:
-            run = list(group)
-            before = matches[run[0] - 1] if run[0] else None
-            after = matches[run[-1] + 1] if run[-1] + 1 < len(words) else None
-            limits = before.end if before else 0, after.first if after else len(tokens)
-            frames = speech[slice(*np.searchsorted(speech, limits))]
-            spans[run[0] : run[-1] + 1] = _share(frames, [words[number].length for number in run])
+    matches: Sequence[FrameSpan | None], words: Sequence[Spelling], speech: _Speech
+) -> list[FrameSpan | None]:
+    """Give numerals and misheard words the speech between their neighbours, if there is any."""
+    spans = list(matches)
+    for run in _runs_of_none(matches):
+        before = matches[run.start - 1] if run.start else None
+        after = matches[run.stop] if run.stop < len(words) else None
+        limits = before[1] if before else 0, after[0] if after else speech.total
+        spans[run] = speech.share(*limits, [word.length for word in words[run]])
     return spans
 
 
-def _share(frames: Frames, lengths: Sequence[int]) -> list[tuple[int, int] | None]:
-    """Divide frames of speech among words, by their lengths."""
-    cuts = np.rint(np.cumsum(lengths) * len(frames) / max(1, sum(lengths))).astype(int)
-    shares = np.split(frames, cuts[:-1])
-    return [(int(share[0]), int(share[-1]) + 1) if len(share) else None for share in shares]
-
-
-def _widen(said: Times, loud: NDArray[np.bool_], duration_s: float) -> Times:
-    """Move each word's edges out to where its sound starts and stops."""
+def _widen(said: NDArray[np.float64], loud: NDArray[np.bool_], duration_s: float) -> Times:
+    """Move each word's edges out to where its sound starts and stops, or to the next word."""
     quiet = np.concatenate([[-LEVEL_S], np.flatnonzero(~loud) * LEVEL_S, [duration_s]])
-    starts, ends = np.array(said).T
-    earliest = quiet[np.searchsorted(quiet, starts) - 1] + LEVEL_S
-    latest = quiet[np.minimum(np.searchsorted(quiet, ends), len(quiet) - 1)]
-    wide_starts = np.clip(earliest, starts - _LEAD_S, starts)
-    wide_ends = np.clip(latest, ends, ends + _TAIL_S)
-    between = ends[:-1] + _BOUNDARY_SHARE * (starts[1:] - ends[:-1])
-    joined = wide_ends[:-1] > wide_starts[1:]
-    boundary = np.clip(between, wide_starts[1:], wide_ends[:-1])[joined]
-    wide_ends[:-1][joined] = wide_starts[1:][joined] = boundary
-    return list(zip(wide_starts.tolist(), wide_ends.tolist(), strict=True))
+    first, last = said.T
+    onsets = quiet[np.searchsorted(quiet, first) - 1] + LEVEL_S
+    offsets = quiet[np.minimum(np.searchsorted(quiet, last), len(quiet) - 1)]
+    starts = first - np.clip(first - onsets, *_LEAD_S)
+    ends = last + np.clip(offsets - last, *_TAIL_S)
+    meet = ends[:-1] > starts[1:]
+    boundaries = np.clip((last[:-1] + first[1:]) / 2, starts[1:], ends[:-1])
+    ends[:-1][meet] = starts[1:][meet] = boundaries[meet]
+    return list(zip(starts.tolist(), ends.tolist(), strict=True))
 
 
 def _in_order(times: Sequence[tuple[float, float] | None], duration_s: float) -> Times:
-    """Give every word some time. One that was not said goes beside the word before it."""
-    edge = next(filter(None, times))[0]
-    edges: list[float] = []
-    for time in times:
-        edges += time or (edge, edge)
-        edge = edges[-1]
+    """Give every word some time. Those that nobody said get a moment after the word before."""
+    edges = np.array([time or (0, 0) for time in times], float)
+    least = np.full(len(times), min(_MIN_WORD_S, duration_s / len(times)))
+    for run in _runs_of_none(times):
+        count = run.stop - run.start
+        least[run] = each = min(least[run.start], _MAX_UNSAID_S / count)
+        start = edges[run.start - 1, 1] if run.start else edges[run.stop, 0] - count * each
+        edges[run] = start + each * (np.arange(count)[:, None] + (0, 1))
     # With each word's least length taken out, the edges only have to rise.
-    least = min(_MIN_WORD_S, duration_s / len(times))
-    taken = (np.arange(len(edges)) + 1) // 2 * least
-    free = np.array(edges) - taken
+    taken = np.column_stack([np.zeros(len(times)), least]).cumsum()
+    free = edges.ravel() - taken
     rising = (np.maximum.accumulate(free) + np.minimum.accumulate(free[::-1])[::-1]) / 2
     ordered = np.clip(rising, 0, duration_s - taken[-1]) + taken
     rounded = np.clip(np.maximum.accumulate(ordered.round(3)), 0, duration_s).tolist()
     return list(zip(rounded[::2], rounded[1::2], strict=True))
+
+
+def _runs_of_none(values: Sequence[object]) -> Iterator[slice]:
+    start = 0
+    for missing, run in groupby(value is None for value in values):
+        stop = start + len(list(run))
+        if missing:
+            yield slice(start, stop)
+        start = stop

@@ -1,0 +1,157 @@
+"""English speech whose word times are known by construction, from espeak-ng's library."""
+
+import ctypes
+import ctypes.util
+import re
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cache
+from statistics import median
+
+import av
+import numpy as np
+
+RATE = 16000
+VOICES = ("en-us", "en", "en-us+f3", "en-gb-x-rp+m3")
+SENTENCES = (
+    "Good morning, everyone, and thank you for coming at such short notice.",
+    "In 2014 we paid $4,500 for the caf\u00e9\u2019s well-known copper roof.",
+    "Maria says that the survey won't be ready before 3:30 on Thursday.",
+    "Sales rose by 12% last quarter, although shipping remains slow.",
+    "Could somebody please check whether the projector still works?",
+    "The second option is cheaper, but it needs 250 more hours of testing.",
+    "Dr. Jones asked us to postpone the decision until she returns.",
+    "Nobody objected, so we will meet again next week in the library.",
+)
+_WORD, _END, _PHONEME = 1, 5, 7
+_SYNCHRONOUS, _UTF8, _RATE_PARAMETER = 2, 1, 1
+
+
+@dataclass
+class Speech:
+    samples: np.ndarray
+    words: list[str]
+    times: list[tuple[float | None, float | None]]  # None where two words were said as one
+
+    @property
+    def text(self):
+        return " ".join(self.words)
+
+    @property
+    def duration_s(self):
+        return len(self.samples) / RATE
+
+    def errors_s(self, found):
+        """Return how far each known start, and each known end, is from the one that was found."""
+        pairs = list(zip(self.times, found, strict=True))
+        return [
+            [abs(got[edge] - true[edge]) for true, got in pairs if true[edge] is not None]
+            for edge in (0, 1)
+        ]
+
+    def median_errors_s(self, found):
+        return [median(errors) for errors in self.errors_s(found)]
+
+
+def pause(seconds):
+    return Speech(np.zeros(round(seconds * RATE)), [], [])
+
+
+def joined(speeches):
+    words, times, start_s = [], [], 0
+    for speech in speeches:
+        words += speech.words
+        times += [tuple(t if t is None else t + start_s for t in pair) for pair in speech.times]
+        start_s += speech.duration_s
+    return Speech(np.concatenate([speech.samples for speech in speeches]), words, times)
+
+
+def noisy(speech, snr_db, seed=0):
+    """Add white noise, this far below the level of the speech without its pauses."""
+    level = np.sqrt(np.mean(speech.samples[np.abs(speech.samples) > 1e-3] ** 2))
+    noise = np.random.default_rng(seed).normal(0, level / 10 ** (snr_db / 20), len(speech.samples))
+    return Speech(np.clip(speech.samples + noise, -1, 1), speech.words, speech.times)
+
+
+def word_by_word(text, voice=VOICES[0], seed=0):
+    """Say each word alone, cut it to its sound, and join them with pauses of up to 0.3 s."""
+    random, parts = np.random.default_rng(seed), []
+    for word in text.split():
+        samples, _ = _synthesise(word, voice, 160)
+        first, last = np.flatnonzero(np.abs(samples) > 0.005)[[0, -1]]
+        parts.append(Speech(samples[first:last], [word], [(0, (last - first) / RATE)]))
+        parts.append(pause(random.uniform(0.03, 0.3)))
+    return joined(parts)
+
+
+def connected(text, voice=VOICES[0], words_a_minute=160):
+    """Say the text as a whole. The times are those that the synthesiser reports."""
+    samples, events = _synthesise(text, voice, words_a_minute)
+    offsets = [match.start() for match in re.finditer(r"\S+", text)]
+    starts, ends, word, sounding = {}, {}, 0, False
+    for kind, position, time_s, name in events:
+        if sounding and kind in (_PHONEME, _END):
+            ends[sounding[0]], sounding = time_s, False
+        if kind == _WORD:
+            word = max(word, bisect_right(offsets, position - 1) - 1)
+        elif kind == _PHONEME and not name.startswith(b"_"):
+            starts.setdefault(word, time_s)
+            sounding = (word,)
+    count = len(offsets)
+    times = [
+        (starts.get(n), ends.get(n) if n + 1 in starts or n + 1 == count else None)
+        for n in range(count)
+    ]
+    return Speech(samples, text.split(), times)
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_int),
+        ("identifier", ctypes.c_uint),
+        ("text_position", ctypes.c_int),
+        ("length", ctypes.c_int),
+        ("audio_ms", ctypes.c_int),
+        ("sample", ctypes.c_int),
+        ("user_data", ctypes.c_void_p),
+        ("name", ctypes.c_char * 8),
+    )
+
+
+_Callback = ctypes.CFUNCTYPE(
+    ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.POINTER(_Event)
+)
+
+
+@cache
+def _espeak():
+    path = ctypes.util.find_library("espeak-ng")
+    if not path:
+        raise RuntimeError("The speech comes from espeak-ng. Install it: apt install espeak-ng")
+    library = ctypes.CDLL(path)
+    return library, library.espeak_Initialize(_SYNCHRONOUS, 0, None, 1)  # 1: report phonemes
+
+
+def _synthesise(text, voice, words_a_minute):
+    library, rate = _espeak()
+    blocks, events = [], []
+
+    @_Callback
+    def collect(samples, count, reported):
+        blocks.append(ctypes.string_at(samples, 2 * count))
+        for event in reported:
+            if not event.type:
+                return 0
+            events.append((event.type, event.text_position, event.audio_ms / 1000, event.name))
+
+    library.espeak_SetSynthCallback(collect)
+    if library.espeak_SetVoiceByName(voice.encode()):
+        raise RuntimeError(f"espeak-ng has no voice {voice}")
+    library.espeak_SetParameter(_RATE_PARAMETER, words_a_minute, 0)
+    data = text.encode()
+    library.espeak_Synth(data, ctypes.c_size_t(len(data) + 1), 0, 0, 0, _UTF8, None, None)
+    frame = av.AudioFrame.from_ndarray(np.frombuffer(b"".join(blocks), "<i2")[None], "s16", "mono")
+    frame.sample_rate = rate
+    resampler = av.AudioResampler("flt", "mono", RATE)
+    frames = resampler.resample(frame) + resampler.resample(None)
+    return np.concatenate([each.to_ndarray()[0] for each in frames]).astype(float), events

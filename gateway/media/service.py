@@ -24,7 +24,7 @@ from gateway.core.options import Clip
 from gateway.core.request import Media
 from gateway.media.align.aligner import Aligner
 from gateway.media.cache.cache import Cache
-from gateway.media.files import render_text
+from gateway.media.files import naming, render_text
 from gateway.media.jobs import (
     analyse_audio,
     analyse_document,
@@ -148,7 +148,7 @@ class MediaService:
         budget = DownloadBudget(self._settings.fetch.max_bytes)
 
         async def one(part: Media) -> ProbedMedia:
-            with error_param(part.param):
+            with naming(part):
                 if not isinstance(part.source, StoredFile):
                     file = await self._sources.store(part.source, workspace, budget)
                     part = replace(part, source=file)
@@ -168,7 +168,7 @@ class MediaService:
         """Decode each part once, for all the backends that might get it."""
 
         async def one(job: AnalysisJob) -> AnalysedMedia:
-            with error_param(job.media.part.param):
+            with naming(job.media.part):
                 while job.fallback:
                     with suppress(EmptyClipError):
                         return await self._analyse(job, workspace)

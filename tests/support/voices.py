@@ -141,8 +141,9 @@ def _synthesise(text, voice, words_a_minute):
         blocks.append(ctypes.string_at(samples, 2 * count))
         for event in reported:
             if not event.type:
-                return 0
+                break
             events.append((event.type, event.text_position, event.audio_ms / 1000, event.name))
+        return 0
 
     library.espeak_SetSynthCallback(collect)
     if library.espeak_SetVoiceByName(voice.encode()):

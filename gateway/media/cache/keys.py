@@ -29,7 +29,7 @@ _IMAGING = ("pillow", "pillow-heif", "numpy")
 # Raise a job's number whenever the same arguments may give another result, note or file, or a
 # refusal. tests/media/test_cache_keys.py fails when the code behind these jobs changes.
 JOB_VERSIONS = {
-    "probe": JobVersion(3, (*_IMAGING, "av", "firecrawl-anydoc")),
+    "probe": JobVersion(3, (*_IMAGING, "av", "firecrawl-anydoc", "lxml")),
     "index_video": JobVersion(1, (*_IMAGING, "av")),
     "scan_segment": JobVersion(1, (*_IMAGING, "av")),
     "analyse_video": JobVersion(3, (*_IMAGING, "av", "decord2")),
@@ -37,7 +37,7 @@ JOB_VERSIONS = {
     "analyse_audio": JobVersion(3, ("av", "numpy")),
     "analyse_text": JobVersion(3, ("charset-normalizer",)),
     "analyse_document": JobVersion(
-        3, (*_IMAGING, "pypdfium2", "charset-normalizer", "firecrawl-anydoc")
+        3, (*_IMAGING, "pypdfium2", "charset-normalizer", "firecrawl-anydoc", "lxml", "xlrd")
     ),
     "split_text": JobVersion(1),
     "align_words": JobVersion(1, ("torch", "transformers", "librosa")),

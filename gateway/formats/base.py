@@ -73,7 +73,6 @@ class Encoder(ABC):
 class WireFormat(Generic[Decoded], ABC):
     """One API's requests, replies and errors. The defaults are OpenAI's."""
 
-    takes_json = True
     form_texts: tuple[str, ...] | None = None  # if it takes a form, the fields that are never files
 
     def credential(self, headers: Mapping[str, str]) -> str:

@@ -123,6 +123,18 @@ def test_the_fuller_version_of_a_body_is_chosen(plain, html, body):
     assert body_of(bytes(made)) == body
 
 
+def test_a_version_for_a_watch_is_not_an_attachment():
+    made = message()
+    made.add_alternative("<b>Hello</b>", subtype="watch-html")
+    assert read_mail(bytes(made)).attachments == ()
+
+
+def test_a_document_beside_an_html_body_is_attached_though_it_has_no_name():
+    parts = b"Content-Type: text/html\n\n<p>Hello", b"Content-Type: application/pdf\n\n%PDF"
+    mail = read_mail(HEAD + multipart(b"related", *parts))
+    assert mail.attachments == (("unnamed.pdf", b"%PDF", False),)
+
+
 def test_text_on_both_sides_of_an_attachment_is_kept_in_order():
     pdf = b"Content-Type: application/pdf\nContent-Disposition: inline; filename=a.pdf\n\n%PDF"
     data = HEAD + multipart(b"mixed", b"\nBefore", pdf, b"Content-Type: text/html\n\n<p>After")
@@ -147,6 +159,11 @@ def test_flowed_lines_are_joined(delsp, space):
 def test_an_attachments_name_is_decoded(header):
     mail = read_mail(HEAD + multipart(b"mixed", header + b"\n\nabc"))
     assert mail.attachments == (("Prüfung.txt", b"abc", False),)
+
+
+def test_half_of_a_surrogate_pair_in_a_name_is_replaced():
+    part = b'Content-Type: text/plain; name="=?utf-7?q?+2AA-a.txt?="\n\nabc'
+    assert read_mail(HEAD + multipart(b"mixed", part)).attachments[0].name == "?a.txt"
 
 
 def test_a_text_attachment_is_read_in_its_declared_charset():

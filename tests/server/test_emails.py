@@ -77,6 +77,7 @@ def test_an_email_reaches_the_model_with_its_attachments(gateway, backend, data,
     assert len(backend.seen) == 2
 
 
-def test_a_truncated_email_is_refused(gateway, data):
+def test_a_truncated_email_is_refused_by_name(gateway, data):
     message = as_data_url(gateway, data[:-2000]).json["error"]["message"]
+    assert "offer.eml" in message
     assert "truncated" in message

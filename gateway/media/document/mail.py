@@ -38,10 +38,13 @@ _NEXT_MESSAGE = re.compile(rb"\nFrom \S+ .{0,40}\d\d:\d\d.*\n(?=[!-9;-~]+:)")
 _GIT_LINE = re.compile(rb"From [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001")
 _DIFF = re.compile(rb"^(?:diff --git |--- .*\n\+\+\+ |Subject: \[PATCH)", re.MULTILINE)
 _SIGNATURES = ("/pkcs7-signature", "/x-pkcs7-signature", "/pgp-signature")
+_DEVICE_VERSIONS = ("text/x-amp-html", "text/watch-html")  # always beside an ordinary body
+_RESOURCE = re.compile(r"css|script|font|[/+]xml$|officetheme|x-mso|octet-stream")
 _CUT_OFF = (errors.CloseBoundaryNotFoundDefect, errors.StartBoundaryNotFoundDefect)
 _BAD_BASE64 = (errors.InvalidBase64LengthDefect, errors.InvalidBase64PaddingDefect)
 _SAME_WORDS = 0.8  # the share of one version's words that the other has, if they say the same
 _NAME_CHARS = 100
+_MAX_NOTES = 20
 
 
 class Attachment(NamedTuple):
@@ -101,11 +104,10 @@ def read_mail(data: bytes) -> Mail:
         if problem:
             reader.notes.append(f"message {number} is {problem}")
         texts.append(reader.read(message))
-    text = "\n\n".join(texts).encode(errors="replace").decode()
-    text, stripped = strip_base64(text, is_html=False)
+    text, stripped = strip_base64("\n\n".join(texts), is_html=False)
     notes = tuple(dict.fromkeys((*reader.notes, *stripped)))
-    if len(notes) > 20:
-        notes = (*notes[:20], f"there are {len(notes) - 20} more notes like these.")
+    if (more := len(notes) - _MAX_NOTES) > 0:
+        notes = (*notes[:_MAX_NOTES], f"there are {more} more notes like these.")
     return Mail(text, notes, tuple(reader.attachments))
 
 
@@ -194,7 +196,8 @@ class _Reader:
         elif part.get_content_type().endswith(_SIGNATURES):
             self.notes.append("its digital signature was left out, and was not checked.")
         elif not part.is_multipart():
-            yield part, related
+            if part.get_content_type() not in _DEVICE_VERSIONS or _given_name(part):
+                yield part, related
         else:
             for child in part.children:
                 yield from self._leaves(child, part.get_content_subtype() == "related")
@@ -202,7 +205,7 @@ class _Reader:
     def _attachment(self, part: Part, related: bool) -> Attachment | None:
         kind, given = part.get_content_type(), _given_name(part)
         attached, picture = part.get_content_disposition() == "attachment", kind[:6] == "image/"
-        if related and not (attached or given) and (not picture or kind == "image/svg+xml"):
+        if related and not (attached or given) and _RESOURCE.search(kind):
             self.notes.append("the page's styles, scripts, fonts and drawings were left out.")
             return None
         data = self._data(part)
@@ -276,7 +279,8 @@ def _default_name(part: Part, data: bytes) -> str:
     if kind == "text/calendar":
         return "invite.ics"
     url = part.header("content-location").partition("?")[0]
-    return url.rpartition("/")[2] or f"unnamed{_mime_types().guess_extension(kind) or ''}"
+    name = url.rpartition("/")[2] or part.header("content-id").strip("<>").partition("@")[0]
+    return name or f"unnamed{_mime_types().guess_extension(kind) or ''}"
 
 
 @cache

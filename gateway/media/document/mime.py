@@ -124,7 +124,8 @@ def decode(data: bytes, charset: str) -> tuple[str, tuple[str, ...]]:
     # Other text is hardly ever valid UTF-8, and UTF-8 is often declared as something else.
     for codec in ("utf-8",) * (not data.isascii()) + (_codec(charset),):
         with suppress(LookupError, UnicodeError):
-            return data.decode(codec).removeprefix("\ufeff"), ()
+            # UTF-7 can hold half of a surrogate pair, which cannot be written anywhere.
+            return data.decode(codec).encode(errors="replace").decode("utf-8-sig"), ()
     text = data.decode(errors="replace")
     foreign = len(text) - len(text.encode("ascii", "ignore"))
     if text.count("\ufffd") > foreign / 2:

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 from gateway.core.request import Request
 from gateway.engine.interface import PreparedRequest
-from gateway.flows.search.prompts import SearchQuestion, findings_text, with_findings
-from gateway.flows.search.sizes import room_for
+from gateway.flows.question import Question
+from gateway.flows.search.prompts import findings_text, with_findings
 from gateway.flows.search.targets import Findings, Target, overview_of, ready_backends, videos_of
+from gateway.planning.room import room_for
 
 Results = Sequence[tuple[Target, Findings]]
 
 
 def answer_request(
-    prepared: PreparedRequest, question: SearchQuestion, results: Results, overview_frames: int
+    prepared: PreparedRequest, question: Question, results: Results, overview_frames: int
 ) -> tuple[PreparedRequest, list[str]]:
     """Return the request with an overview for each video that was searched, and notes on those."""
     request = _with_observations(prepared, question, results)
@@ -40,9 +41,7 @@ def answer_request(
     return replace(prepared, request=request, items=list(items.values())), notes
 
 
-def _with_observations(
-    prepared: PreparedRequest, question: SearchQuestion, results: Results
-) -> Request:
+def _with_observations(prepared: PreparedRequest, question: Question, results: Results) -> Request:
     """Return the request with the observations beside the question, or a later video."""
     videos = [item.part.param for item in videos_of(prepared)]
     text, at = "", question.message

@@ -11,8 +11,9 @@ from gateway.core.events import ChunkStream, Segment
 from gateway.core.request import Request
 from gateway.engine.interface import ChatGenerator, PreparedRequest
 from gateway.engine.preview import Preview
+from gateway.flows.question import Question, question_of
 from gateway.flows.search.answer import answer_request
-from gateway.flows.search.prompts import Observation, SearchQuestion, question_of
+from gateway.flows.search.prompts import DEFAULT_QUESTION, Observation
 from gateway.flows.search.spans import seconds
 from gateway.flows.search.steps import Search, SearchServices, can_transcribe
 from gateway.flows.search.targets import Findings, Target, find_targets, videos_of
@@ -52,7 +53,7 @@ class VideoSearch:
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         notes = [note for note in context.metadata.notes if note == _NO_VIDEO]
         if _wants_search(prepared):
-            question = question_of(prepared)
+            question = question_of(prepared, DEFAULT_QUESTION)
             targets, notes = find_targets(prepared, question, self._settings)
             notes += [self._plan_note(target, prepared) for target in targets]
             guesses = [(target, self._guess(target, prepared)) for target in targets]
@@ -72,7 +73,7 @@ class VideoSearch:
 
     async def _search(self, prepared: PreparedRequest, context: RequestContext) -> PreparedRequest:
         """Search each long video, and return the request for the answer."""
-        question = question_of(prepared)
+        question = question_of(prepared, DEFAULT_QUESTION)
         targets, notes = find_targets(prepared, question, self._settings)
         context.add_notes(notes)
         context.search = SearchReport([])
@@ -99,7 +100,7 @@ class VideoSearch:
     async def _findings(
         self,
         prepared: PreparedRequest,
-        question: SearchQuestion,
+        question: Question,
         target: Target,
         context: RequestContext,
     ) -> Findings:

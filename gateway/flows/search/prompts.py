@@ -6,20 +6,17 @@ are short and plain, since small models must follow them too.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
-from gateway.core.request import Media, Request, Text, ThinkingOptions
-from gateway.engine.interface import PreparedRequest, user_request
-from gateway.families.template import ANY_SWITCH, texts_of
+from gateway.core.request import Media, Request, Text
 from gateway.families.tokens import estimate_prompt_tokens
+from gateway.flows.question import Question, inner_request
 from gateway.flows.search.spans import MAX_SPANS, TimeSpan, read_time, seconds, spans_format
 from gateway.planning.captions import clock_time
 
 LOCATE_TOKENS = 400
-QUESTION_CHARS, EARLIER_CHARS, EARLIER_MESSAGES = 4000, 500, 4
-_INHERITED = ("cache_salt", "priority", "user")  # they say whose a call is, and shape no reply
-_SWITCH = re.compile(rf"(?<!\S){ANY_SWITCH}(?!\S)")
+DEFAULT_QUESTION = "What happens in the video?"
 # A clock time, or a number of seconds with its unit or before the end of its range.
 _UNIT = r" ?(?:s|secs?|seconds?)\b"
 _NUMBER = r"\d{1,3}(?:\.\d{1,3})?"
@@ -29,24 +26,6 @@ _MOMENT = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class SearchQuestion:
-    """What the calls of a search are told of the client's conversation."""
-
-    turn: range  # the positions of the latest user message, and of those just before it
-    text: str
-    background: str  # from the system prompt and the turns before
-    shortened: bool
-
-    @property
-    def message(self) -> int:
-        return self.turn[-1]
-
-    @property
-    def prompt(self) -> str:
-        return f"{self.background}Question: {self.text}\n"
-
-
 class Observation(NamedTuple):
     """What the model said of one window."""
 
@@ -54,38 +33,8 @@ class Observation(NamedTuple):
     text: str
 
 
-def question_of(prepared: PreparedRequest) -> SearchQuestion:
-    """Return the latest user message's text, with enough before it to make sense of a follow-up."""
-    messages = prepared.request.messages
-    last = max((at for at, message in enumerate(messages) if message.role == "user"), default=0)
-    system = [message for message in messages[:1] if message.role == "system"]
-    turns = [m for m in messages[:last] if m.role in ("user", "assistant") and any(texts_of(m))]
-    earlier = [
-        f"({message.role}) {_shortened(' '.join(texts_of(message)), EARLIER_CHARS)}\n"
-        for message in system + turns[-EARLIER_MESSAGES:]
-    ]
-    text = "\n".join(texts_of(messages[last]))
-    first = max((at + 1 for at in range(last) if messages[at].role != "user"), default=0)
-    turn = range(first, last + 1)
-    spoken = any(each.kind == "audio" and each.part.message in turn for each in prepared.probed)
-    unwritten = "(It is spoken, in the recording.)" if spoken else "What happens in the video?"
-    return SearchQuestion(
-        turn,
-        _shortened(text, QUESTION_CHARS) or unwritten,
-        "".join(["Earlier in the conversation:\n", *earlier]) if earlier else "",
-        shortened=len(text) > QUESTION_CHARS,
-    )
-
-
-def _shortened(text: str, most: int) -> str:
-    """Return the text without its middle, if it is too long, and without a thinking switch."""
-    if len(text) > most:
-        text = f"{text[: most // 2]} ... {text[-most // 2 :]}"
-    return _SWITCH.sub("", text).strip()
-
-
 def locate_request(
-    client: Request, media: Sequence[Media], question: SearchQuestion, clip: TimeSpan
+    client: Request, media: Sequence[Media], question: Question, clip: TimeSpan
 ) -> Request:
     """Return the request for spans. `clip` is on the clock that the model will see."""
     text = (
@@ -94,7 +43,7 @@ def locate_request(
         f"question? List up to {MAX_SPANS} short spans, the likeliest first, in seconds, as JSON: "
         '{"spans": [{"start_s": ..., "end_s": ...}]}'
     )
-    request = _inner_request(client, media, text, LOCATE_TOKENS)
+    request = inner_request(client, media, text, LOCATE_TOKENS)
     extra = request.extra | {"response_format": spans_format(clip)}
     return replace(request, structured=True, extra=extra)
 
@@ -102,7 +51,7 @@ def locate_request(
 def window_request(
     client: Request,
     media: Sequence[Media],
-    question: SearchQuestion,
+    question: Question,
     window: TimeSpan,
     max_tokens: int,
 ) -> Request:
@@ -111,19 +60,7 @@ def window_request(
         "Briefly describe what this part shows that helps to answer the question, with the times "
         "of the frames. If nothing does, say so."
     )
-    return _inner_request(client, media, text, max_tokens)
-
-
-def _inner_request(client: Request, media: Sequence[Media], text: str, max_tokens: int) -> Request:
-    """Return a request with none of the client's tools, formats, limits or sampling."""
-    inherited = {key: client.extra[key] for key in _INHERITED if key in client.extra}
-    return replace(
-        user_request(*media, Text(text, quoted=True), model=client.model),
-        max_tokens=max_tokens,
-        thinking=ThinkingOptions(switch=False),
-        clock=client.clock,
-        extra=inherited | {"temperature": 0},
-    )
+    return inner_request(client, media, text, max_tokens)
 
 
 def with_file_times(text: str, window: TimeSpan) -> str:

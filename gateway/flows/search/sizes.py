@@ -1,24 +1,14 @@
 """Work out how much of a video one call can hold, before it is planned. No I/O."""
 
-import math
 from bisect import bisect_right
-from collections.abc import Iterable
-from contextlib import suppress
 
-from gateway.core.errors import InvalidRequestError
 from gateway.core.media import SAMPLE_RATE
 from gateway.core.request import Request
 from gateway.flows.search.spans import TimeSpan
 from gateway.media.types import AnalysedMedia, VideoInfo
-from gateway.planning.budget import PIXEL_BYTES, SAMPLE_BYTES, token_budget
+from gateway.planning.budget import PIXEL_BYTES, SAMPLE_BYTES
 from gateway.planning.capabilities import Capabilities
-from gateway.planning.layout import lay_out
-from gateway.planning.parts import PART_TOKENS, ScaleFactor, cost_of
-from gateway.planning.plan import TEMPLATE_TOKENS, TOOL_INSTRUCTION_TOKENS
 from gateway.planning.video import frame_cap, video_tokens
-
-UNKNOWN_CONTEXT = 32_768  # assumed of a provider that does not say
-SPARE_TOKENS = 64 + 4 * PART_TOKENS  # for labels, and since the estimates of two texts do not add
 
 
 def video_of(item: AnalysedMedia) -> VideoInfo:
@@ -31,30 +21,6 @@ def clip_of(item: AnalysedMedia, request: Request) -> TimeSpan:
     asked_s = item.part.options.end_s or request.options.video.end_s or 0
     end_s = video_of(item).duration_ms / 1000
     return TimeSpan(item.start_s, asked_s if item.start_s < asked_s < end_s else end_s)
-
-
-def media_cost(items: Iterable[AnalysedMedia], backend: Capabilities) -> int:
-    """Return the tokens of these items at full size. One that the backend refuses has none."""
-    total = 0
-    for item in items:
-        with suppress(InvalidRequestError):
-            own = [item.for_family(backend.family)]
-            total += cost_of(lay_out(own, backend, ScaleFactor(), drop_old=True))
-    return total
-
-
-def room_for(request: Request, others: Iterable[AnalysedMedia], backend: Capabilities) -> int:
-    """Return the tokens that a request's text, its answer and `others` leave on a backend.
-
-    Other media can be reduced, so it never takes more than three quarters.
-    """
-    template = TEMPLATE_TOKENS + TOOL_INSTRUCTION_TOKENS * bool(request.tools) + SPARE_TOKENS
-    try:
-        limit = token_budget(template + request.text_tokens, request.max_tokens, backend).soft_limit
-    except InvalidRequestError:
-        return 0
-    limit = UNKNOWN_CONTEXT if math.isinf(limit) else limit
-    return max(0, math.floor(max(limit - media_cost(others, backend), limit / 4)))
 
 
 def frames_that_fit(

@@ -31,14 +31,14 @@ from gateway.core.options import PartOptions
 from gateway.core.request import Request, TranscriptionOptions
 from gateway.engine.engine import Engine
 from gateway.engine.interface import PreparedRequest, collect
+from gateway.flows.question import Question, in_one_message
 from gateway.flows.search.prompts import (
     Observation,
-    SearchQuestion,
     locate_request,
     window_request,
     with_file_times,
 )
-from gateway.flows.search.sizes import room_for, video_of
+from gateway.flows.search.sizes import video_of
 from gateway.flows.search.spans import (
     SHORTEST_S,
     NamedSpans,
@@ -66,6 +66,7 @@ from gateway.flows.transcription import Transcriber, audio_backends, readiest
 from gateway.media.service import MediaService
 from gateway.media.types import LOUDNESS_HOP, AnalysedMedia, AudioInfo
 from gateway.planning.analysis import analysis_jobs
+from gateway.planning.room import room_for
 from gateway.planning.speech import needs_transcription
 from gateway.routing.upstream import Upstream, distinct_capabilities
 
@@ -103,7 +104,7 @@ class Search:
         self,
         services: SearchServices,
         prepared: PreparedRequest,
-        question: SearchQuestion,
+        question: Question,
         target: Target,
         context: RequestContext,
     ) -> None:
@@ -313,7 +314,7 @@ class Search:
         if not sound or sound.silent:
             return item
         audible = replace(item, sound=sound)
-        items = _in_one_message([audible, *target.companions])
+        items = in_one_message([audible, *target.companions])
         if not needs_transcription(backends, request, items):
             return audible
         spoken = [s for s in self._segments if window.overlaps(TimeSpan(s.start_s, s.end_s))]
@@ -343,7 +344,7 @@ class Search:
         context: RequestContext,
         siblings: Counter[Upstream] | None = None,
     ) -> _Reply:
-        items = _in_one_message([video, *self._target.companions])
+        items = in_one_message([video, *self._target.companions])
         results = {entry.part.param: entry for entry in self._prepared.probed}
         probed = [replace(results[item.part.param], part=item.part) for item in items]
         prepared = PreparedRequest(
@@ -368,10 +369,6 @@ class Search:
 def _why(error: GatewayError) -> str:
     """Return an error's message for a note. The error ends here, so its frames are let go."""
     return drop_traceback(error).message[:300]
-
-
-def _in_one_message(items: Sequence[AnalysedMedia]) -> list[AnalysedMedia]:
-    return [replace(item, part=replace(item.part, message=0, old=False)) for item in items]
 
 
 def _stretch(sound: AudioInfo, window: TimeSpan, start_s: float) -> AudioInfo | None:

@@ -7,26 +7,25 @@ from gateway.config.media import MediaSettings
 from gateway.core.events import Segment
 from gateway.core.request import Request
 from gateway.engine.interface import PreparedRequest
-from gateway.flows.search.prompts import Observation, SearchQuestion, window_request
+from gateway.flows.question import Question, may_be_question
+from gateway.flows.search.prompts import Observation, window_request
 from gateway.flows.search.sizes import (
     clip_of,
     frame_rate,
     frames_that_fit,
     longest_window_s,
-    media_cost,
-    room_for,
 )
 from gateway.flows.search.spans import TimeSpan
 from gateway.flows.search.transcript import fit_transcript
 from gateway.flows.transcription import readiest
-from gateway.media.types import AnalysedMedia, AudioInfo, ImageInfo, VideoInfo
+from gateway.media.types import AnalysedMedia, ImageInfo, VideoInfo
 from gateway.planning.analysis import MIN_FPS
 from gateway.planning.capabilities import Capabilities
+from gateway.planning.room import media_cost, room_for
 from gateway.routing.upstream import distinct_capabilities
 
 FEWEST_OBSERVATION_TOKENS, MOST_OBSERVATION_TOKENS = 32, 256
 FOCUS_CAPTION_TOKENS = 640  # at most, for the line that lists the times of an MP4's 32 frames
-SPOKEN_QUESTION_S = 60  # a longer recording beside a video is material, and no question
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def ready_backends(prepared: PreparedRequest) -> list[Capabilities]:
 
 
 def find_targets(
-    prepared: PreparedRequest, question: SearchQuestion, settings: MediaSettings
+    prepared: PreparedRequest, question: Question, settings: MediaSettings
 ) -> tuple[list[Target], list[str]]:
     """Return the long videos of the latest message that has any video, with notes on the rest."""
     request, backends = prepared.request, ready_backends(prepared)
@@ -101,7 +100,7 @@ def find_targets(
 
 
 def _companions(
-    prepared: PreparedRequest, question: SearchQuestion, backends: Sequence[Capabilities]
+    prepared: PreparedRequest, question: Question, backends: Sequence[Capabilities]
 ) -> tuple[list[AnalysedMedia], list[AnalysedMedia]]:
     """Divide the question's other media into what every call can hold, and the rest.
 
@@ -112,9 +111,7 @@ def _companions(
     for item in prepared.items:
         if item.part.message not in question.turn or isinstance(item.info, VideoInfo):
             continue
-        spoken = isinstance(item.info, AudioInfo) and all(
-            item.info.duration_s <= min(SPOKEN_QUESTION_S, b.max_audio_s) for b in backends
-        )
+        spoken = may_be_question(item, backends)
         small = (spoken or isinstance(item.info, ImageInfo)) and all(
             3 * media_cost([*taken, item], b) <= room_for(prepared.request, (), b) for b in backends
         )
@@ -125,7 +122,7 @@ def _companions(
 def make_target(
     item: AnalysedMedia,
     request: Request,
-    question: SearchQuestion,
+    question: Question,
     companions: Sequence[AnalysedMedia],
     backends: Sequence[Capabilities],
     settings: MediaSettings,
@@ -152,7 +149,7 @@ def overview_of(
     segments: Sequence[Segment],
     rooms: Sequence[tuple[Capabilities, int]],
     most_frames: int,
-    question: SearchQuestion,
+    question: Question,
     windows: Sequence[TimeSpan] = (),
     origin_s: float = 0,
 ) -> tuple[AnalysedMedia, int]:

@@ -19,6 +19,7 @@ from gateway.media.types import (
     ImageSpec,
     Page,
     Passage,
+    Picture,
     Span,
     TextInfo,
     TextSpec,
@@ -28,6 +29,8 @@ from gateway.planning.document import (
     SOME_PICTURES,
     page_label,
     page_spec,
+    picture_image,
+    ranked_pictures,
     quoted_name,
 )
 from gateway.planning.parts import PART_TOKENS
@@ -113,10 +116,14 @@ def blocks_of(
 ) -> list[Block]:
     """Return the item's blocks, given the passages of each of its spans."""
     if isinstance(item.info, DocumentInfo):
+        # A picture that is repeated is shown where it first occurs.
+        wanted = {picture.number for picture in ranked_pictures(item.info.pages)}
+        embedded = (picture for page in reversed(item.info.pages) for picture in page.embedded[::-1])
+        shown = set({p.number: p for p in embedded if p.number in wanted}.values())
         return [
             block
             for page, own in zip(item.info.pages, passages, strict=True)
-            for block in _page_blocks(item, page, own, size, ratio)
+            for block in _page_blocks(item, page, own, shown, size, ratio)
         ]
     times_s = line_times_s(item.transcript.text) if item.transcript else []
     blocks = []
@@ -130,7 +137,7 @@ def blocks_of(
 
 
 def _page_blocks(
-    item: AnalysedMedia, page: Page, passages: Sequence[Passage], size: PartSize, ratio: float
+    item: AnalysedMedia, page: Page, passages: Sequence[Passage], shown: set[Picture], size: PartSize, ratio: float
 ) -> Iterator[Block]:
     assert isinstance(item.info, DocumentInfo)
     backends, most_tokens = distinct_capabilities(size.backends), int(_IMAGE_SHARE * size.tokens)
@@ -139,17 +146,18 @@ def _page_blocks(
         fitted, tokens = image_within(spec.size, backends, most_tokens)
         return LabelledImage(label, replace(spec, size=fitted), tokens + PART_TOKENS + LABEL_TOKENS)
 
-    waiting = sorted(page.embedded, key=lambda picture: -picture.marker)
+    waiting = sorted(shown.intersection(page.embedded), key=lambda picture: -picture.marker)
     label_tokens = LABEL_TOKENS + len(page.title + page.attachment) // 2
     for passage in passages or [Passage(page.span, 0, 1, 1, None)]:
         images = []
         is_first, is_last = passage.span[0] == page.span[0], sum(passage.span) == sum(page.span)
-        if is_first and page.size.area and page.pictures >= SOME_PICTURES:
+        if is_first and _has_pictures(page):
             spec = page_spec(item.part, item.info, page, page.size)
             images.append(image(page_label(page), spec))
         while waiting and (is_last or waiting[-1].marker < sum(passage.span)):
             picture = waiting.pop()
-            spec = ImageSpec(item.info.file, picture.size, span=picture.span)
+            full, _ = picture_image(picture, 1, backends[0].family)
+            spec = ImageSpec(item.info.file, full, span=picture.span)
             images.append(image(f"picture {picture.number}", spec))
         location = Location(
             Position(page, None if is_first else passage.first_line),
@@ -157,6 +165,17 @@ def _page_blocks(
         )
         tokens = math.ceil(ratio * passage.tokens) + label_tokens
         yield Block(passage, location, tokens, page, tuple(images))
+
+
+def _has_pictures(page: Page) -> bool:
+    return bool(page.size.area) and page.pictures >= SOME_PICTURES
+
+
+def pictures_in(item: AnalysedMedia) -> int:
+    """Count a document's embedded pictures, and its pages that have pictures."""
+    pages = item.info.pages if isinstance(item.info, DocumentInfo) else ()
+    embedded = {picture.number for page in pages for picture in page.embedded}
+    return len(embedded) + sum(map(_has_pictures, pages))
 
 
 def pack(blocks: Sequence[Block], most_tokens: int, most_images: int) -> list[Excerpt]:

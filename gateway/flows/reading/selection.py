@@ -191,14 +191,29 @@ def _unseen_scans(
     answer_tokens = min(request.max_tokens or math.inf, LEAST_ANSWER_TOKENS)
     if plan.prompt_tokens + answer_tokens > (backend.max_model_len or math.inf):
         return None
-    if not {item.part.param for item in needed} <= {planned.part.param for planned in plan.parts}:
+    sent = {planned.part.param for planned in plan.parts}
+    if not all(item.part.param in sent for item in needed):
         return None
     shown = {(p.part.param, p.spec.page) for p in plan.parts if isinstance(p.spec, ImageSpec)}
+    written = {
+        (p.part.param, number) for p in plan.parts if isinstance(p.spec, TextSpec) for number in p.spec.pages
+    }
+    if any(_attached_pages(item) - shown - written for item in needed):
+        return None
     scans = (
         Scan(item, [p for p in scanned_pages_of(item) if (item.part.param, p.number) not in shown])
         for item in needed
     )
     return [scan for scan in scans if scan.pages] if page_readers(prepared) else []
+
+
+def _attached_pages(item: AnalysedMedia) -> set[tuple[str, int]]:
+    """Return the pages of the PDFs and images inside a PDF, which a plan would cut to fit.
+
+    An attached data file may still be cut, since it is seldom worth a reading.
+    """
+    pages = item.info.pages if isinstance(item.info, DocumentInfo) else ()
+    return {(item.part.param, page.number) for page in pages if page.optional and page.size.area}
 
 
 def count_pages(scans: Iterable[Scan]) -> int:

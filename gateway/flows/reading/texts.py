@@ -26,6 +26,7 @@ from gateway.flows.reading.excerpts import (
     location_of,
     noun_for,
     pack,
+    pictures_in,
     smaller,
     spans_of,
 )
@@ -90,8 +91,8 @@ class TextReader:
         if sum(map(len, excerpts)) - sum(map(len, plain)) > spare_calls:
             excerpts = plain
         readings = [
-            TextReading(parts=len(parts), pictures_left_out=_pictures([own]) - _pictures(parts))
-            for own, parts in zip(blocks, excerpts, strict=True)
+            TextReading(parts=len(parts), pictures_left_out=pictures_in(item) - _pictures(parts))
+            for item, parts in zip(items, excerpts, strict=True)
         ]
         jobs = [(at, excerpt) for at, own in enumerate(excerpts) for excerpt in own]
 
@@ -270,8 +271,8 @@ def _notes(item: AnalysedMedia, reading: TextReading, size: PartSize) -> list[st
         )
     if count := reading.pictures_left_out:
         notes.append(
-            f"{count} of its pictures, or pages with pictures, got no image slot in their part. "
-            "Only their text was read."
+            f"{count} of its pictures, or pages with pictures, were not shown: their part had no "
+            "image slot left, or they are tiny. All their text was read."
         )
     if size.question.shortened:
         notes.append("its parts had only the start and end of the question. The answer had all.")

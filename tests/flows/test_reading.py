@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from gateway.flows.reading import calls
-from tests.support import documents, media
+from tests.support import documents, media, office
 from tests.support.long_texts import (
     NEEDLE,
     Reader,
@@ -21,6 +21,7 @@ from tests.support.long_texts import (
     words_read,
 )
 from tests.support.media import file, part, user
+from tests.support.pdf_parts import Pdf, lines
 from tests.support.serving import refusal, wait_until
 from tests.support.speech import talk, words
 
@@ -441,3 +442,65 @@ def test_readings_share_a_backend_with_one_slot_and_a_short_queue(start):
     with ThreadPoolExecutor(2) as pool:
         replies = list(pool.map(lambda _: gateway.chat(user(TEXT)), range(2)))
     assert all("could not be read" not in reply.notes for reply in replies)
+
+
+def test_a_long_word_file_is_read_whole_with_each_picture_once(small):
+    gateway, backend = small
+    logo, chart = office.png("red"), office.png("blue")
+    blocks = [lines_of(WORDS[n * 500 :][:500], 500) for n in range(20)]
+    document = office.word(logo, *blocks[:15], chart, *blocks[15:], logo)
+    gateway.chat(user(file(document, "report.docx")))
+    assert set(words_read(backend.made("part"), WORDS)) == set(WORDS[:10_000])
+    shown = [call for call in backend.made("part") if call.seen]
+    assert sorted(re.search(r"in order: picture (\d)", call.text)[1] for call in shown) == [
+        "1",
+        "2",
+    ]
+    assert "[Picture 2" in next(call.text for call in shown if "order: picture 2" in call.text)
+
+
+def test_each_part_of_a_long_sheet_names_the_sheet_and_its_columns(small):
+    gateway, backend = small
+
+    def fill(book, sheet):
+        sheet.write(0, 0, "Open orders")
+        sheet.write_row(2, 0, ["Customer", "Amount"])
+        for row, word in enumerate(WORDS[:2000], 3):
+            sheet.write_row(row, 0, [word, row])
+
+    gateway.chat(user(file(office.workbook(fill), "orders.xlsx")))
+    assert len(backend.made("part")) > 2
+    for call in backend.made("part"):
+        assert '[Sheet 1 "Data"' in call.text
+        assert call.text.count("Customer") == 1
+
+
+def test_a_long_web_page_is_read_as_its_readable_text(small):
+    gateway, backend = small
+    body = "".join(f'<p class="row">{line}</p>' for line in lines_of(WORDS[:9000]).splitlines())
+    reply = gateway.chat(user(file(f"<html><body>{body}</body></html>".encode(), "a.html")))
+    assert "readable text" in reply.notes
+    assert words_read(in_order(backend.made("part")), WORDS) == WORDS[:9000]
+    assert not any("class=" in call.text for call in backend.calls)
+
+
+def test_the_pdfs_in_a_portfolio_are_read_and_not_cut(small):
+    gateway, backend = small
+    portfolio = Pdf().page(lines("Cover")).attach({"book.pdf": long_pdf(WORDS[:9000], 20)})
+    assert "did not fit" not in gateway.chat(user(file(bytes(portfolio)))).notes
+    assert words_read(in_order(backend.made("part")), WORDS) == WORDS[:9000]
+
+
+def test_the_responses_api_reads_an_upload_in_parts(small):
+    gateway, backend = small
+    client = gateway.sdk()
+    upload = client.files.create(
+        file=("a.txt", lines_of(WORDS[:9000]).encode()), purpose="user_data"
+    )
+    content = [
+        {"type": "input_file", "file_id": upload.id},
+        {"type": "input_text", "text": "Codes?"},
+    ]
+    reply = client.responses.create(model="omni", input=[{"role": "user", "content": content}])
+    assert reply.usage.input_tokens == sum(call.prompt_tokens for call in backend.calls)
+    assert words_read(in_order(backend.made("part")), WORDS) == WORDS[:9000]

@@ -30,8 +30,8 @@ from gateway.planning.document import (
     page_label,
     page_spec,
     picture_image,
-    ranked_pictures,
     quoted_name,
+    ranked_pictures,
 )
 from gateway.planning.parts import PART_TOKENS
 from gateway.planning.speech import line_times_s
@@ -94,10 +94,6 @@ class Block:
     page: Page | None = None
     images: tuple[LabelledImage, ...] = ()
 
-    @property
-    def cost(self) -> int:
-        return self.tokens + sum(image.tokens for image in self.images)
-
 
 Excerpt = Sequence[Block]
 
@@ -118,7 +114,9 @@ def blocks_of(
     if isinstance(item.info, DocumentInfo):
         # A picture that is repeated is shown where it first occurs.
         wanted = {picture.number for picture in ranked_pictures(item.info.pages)}
-        embedded = (picture for page in reversed(item.info.pages) for picture in page.embedded[::-1])
+        embedded = (
+            picture for page in reversed(item.info.pages) for picture in page.embedded[::-1]
+        )
         shown = set({p.number: p for p in embedded if p.number in wanted}.values())
         return [
             block
@@ -137,7 +135,12 @@ def blocks_of(
 
 
 def _page_blocks(
-    item: AnalysedMedia, page: Page, passages: Sequence[Passage], shown: set[Picture], size: PartSize, ratio: float
+    item: AnalysedMedia,
+    page: Page,
+    passages: Sequence[Passage],
+    shown: set[Picture],
+    size: PartSize,
+    ratio: float,
 ) -> Iterator[Block]:
     assert isinstance(item.info, DocumentInfo)
     backends, most_tokens = distinct_capabilities(size.backends), int(_IMAGE_SHARE * size.tokens)

@@ -196,7 +196,10 @@ def _unseen_scans(
         return None
     shown = {(p.part.param, p.spec.page) for p in plan.parts if isinstance(p.spec, ImageSpec)}
     written = {
-        (p.part.param, number) for p in plan.parts if isinstance(p.spec, TextSpec) for number in p.spec.pages
+        (p.part.param, number)
+        for p in plan.parts
+        if isinstance(p.spec, TextSpec)
+        for number in p.spec.pages
     }
     if any(_attached_pages(item) - shown - written for item in needed):
         return None

@@ -11,6 +11,7 @@ import pytest
 
 from gateway.core.context import RequestContext
 from gateway.core.request import Message, Request
+from gateway.flows.reading import calls
 from tests.support import documents, media
 from tests.support.discoverable import DiscoverableStandIn
 from tests.support.faults import (
@@ -26,6 +27,7 @@ from tests.support.faults import (
     served_by,
     streams,
 )
+from tests.support.long_texts import Reader, lines_of, scan, unique_words
 from tests.support.media import part, user
 from tests.support.searching import SEARCH, Searcher, long_video
 from tests.support.serving import wait_until
@@ -168,4 +170,15 @@ def test_searches_that_succeed_fail_and_are_left(start, retained):
     with connect(gateway) as client:
         client.sendall(head_of(len(body := json.dumps(fields).encode())) + body)
         wait_until(lambda: backend.made("window"))
+    assert not retained()
+
+
+@pytest.mark.parametrize(("failing", "status"), [("none", 200), ("[page 2]", 200), ("[page", 400)])
+def test_a_reading_in_parts(start, retained, monkeypatch, failing, status):
+    monkeypatch.setattr(calls, "RETRY_PAUSES_S", (0, 0))
+    backend = Reader(max_model_len=4096, limits={"image": 1})
+    backend.counts = False  # so that parts are refused, and read in halves
+    backend.fails = lambda call: call.step == "page" and failing in call.text
+    text = media.file(lines_of(unique_words(4000)).encode())
+    assert start(backend).chat(user(text, media.file(scan(2)))).status == status
     assert not retained()

@@ -45,8 +45,9 @@ def to_document(data: bytes, kind: anydoc.Format) -> anydoc.Document:
         raise MediaLimitError(
             f"It is too large or too deeply nested to convert ({error.limit}). Send a part of it."
         ) from None
-    except anydoc.ConvertError:
-        raise MediaError(DAMAGED) from None
+    except anydoc.ConvertError as error:
+        too_old = "It is from Word 95 or earlier, which is not read. Save it as .docx."
+        raise MediaError(too_old if "FIB magic" in str(error) else DAMAGED) from None
 
 
 def split_pages(blocks: Sequence[anydoc.Block]) -> dict[int, list[anydoc.Block]]:
@@ -70,6 +71,8 @@ class BlockWriter:
         self._conversion = conversion
         self._footnotes = {note.id: note for note in document.notes}
         self._numbers: dict[str, int] = {}
+        self._in_table = False
+        self._placed: set[int] = set()
         self._pending: list[str] = []  # footnotes that are cited, and not yet written
         self._assets: list[tuple[str, Callable[[], bytes]]] = [
             (
@@ -90,6 +93,11 @@ class BlockWriter:
                 )
             self._pending.clear()
         return paragraphs(texts)
+
+    def unplaced_pictures(self) -> str:
+        """Return the pictures that no block has shown. The old formats do not say where some go."""
+        unplaced = (each for at, each in enumerate(self._assets) if at not in self._placed)
+        return " ".join(self._conversion.picture(read) for _, read in unplaced)
 
     def _blocks(self, blocks: Sequence[anydoc.Block]) -> str:
         return "\n".join(filter(None, map(self._block, blocks)))
@@ -121,7 +129,11 @@ class BlockWriter:
                 yield f"{label} " + re.sub(r"\n(?!\|)", "\n" + " " * (len(label) + 1), text)
 
     def _table(self, table: anydoc.Table) -> str:
+        cells = [slot.cell for slots in table.grid for slot in slots if slot.cell]
+        if table.kind == "layout" or len(cells) == 1:
+            return paragraphs(self._blocks(cell.blocks) for cell in cells)
         rows: list[list[str]] = []
+        nested, self._in_table = self._in_table, True
         for slots in table.grid:
             rows.append(row := [])
             for column, slot in enumerate(slots):
@@ -133,8 +145,9 @@ class BlockWriter:
                     row.append("")
         rows = [row for row in rows if any(row)]
         width = max(map(len, rows), default=0)
-        if table.kind == "layout" or (len(rows), width) == (1, 1):
-            return paragraphs(cell for row in rows for cell in row)
+        self._in_table = nested
+        if nested:
+            return "\n".join("; ".join(row) for row in rows)
         return pipe_table(row + [""] * (width - len(row)) for row in rows)
 
     def _inlines(self, inlines: Sequence[anydoc.Inline]) -> str:
@@ -171,6 +184,7 @@ class BlockWriter:
         alt, source = image.alt or "", image.source
         if source is None or source.asset_id is None:
             return self._conversion.omitted("linked or missing picture", alt)
+        self._placed.add(source.asset_id)
         media_type, read = self._assets[source.asset_id]
         if "ole-object" in media_type:
             return self._conversion.omitted("embedded object", alt)

@@ -1,6 +1,7 @@
 """What the converters of all formats share: their result, and how they write common things."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
@@ -15,6 +16,7 @@ TRACKED_CHANGES = (
 )
 QUOTED_CHARS = 200  # of the text that a comment is on
 _REPEATED_CHARS = 100
+_PAGE_NUMBER = re.compile(r"(?:page)? ?\d{0,3} ?(?:(?:of|/) ?\d{0,3})?", re.IGNORECASE)
 _SUPERSCRIPTS = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
 
 
@@ -95,6 +97,11 @@ def quote(text: str) -> str:
     words = " ".join(PLACEHOLDER.sub(" ", text[: 2 * QUOTED_CHARS]).split())
     words = words if len(words) <= QUOTED_CHARS else f"{words[:QUOTED_CHARS]}…"
     return json.dumps(words, ensure_ascii=False) if words else ""
+
+
+def is_page_number(margin: str) -> bool:
+    """Return True for a header or footer that is empty, or only numbers the pages."""
+    return bool(_PAGE_NUMBER.fullmatch(" ".join(margin.split())))
 
 
 def superscript(text: str) -> str:

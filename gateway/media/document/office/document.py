@@ -11,12 +11,12 @@ from PIL import Image
 from gateway.core.errors import MediaError
 from gateway.core.media import Size
 from gateway.media.document.office.blocks import BlockWriter, to_document
-from gateway.media.document.office.conversion import Conversion, Converted, one_section
+from gateway.media.document.office.conversion import Conversion, Converted, one_section, paragraphs
 from gateway.media.document.office.docx import read_docx
 from gateway.media.document.office.epub import check_no_drm, read_epub
 from gateway.media.document.office.odf import read_odp, read_odt
 from gateway.media.document.office.ods import read_ods
-from gateway.media.document.office.package import DAMAGED, ENCRYPTED, Package, attribute
+from gateway.media.document.office.package import DAMAGED, ENCRYPTED, ENTITIES, Package, attribute
 from gateway.media.document.office.pptx import read_pptx
 from gateway.media.document.office.rtf import read_rtf
 from gateway.media.document.office.xls import read_xls
@@ -34,15 +34,7 @@ _MIME_TYPES: dict[str, Format] = {
     f"{_OPENDOCUMENT}graphics": "odp",
     f"{_OPENDOCUMENT}spreadsheet": "ods",
 }
-_CONTENT_TYPES: dict[str, Format] = {
-    "wordprocessingml": "docx",
-    "ms-word": "docx",
-    "presentationml": "pptx",
-    "ms-powerpoint": "pptx",
-    "spreadsheetml": "xlsx",
-    "ms-excel": "xlsx",
-}
-_FOLDERS: dict[str, Format] = {"word": "docx", "ppt": "pptx", "xl": "xlsx"}
+_ROOTS: dict[str, Format] = {"document": "docx", "presentation": "pptx", "workbook": "xlsx"}
 _OLD_FORMATS: dict[str | None, Format] = {"doc": "doc", "ppt": "ppt", "xlsx": "xls"}
 _MANIFEST, _TYPES, _ROOT = "META-INF/manifest.xml", "[Content_Types].xml", "_rels/.rels"
 _SIGNS_OF_A_DOCUMENT = (_MANIFEST, _TYPES, _ROOT, "mimetype", "META-INF/container.xml")
@@ -103,8 +95,9 @@ class OfficeDocument:
 def _damage() -> Iterator[None]:
     try:
         yield
-    except _MALFORMED:
-        raise MediaError(DAMAGED) from None
+    except _MALFORMED as error:
+        # The parser measures entities even when it does not expand them, and may stop first.
+        raise MediaError(ENTITIES if "entity amplification" in str(error) else DAMAGED) from None
 
 
 def _convert(source: Source, conversion: Conversion, stack: ExitStack) -> Converted:
@@ -114,7 +107,10 @@ def _convert(source: Source, conversion: Conversion, stack: ExitStack) -> Conver
         if kind == "doc" or kind == "ppt":
             conversion.note(_OLD_FORMAT_NOTES[kind])
             document = to_document(data, kind)
-            return one_section(BlockWriter(document, conversion).write(document.blocks))
+            writer = BlockWriter(document, conversion)
+            return one_section(
+                paragraphs([writer.write(document.blocks), writer.unplaced_pictures()])
+            )
         return read_rtf(data, conversion) if kind == "rtf" else read_xls(data, conversion)
     if any(map(_is_macro, package.names)):
         conversion.note("its macros were left out.")
@@ -136,7 +132,11 @@ def _identify(source: Source, stack: ExitStack) -> tuple[Format, Package | None]
     start = read_source(source, 2)
     if start == b"PK":
         package = stack.enter_context(closing(Package(source)))
-        return _package_format(package), package
+        if (kind := _package_format(package)) == "xlsx":
+            package.check_numbered_rows()
+        elif kind != "ods":
+            package.check_text_parts()
+        return kind, package
     return _old_format(read_source(source)) if start == b"\xd0\xcf" else "rtf", None
 
 
@@ -181,12 +181,7 @@ def _ooxml_format(package: Package) -> Format:
     main = _main_part(package)
     if main.endswith(".bin"):
         raise MediaError("It is a binary Excel workbook (.xlsb). Save it as .xlsx.")
-    types = package.xml(_TYPES) if _TYPES in package else ()
-    declared = "".join(
-        each.get("ContentType", "") for each in types if each.get("PartName") == f"/{main}"
-    )
-    kinds = (kind for word, kind in _CONTENT_TYPES.items() if word in declared)
-    if (kind := next(kinds, _FOLDERS.get(main.partition("/")[0]))) is None:
+    if (kind := _ROOTS.get(package.root_name(main))) is None:
         raise MediaError(_UNKNOWN)
     return kind
 

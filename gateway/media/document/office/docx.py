@@ -12,6 +12,7 @@ from gateway.media.document.office.conversion import (
     Conversion,
     Converted,
     comment,
+    is_page_number,
     one_section,
     quote,
     superscript,
@@ -65,6 +66,9 @@ class _Rewriter:
         """Return the rewritten XML of the body, the footnotes, a header or the like."""
         root = self._package.xml(part)
         choose_alternatives(root)
+        # anydoc drops table rows that are inside content controls.
+        etree.strip_elements(root, "{*}sdtPr", "{*}sdtEndPr")
+        etree.strip_tags(root, "{*}sdt", "{*}sdtContent", "{*}customXml")
         self._accept_changes(root)
         self._spell_out(root)
         self._place_comments(root)
@@ -79,7 +83,7 @@ class _Rewriter:
             if part not in self._package:
                 continue
             root = self.story(part)
-            if (words := plain_text(root)) and words not in seen:
+            if not is_page_number(words := plain_text(root)) and words not in seen:
                 seen.add(words)
                 for link in root.iter("{*}hyperlink"):  # its id would mean another in the body
                     url = self._package.target(part, link)
@@ -91,11 +95,15 @@ class _Rewriter:
                 yield from list(root)
 
     def _accept_changes(self, root: Element) -> None:
+        joined = root.findall(".//{*}pPr/{*}rPr/{*}del/../../..")
         for change in list(root.iter("{*}ins", "{*}del", "{*}moveFrom", "{*}moveTo")):
             self._conversion.note(TRACKED_CHANGES)
             if local_name(change) in ("del", "moveFrom"):
                 parent = change.getparent()
                 remove(parent.getparent() if local_name(parent) == "trPr" else change)
+        for paragraph in joined:  # a deleted item must not keep its number
+            if paragraph.find(".//{*}t") is None:
+                etree.strip_elements(paragraph, "{*}pPr")
 
     def _spell_out(self, root: Element) -> None:
         """Replace the elements that stand for characters by those characters."""
@@ -105,9 +113,7 @@ class _Rewriter:
                 case "noBreakHyphen":
                     element.addnext(_text("-"))
                 case "sym":
-                    code = chr(int(attribute(element, "char", "0"), 16) & 0xFF)
-                    known = _SYMBOLS.get(attribute(element, "font"), {}).get(code)
-                    element.addnext(_text(known or self._conversion.omitted("symbol")))
+                    element.addnext(_text(_symbol(element) or self._conversion.omitted("symbol")))
                 case "ruby":
                     base = element.iterfind("{*}rubyBase//{*}t")
                     element.addnext(_text("".join(text.text or "" for text in base)))
@@ -156,6 +162,13 @@ class _Rewriter:
         for drawing in drawings:
             if (paragraph := next(drawing.iterancestors("{*}p"), None)) is not None:
                 etree.SubElement(paragraph, f"{_W}r").append(drawing)
+
+
+def _symbol(element: Element) -> str:
+    code = int(attribute(element, "char", "0"), 16)
+    if code > 0xFF and chr(code).isprintable():  # a symbol font has its codes in a private range
+        return chr(code)
+    return _SYMBOLS.get(attribute(element, "font"), {}).get(chr(code & 0xFF), "")
 
 
 def _field_value(field: Element) -> str:

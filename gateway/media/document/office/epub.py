@@ -1,16 +1,20 @@
 """Convert an EPUB book. Each file in its reading order is a chapter."""
 
+import re
+
 import anydoc
 
 from gateway.core.errors import MediaError
 from gateway.media.document.office.blocks import BlockWriter, to_document
-from gateway.media.document.office.conversion import Conversion, Converted, PageText
+from gateway.media.document.office.conversion import Conversion, Converted, PageText, superscript
 from gateway.media.document.office.package import Package, attribute
 
 _CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
 # Books with no DRM use these to scramble their fonts.
 _FONT_METHODS = ("http://www.idpf.org/2008/embedding", "http://ns.adobe.com/pdf/enc#RC")
 _TITLE_CHARS = 80
+_RAISED = re.compile(rb"(<sup\b[^<>]*>(?:<a\b[^<>]*>)?|<a\b[^<>]*noteref[^<>]*>)([-+0-9]+)(?=<)")
+_BLOCK_EDGE = re.compile(rb"</(?:div|d[td]|figcaption|summary|aside)\s*>|<(?:figcaption|div)\b")
 
 
 def check_no_drm(package: Package) -> None:
@@ -28,8 +32,10 @@ def read_epub(package: Package, conversion: Conversion) -> Converted:
     }
     listed = (files.get(each.get("idref"), "") for each in root.iter("{*}itemref"))
     chapters = list(dict.fromkeys(listed))
+    package.check_text_parts(chapters)
     kept = {name.lower() for name in (*chapters, index, _CONTAINER, "mimetype")}
-    copy = package.rewritten({}, lambda name: name in kept or name.endswith(".css"))
+    texts = {name: _rewrite(package.read(name)) for name in chapters if name in package}
+    copy = package.rewritten(texts, lambda name: name in kept or name.endswith(".css"))
     document = to_document(copy, "epub")
     writer, blocks = BlockWriter(document, conversion, package), _split(document, set(chapters))
     media = sum(
@@ -47,6 +53,18 @@ def read_epub(package: Package, conversion: Conversion) -> Converted:
         return PageText(text, " ".join(title.split())[:_TITLE_CHARS])
 
     return Converted("chapter", len(chapters), page)
+
+
+def _rewrite(chapter: bytes) -> bytes:
+    """Keep raised digits, and blocks with no paragraph in them, from running into other words.
+
+    This is not done on a tree, because many books are not well-formed XML.
+    """
+
+    def raised(found: re.Match[bytes]) -> bytes:
+        return found[1] + superscript(found[2].decode()).encode("ascii", "xmlcharrefreplace")
+
+    return _BLOCK_EDGE.sub(rb"<p/>\g<0>", _RAISED.sub(raised, chapter))
 
 
 def _split(document: anydoc.Document, chapters: set[str]) -> dict[str, list[anydoc.Block]]:

@@ -30,7 +30,7 @@ _BUILT_IN = {
 }
 _MAX_CODE_CHARS = 255
 _TOKEN = re.compile(r'"[^"]*"?|\[[^\]]*\]|[\\_*].|general|am/pm|a/p|e[+-]|.', re.I | re.S)
-_CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=)(-?\d+(?:\.\d+)?)\]")
+_CONDITION = re.compile(r"\[(<=|>=|<>|<|>|=) *(-?\d+(?:\.\d+)?)\]")
 _COMPARISONS = {
     "<": operator.lt,
     "<=": operator.le,
@@ -40,6 +40,7 @@ _COMPARISONS = {
     "<>": operator.ne,
 }
 _ELAPSED = re.compile(r"\[(?:h+|m+|s+)\]")
+_THOUSANDS = re.compile(r"\B(?=(?:\d{3})+$)")
 _DIGITS = ("0", "#", "?")
 _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
 _DAY_MS = 86_400_000
@@ -63,6 +64,9 @@ def general(stored: str) -> str:
     if "e" not in text or not 1e-10 < abs(value) < 1e21:
         return text
     return f"{Decimal(stored).to_integral() if abs(value) > 1 else Decimal(text):f}"
+
+
+_PLAIN = _Section(general, None, signed=True)
 
 
 def built_in_code(number: int) -> str:
@@ -98,7 +102,7 @@ def _write(sections: list[_Section], stored: str) -> str:
         return stored
     section = sections[0]
     if section.condition:
-        section = next((each for each in sections if _holds(each.condition, value)), section)
+        section = next((each for each in sections if _holds(each.condition, value)), _PLAIN)
     elif value < 0 and len(sections) > 1:
         section = sections[1]
     if value >= 0 or section.signed:
@@ -168,19 +172,22 @@ class _Digits:
         point = body.index(".") if "." in body else len(body)
         whole, fraction = body[:point], [token for token in body[point:] if token in _DIGITS]
         self._before, self._after = _literal(tokens[:first]), _literal(after[thousands:])
+        while whole[-1:] == [","]:
+            whole, thousands = whole[:-1], thousands + 1
         self._shift = 2 * tokens.count("%") - 3 * thousands
         self._step = Decimal(1).scaleb(-len(fraction))
         self._decimals, self._width = fraction.count("0"), whole.count("0")
-        self._grouping = "," if "," in whole else ""
+        self._grouped = "," in whole
         pattern = [None if token in _DIGITS else _literal([token]) for token in whole]
-        self._pattern = pattern if any(pattern) and not self._grouping else []
+        self._pattern = pattern if any(pattern) else []
 
     def write(self, stored: str) -> str:
         value = Decimal(general(stored)).scaleb(self._shift, _ROUNDING)
-        text = format(value.quantize(self._step, context=_ROUNDING), f"{self._grouping}f")
-        whole, _, fraction = text.partition(".")
+        whole, _, fraction = f"{value.quantize(self._step, context=_ROUNDING):f}".partition(".")
         whole = whole.zfill(self._width)
-        if self._pattern:
+        if self._grouped:
+            whole = _THOUSANDS.sub(",", whole)
+        elif self._pattern:
             whole = self._spread(whole)
         fraction = fraction.rstrip("0").ljust(self._decimals, "0")
         return f"{self._before}{whole}{'.' * bool(fraction)}{fraction}{self._after}".strip()

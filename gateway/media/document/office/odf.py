@@ -17,6 +17,7 @@ from gateway.media.document.office.conversion import (
     Converted,
     PageText,
     comment,
+    is_page_number,
     one_section,
     paragraphs,
     quote,
@@ -111,9 +112,12 @@ def _margins(styles: Element, label: str) -> Iterator[Element]:
         )
         if shown and (words := plain_text(margin)) not in seen:
             seen.add(words)
-            for paragraph in margin.iter(*PARAGRAPHS):
-                if plain_text(paragraph) or paragraph.find(f".//{DRAW}frame") is not None:
+            for paragraph in list(margin.iter(*PARAGRAPHS)):
+                has_frame = paragraph.find(f".//{DRAW}frame") is not None
+                if has_frame or not is_page_number(plain_text(paragraph)):
                     paragraph.text = f"[{label}] {paragraph.text or ''}"
+                elif paragraph.getparent() is margin:
+                    paragraph.clear()
             yield from list(margin)
 
 
@@ -190,6 +194,10 @@ def _replace(old: Element, new: Element) -> None:
 
 
 def _box(shape: Element) -> Box | None:
+    if local_name(shape) == "g" and (boxes := list(filter(None, map(_box, shape)))):
+        left, top = min(box.left for box in boxes), min(box.top for box in boxes)
+        right = max(box.left + box.width for box in boxes)
+        return Box(left, top, right - left, max(box.top + box.height for box in boxes) - top)
     lengths = [_LENGTH.fullmatch(attribute(shape, name)) for name in ("x", "y", "width", "height")]
     points = [float(found[1]) * _POINTS[found[2]] for found in lengths if found]
     return Box(*points) if len(points) == len(lengths) else None

@@ -1,17 +1,22 @@
 """Read an OpenDocument spreadsheet, a row at a time. Repeats of empty cells cost nothing."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
+
+from lxml import etree
 
 from gateway.media.document.office.conversion import (
     TRACKED_CHANGES,
     Conversion,
     Converted,
     PageText,
+    is_page_number,
 )
 from gateway.media.document.office.grid import Grid
 from gateway.media.document.office.number_formats import clock, formatter, general
-from gateway.media.document.office.odf import CONTENT, styles_with
+from gateway.media.document.office.odf import CONTENT, STYLES, styles_with
 from gateway.media.document.office.odf_content import (
     DRAW,
     OFFICE,
@@ -27,6 +32,7 @@ from gateway.media.document.office.package import Element, Package, attribute, l
 _DURATION = re.compile(r"(-?)P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
 _UNIT_MS = (86_400_000, 3_600_000, 60_000, 1000)
 _SCIENTIFIC = re.compile(r"-?[\d.,]+E[+-]\d+", re.IGNORECASE)
+_FIELDS = ("sheet-name", "page-number", "page-count", "date", "time", "title", "file-name")
 _REFERENCE = re.compile(r"\[\$?([^\[\]]*)\]")
 
 
@@ -41,18 +47,21 @@ class _SheetReader:
     def __init__(self, package: Package, conversion: Conversion) -> None:
         self._package = package
         self._conversion = conversion
-        self.sheets: list[tuple[str, bool]] = []  # each one's name, and whether it is hidden
-        hidden: set[str] = set()
+        self.sheets: list[tuple[str, bool, str]] = []  # name, whether hidden, and master page
+        hidden, masters = set[str](), dict[str, str]()
         for element in package.stream(CONTENT, "automatic-styles", "table", "table-row"):
             if element.tag == f"{OFFICE}automatic-styles":
                 hidden = styles_with(element, "table-properties", "display", "false")
+                masters = {attribute(s, "name"): attribute(s, "master-page-name") for s in element}
             elif _is_sheet(element):
                 style = attribute(element, "style-name")
-                self.sheets.append((attribute(element, "name"), style in hidden))
+                self.sheets.append(
+                    (attribute(element, "name"), style in hidden, masters.get(style, ""))
+                )
         self._elements = self._stream()
 
     def page(self, index: int) -> PageText:
-        name, hidden = self.sheets[index]
+        name, hidden, master = self.sheets[index]
         grid, row, column = Grid(self._conversion, hidden=hidden), 1, 1
         for sheet, element in self._elements:
             if sheet < index:
@@ -72,7 +81,21 @@ class _SheetReader:
                         grid.extras += self._shape_texts(shape)
                 case "tracked-changes" if len(element):
                     self._conversion.note(TRACKED_CHANGES)
+        grid.extras += self._margins.get(master, ())
         return PageText(grid.text(), name)
+
+    @cached_property
+    def _margins(self) -> dict[str, list[str]]:
+        """The typed words of each master page's header and footer."""
+        margins = defaultdict[str, list[str]](list)
+        styles = [self._package.xml(STYLES)] if STYLES in self._package else []
+        for margin in (each for root in styles for each in root.iterfind("*/{*}master-page/*")):
+            etree.strip_elements(margin, *(f"{{*}}{name}" for name in _FIELDS), with_tail=False)
+            kind, words = local_name(margin), " ".join(plain_text(margin).split())
+            shown = kind in ("header", "footer") and attribute(margin, "display") != "false"
+            if shown and any(map(str.isalnum, words)) and not is_page_number(words):
+                margins[attribute(margin.getparent(), "name")].append(f"[{kind.title()}] {words}")
+        return margins
 
     def _stream(self) -> Iterator[tuple[int, Element]]:
         """Yield the elements that matter, each with the index of its sheet."""

@@ -30,12 +30,14 @@ _UNOPENED = (
     "any known format ends with. Save or download it again."
 )
 ENCRYPTED = "It is password-protected (encrypted). Send a copy that is saved with no password."
+ENTITIES = "Its XML declares entities, which are not expanded. Save it again."
 # Sizes over which so high a ratio is absurd. Deflate reaches 1,030 on one repeated byte, and about
 # 400 on identical rows or paragraphs, which real files do have.
 _ABSURD_ANYWHERE = ((128 * MIB, 100),)
 _ABSURD_XML = ((8 * MIB, 700), *_ABSURD_ANYWHERE)
-_ABSURD_TREE = ((24 * MIB, 100),)
-_XML_SUFFIXES = (".xml", ".rels", ".xhtml", ".html", ".htm", ".opf")
+_ABSURD_TREE = ((16 * MIB, 100),)
+_ABSURD_NUMBERED = ((32 * MIB, 200),)
+_XML_SUFFIXES = (".xml", ".rels", ".xhtml", ".html", ".htm", ".opf", ".css")
 _SAFE = {"resolve_entities": False, "no_network": True, "load_dtd": False}
 _PLAIN = {"remove_comments": True, "remove_pis": True}
 # NotImplementedError is for an unknown compression method, and OSError for a bad offset.
@@ -79,11 +81,24 @@ class Package:
             raise MediaLimitError(f"It has {len(entries)} parts, and the limit is {MAX_PARTS}.")
         if any(entry.flag_bits & 1 for entry in entries):
             raise MediaError(ENCRYPTED)
-        xml = [entry for entry in entries if entry.filename.lower().endswith(_XML_SUFFIXES)]
-        for group in (*([entry] for entry in xml), xml):
+        for group in (*([entry] for entry in self._xml_entries), self._xml_entries):
             _check_ratio(group, _ABSURD_XML)
         for group in (*([entry] for entry in entries), entries):
             _check_ratio(group, _ABSURD_ANYWHERE)
+
+    def check_text_parts(self, names: Sequence[str] = ()) -> None:
+        """Raise if these parts, or else all the XML, are too much to hold in memory."""
+        entries = [self._entry(name) for name in names if name in self] or self._xml_entries
+        _check_ratio(entries, _ABSURD_TREE)
+        _check_size(sum(entry.file_size for entry in entries), 2 * MAX_PART_BYTES)
+
+    def check_numbered_rows(self) -> None:
+        """Raise if the XML is more repetitive than rows can be that each have a number."""
+        _check_ratio(self._xml_entries, _ABSURD_NUMBERED)
+
+    @property
+    def _xml_entries(self) -> list[zipfile.ZipInfo]:
+        return [entry for key, entry in self._entries.items() if key.endswith(_XML_SUFFIXES)]
 
     def read(self, name: str) -> bytes:
         with self._open(name, MAX_PART_BYTES) as file:
@@ -99,6 +114,11 @@ class Package:
         root = etree.fromstring(self.read(name), etree.XMLParser(**_SAFE, **_PLAIN))
         _refuse_entities(root)
         return root
+
+    def root_name(self, name: str) -> str:
+        """Return the local name of a part's first element, and read little more of it."""
+        with self._open(name, MAX_STREAMED_BYTES) as file:
+            return local_name(next(etree.iterparse(file, events=("start",), **_SAFE))[1])
 
     def stream(self, name: str, *tags: str) -> Iterator[Element]:
         """Yield each element with one of these local names as it ends, and then free it."""
@@ -143,18 +163,17 @@ class Package:
         name = posixpath.normpath(path).lstrip("/")
         return name if name in self else unquote(name)
 
-    def rewritten(self, roots: Mapping[str, Element], keep: Callable[[str], bool]) -> bytes:
+    def rewritten(self, roots: Mapping[str, Element | bytes], keep: Callable[[str], bool]) -> bytes:
         """Return a copy with these parts replaced, and those that `keep` rejects left empty."""
+        self.check_text_parts(list(filter(keep, self._entries)))
         replaced, out = {_key(name): root for name, root in roots.items()}, io.BytesIO()
-        kept = [self._entries[key] for key in self._entries if key in replaced or keep(key)]
-        _check_ratio(kept, _ABSURD_TREE)
-        _check_size(sum(entry.file_size for entry in kept), 4 * MAX_PART_BYTES)
         with zipfile.ZipFile(out, "w") as copy:
             for key, entry in self._entries.items():
-                if key in replaced:
-                    data = etree.tostring(replaced[key], encoding="utf-8")
-                else:
+                data = replaced.get(key)
+                if data is None:
                     data = self.read(key) if keep(key) else b""
+                elif not isinstance(data, bytes):
+                    data = etree.tostring(data, encoding="utf-8")
                 copy.writestr(zipfile.ZipInfo(entry.filename.replace("\\", "/")), data)
         return out.getvalue()
 
@@ -228,4 +247,4 @@ def _check_size(size: int, max_bytes: int) -> None:
 def _refuse_entities(element: Element) -> None:
     dtd = element.getroottree().docinfo.internalDTD
     if dtd is not None and dtd.entities():
-        raise MediaError("Its XML declares entities, which are not expanded. Save it again.")
+        raise MediaError(ENTITIES)

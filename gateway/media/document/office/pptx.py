@@ -14,6 +14,7 @@ from gateway.media.document.office.conversion import (
     Converted,
     PageText,
     comment,
+    is_page_number,
     paragraphs,
     quote,
     superscript,
@@ -24,6 +25,7 @@ from gateway.media.document.office.reading_order import Box, reading_order
 
 _P = "{http://schemas.openxmlformats.org/presentationml/2006/main}"
 _A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
+_FOOTERS = ("ftr", "dt", "sldNum")
 _SHAPES = ("{*}sp", "{*}cxnSp", "{*}grpSp", "{*}pic", "{*}graphicFrame", "{*}contentPart")
 
 
@@ -108,7 +110,9 @@ class _Deck:
     def _rewrite_shape(self, part: str, shape: Element) -> None:
         if text := self._drawings.text(part, shape):
             shape.addnext(_text_box(text))
-        if _placeholder_type(shape) == "ftr" and (words := plain_text(shape)):
+        # A date or a number that the program fills in is a field, and not a run.
+        is_typed = _placeholder_type(shape) in _FOOTERS and shape.find(".//{*}r") is not None
+        if is_typed and not is_page_number(words := plain_text(shape).replace("\u2039#\u203a", "")):
             shape.addnext(_text_box(f"[Footer] {words}"))
         if local_name(shape) in ("pic", "graphicFrame") and shape.find(".//{*}tbl") is None:
             remove(shape)
@@ -136,7 +140,7 @@ def _placeholder_keys(shape: Element) -> list[str]:
 
 
 def _rank(shape: Element) -> int:
-    return {"title": -1, "ctrTitle": -1, "ftr": 1}.get(_placeholder_type(shape), 0)
+    return -1 if (kind := _placeholder_type(shape)) in ("title", "ctrTitle") else kind in _FOOTERS
 
 
 def _box(shape: Element, inherited: dict[str, Box]) -> Box | None:

@@ -10,7 +10,9 @@ from gateway.media.document.office.conversion import (
     TRACKED_CHANGES,
     Conversion,
     Converted,
+    is_page_number,
     one_section,
+    superscript,
 )
 from gateway.media.document.office.package import DAMAGED
 
@@ -23,6 +25,7 @@ _CHARACTERS = {
     *(b"lquote", b"rquote", b"ldblquote", b"rdblquote"),
 }
 _MARGINS = {edge + pages for edge in (b"header", b"footer") for pages in (b"", b"l", b"r", b"f")}
+_HEADING = re.compile(rb"\s*heading ([1-9]);", re.IGNORECASE)  # a style's name
 _TAKEN = {*_MARGINS, b"annotation", b"atnauthor", b"atrfstart", b"atrfend"}
 
 
@@ -50,10 +53,14 @@ def _tokens(data: bytes) -> Iterator[tuple[bytes, bytes, bytes]]:
 
 
 class _Group:
-    def __init__(self, start: int, deleted: bool, skipped: bool) -> None:
+    def __init__(self, start: int, outer: "_Group | None" = None) -> None:
         self.start = start  # of its tokens in the output
-        self.deleted = deleted
-        self.skipped = skipped  # it holds no words, as a field's code does
+        self.deleted: bool = bool(outer and outer.deleted)
+        self.raised: bool = bool(outer and outer.raised)
+        self.in_styles: bool = bool(outer and outer.in_styles)
+        self.skipped: bool = bool(
+            outer and outer.skipped
+        )  # it holds no words, as a field's code does
         self.taken = b""  # its destination, if it is one that is moved
         self.words: list[bytes] = []
 
@@ -62,9 +69,10 @@ class _Rewriter:
     def __init__(self, conversion: Conversion) -> None:
         self._conversion = conversion
         self._out: list[bytes] = []
-        self._groups = [_Group(0, deleted=False, skipped=False)]
+        self._groups = [_Group(0)]
         self._taken: list[_Group] = []
-        self._margins: dict[bytes, bytes] = {}  # their tokens, by their label and words
+        self._margins: set[bytes] = set()
+        self._footers: list[bytes] = []
         self._comments: list[bytes] = []  # which wait for the end of their paragraph
         self._author = b""
         self._quoted: list[bytes] = []
@@ -74,7 +82,7 @@ class _Rewriter:
         """Take one token, and return True if it is the document's last."""
         group = self._groups[-1]
         if token == b"{":
-            self._groups.append(_Group(len(self._out), group.deleted, group.skipped))
+            self._groups.append(_Group(len(self._out), group))
         elif token == b"}":
             if len(self._groups) <= 2:
                 return True
@@ -86,6 +94,12 @@ class _Rewriter:
         elif word in _CHARACTERS or not word:
             if group.deleted:
                 return False
+            if group.in_styles and (heading := _HEADING.fullmatch(token)):
+                token = rb"\outlinelevel%d %s" % (int(heading[1]) - 1, token)
+            elif group.raised and not group.skipped and token.strip().lstrip(b"-").isdigit():
+                token = rb"{\uc0%s }" % b"".join(
+                    rb"\u%d" % ord(c) for c in superscript(token.decode().strip("\r\n"))
+                )
             if not group.skipped:
                 self._collect(token + b" " * (bool(word) and not token.endswith(b" ")))
         else:
@@ -94,13 +108,16 @@ class _Rewriter:
         return False
 
     def result(self) -> bytes:
-        margins = b"".join(self._margins.values())
-        return b"".join([*self._out, *self._comments, rb"\par ", margins, b"}"])
+        return b"".join([*self._out, *self._comments, rb"\par ", *self._footers, b"}"])
 
     def _control(self, group: _Group, word: bytes, number: bytes) -> None:
         if word in (b"deleted", b"revised") and number != b"0":
             self._conversion.note(TRACKED_CHANGES)
-        if word in (b"deleted", b"plain"):
+        if word in (b"super", b"sub", b"nosupersub", b"plain"):
+            group.raised = word == b"super"
+        if word == b"stylesheet":
+            group.in_styles = True
+        elif word in (b"deleted", b"plain"):
             group.deleted = word == b"deleted" and number != b"0"
         elif word in _TAKEN and not group.taken and len(self._groups) > 2:
             group.taken, group.skipped = word, False
@@ -119,7 +136,7 @@ class _Rewriter:
         if self._taken:
             self._taken[-1].words.append(text)
         elif self._quoting and sum(map(len, self._quoted)) < QUOTED_CHARS:
-            self._quoted.append(text if text.startswith(b"\\") else text[:QUOTED_CHARS])
+            self._quoted.append(text if b"\\" in text else text[:QUOTED_CHARS])
 
     def _close(self, group: _Group) -> None:
         if not group.taken:
@@ -128,9 +145,12 @@ class _Rewriter:
         del self._out[group.start :]
         self._out.append(b"{}")  # which ends a control word before it, as the group did
         words = b"".join(group.words).strip()
-        if group.taken in _MARGINS and words:
-            line = b"[%s] %s" % (group.taken[:6].title(), words)
-            self._margins[line] = rb"{\pard\plain %s\par}" % line
+        if group.taken in _MARGINS and not is_page_number(words.decode("latin-1")):
+            line = rb"{\pard\plain [%s] %s\par}" % (group.taken[:6].title(), words)
+            # LibreOffice has a copy in its table of page styles, which readers skip.
+            if line not in self._margins and not self._groups[-1].skipped:
+                self._margins.add(line)
+                (self._out if group.taken.startswith(b"h") else self._footers).append(line)
         elif group.taken == b"atnauthor":
             self._author = b" by %s" % words if words else b""
         elif group.taken == b"annotation":

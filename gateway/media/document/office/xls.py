@@ -14,7 +14,11 @@ from gateway.media.document.office.package import DAMAGED, ENCRYPTED
 def read_xls(data: bytes, conversion: Conversion) -> Converted:
     try:
         book = xlrd.open_workbook(
-            file_contents=data, formatting_info=True, ragged_rows=True, logfile=io.StringIO()
+            file_contents=data,
+            formatting_info=True,
+            ragged_rows=True,
+            ignore_workbook_corruption=True,
+            logfile=io.StringIO(),
         )
     except Exception as error:  # xlrd has no one error for a damaged file
         raise MediaError(ENCRYPTED if "encrypted" in str(error) else DAMAGED) from None

@@ -3,7 +3,13 @@
 import re
 from functools import cached_property
 
-from gateway.media.document.office.conversion import Conversion, Converted, PageText, link
+from gateway.media.document.office.conversion import (
+    Conversion,
+    Converted,
+    PageText,
+    is_page_number,
+    link,
+)
 from gateway.media.document.office.drawings import Drawings, choose_alternatives, plain_text
 from gateway.media.document.office.grid import Grid, column_number, corners
 from gateway.media.document.office.number_formats import (
@@ -85,8 +91,7 @@ class _Workbook:
                 grid.put(*cells[0], link(grid.get(*cells[0]), url))
             elif kind in _MARGINS:
                 words = _PRINT_CODE.sub(lambda code: code[1] or " ", _unescape(element.text or ""))
-                # Programs print a page number by default, which says nothing of the sheet.
-                if words.lower().split() not in ([], ["page"], ["page", "of"]):
+                if not is_page_number(words):
                     grid.extras.append(f"[{kind[-6:]}] {' '.join(words.split())}")
 
     def _read_row(self, cells: Element, row: int, grid: Grid, shared: dict[str, str]) -> None:
@@ -113,7 +118,7 @@ class _Workbook:
             if formula.text and formula.get("t") == "shared":
                 shared[formula.get("si")] = f"(filled from {cell.get('r')}: ={text})"
             is_empty_text = kind == "str" and cell.find("{*}v") is not None
-            if (not value and not is_empty_text) or (value == "0" and self._zero_is_unknown):
+            if (value in ("", "0") and self._zero_is_unknown) or not (value or is_empty_text):
                 return grid.uncalculated(text)
         if not value:
             return ""

@@ -21,7 +21,9 @@ LEVEL_S = 0.01  # how often the sound is judged loud or quiet
 _MAX_LETTERS_IN_FRAME = 2  # fast speech has half a letter
 # Of letters that agree, three in a row. Clear speech has 0.8, noisy 0.3 and another text 0.05.
 _MIN_AGREEMENT = 0.13
+_FEW_LETTERS = 20  # noise in which none is heard must not make the test easy
 _PAUSE_FRAMES, _LONG_PAUSE_FRAMES = 15, 40  # the one ends a word, and no numeral holds the other
+_FRAMES_IN_LETTER, _FAR_MORE = 1.4, 5
 _LEAD_S, _TAIL_S = (0.01, 0.2), (0.03, 0.3)  # the least and most sound beyond a word's letters
 _MIN_WORD_S = 0.02
 _MAX_UNSAID_S = 0.2  # for a run of words that nobody said, however long
@@ -40,7 +42,7 @@ def word_times(
     matches, agreed = find_words(emissions, words)
     # Against the mean of both lengths, so that no dropped or invented passage decides alone.
     heard = emissions.letter_numbers()[-1] * letters / max(1, sum(word.length for word in words))
-    if agreed < int(_MIN_AGREEMENT * math.sqrt(letters * max(heard, letters / 2))):
+    if agreed < int(_MIN_AGREEMENT * math.sqrt(letters * max(heard, min(letters, _FEW_LETTERS)))):
         return None
     speech = _Speech(emissions)
     spans = _with_unmatched(matches, words, speech)
@@ -65,6 +67,8 @@ class _Speech:
         """Divide the speech in these frames among words of about these lengths."""
         low, high = map(int, np.searchsorted(self._frames, (first, end)))
         remaining = sum(lengths)
+        if high - low > _FAR_MORE * _FRAMES_IN_LETTER * remaining:  # the text lacks the rest
+            remaining = round((high - low) / _FRAMES_IN_LETTER)
         for length in lengths:
             cut = self._cut(low, high, length / remaining) if length else low
             yield _longest_stretch(self._frames[low:cut])

@@ -1,11 +1,12 @@
 # Builds for linux/amd64 and linux/arm64: every dependency has a wheel for both.
 FROM python:3.12-slim AS build
+ARG EXTRAS=otel,redis
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY gateway gateway
 RUN python -m venv /opt/gateway \
     && /opt/gateway/bin/pip install --no-cache-dir --only-binary :all: --constraint constraints.txt \
-        '.[otel,redis]'
+        ".[$EXTRAS]"
 
 FROM python:3.12-slim
 # For PDFs that name a Chinese, Japanese or Korean font without embedding it. This one has all three.

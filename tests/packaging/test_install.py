@@ -28,6 +28,7 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     succeed(UV, "pip", "install", f"--python={venv}", PINNED, source(tmp_path))
     installed = succeed(UV, "pip", "freeze", f"--python={venv}")
     assert "torch" not in installed
+    assert "librosa" not in installed
     assert "litellm" not in installed
 
     command, (sample,) = venv / "bin/omni-gateway", venv.glob("lib/*/*/gateway/cli/sample.mp4")
@@ -47,6 +48,10 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
         flags = "--config=fleet.yaml", "--workers=2"
         with serving(*flags, log=tmp_path / "log", command=command) as (client, _):
             assert succeed(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
+            recording = "file", ("a.mp4", sample.read_bytes())
+            words = ("response_format", "verbose_json"), ("timestamp_granularities[]", "word")
+            refused = client.form("/v1/audio/transcriptions", recording, *words)
+            assert "pip install '.[align]'" in refused.json["error"]["message"]
             pages = "/", "/static/main.js", "/openapi.json", "/static/swagger/swagger-ui.css"
             assert all(map(client.answers, pages))
     finally:

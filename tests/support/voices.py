@@ -2,7 +2,9 @@
 
 import ctypes
 import ctypes.util
+import io
 import re
+import wave
 from bisect import bisect_right
 from dataclasses import dataclass
 from functools import cache
@@ -10,6 +12,9 @@ from statistics import median
 
 import av
 import numpy as np
+
+from tests.support.speech import is_transcription
+from tests.support.stand_in import StandIn
 
 RATE = 16000
 VOICES = ("en-us", "en", "en-us+f3", "en-gb-x-rp+m3")
@@ -41,6 +46,26 @@ class Speech:
     def duration_s(self):
         return len(self.samples) / RATE
 
+    @property
+    def pcm(self):
+        return _pcm(self.samples)
+
+    @property
+    def wav(self):
+        file = io.BytesIO()
+        with wave.open(file, "wb") as writer:
+            writer.setparams((1, 2, RATE, 0, "NONE", ""))
+            writer.writeframes(self.pcm)
+        return file.getvalue()
+
+    def between(self, start_s, end_s):
+        """Return the words that start in this stretch."""
+        words, at_s = [], 0
+        for word, (known_s, _) in zip(self.words, self.times, strict=True):
+            at_s = at_s if known_s is None else known_s + 0.05
+            words += [word] * (start_s <= at_s < end_s)
+        return words
+
     def errors_s(self, found):
         """Return how far each known start, and each known end, is from the one that was found."""
         pairs = list(zip(self.times, found, strict=True))
@@ -51,6 +76,33 @@ class Speech:
 
     def median_errors_s(self, found):
         return [median(errors) for errors in self.errors_s(found)]
+
+
+class Transcriber(StandIn):
+    """Writes the words of whichever piece of `speech` it is sent."""
+
+    speech = None
+
+    async def _reply(self, request, body, prompt_tokens):
+        if is_transcription(body):
+            samples = self.seen[0].samples
+            start_s = self.speech.pcm.index(_pcm(samples)) / 2 / RATE
+            words = self.speech.between(start_s, start_s + len(samples) / RATE)
+            body = body | {"vllm_xargs": {"reply": " ".join(words)}}
+        return await super()._reply(request, body, prompt_tokens)
+
+
+def _pcm(samples):
+    return np.clip(np.rint(samples * 2**15), -(2**15), 2**15 - 1).astype("<i2").tobytes()
+
+
+def meeting(sentences=SENTENCES, voices=VOICES):
+    """Voices take turns at their own speeds, with pauses of up to two seconds."""
+    parts = []
+    for turn, sentence in enumerate(sentences):
+        voice, speed = voices[turn % len(voices)], (160, 190, 140)[turn % 3]
+        parts += [pause((0.4, 0.25, 2)[turn % 3]), connected(sentence, voice, speed)]
+    return joined([*parts, pause(0.5)])
 
 
 def pause(seconds):

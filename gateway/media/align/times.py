@@ -80,7 +80,7 @@ class _Speech:
         if share == 1 or size < 2:
             return low + round(size)
         cuts = np.arange(low + 1, min(high, low + round(3 * size)))
-        clarity = self._starts_word[cuts] + np.minimum(self._pauses[cuts] / _PAUSE_FRAMES, 2)
+        clarity = 3 * self._starts_word[cuts] + np.minimum(self._pauses[cuts] / _PAUSE_FRAMES, 2)
         return int(cuts[np.argmax(clarity - 2 * np.abs(np.log2((cuts - low) / size)))])
 
     def whole_words(self, spans: Sequence[FrameSpan]) -> list[FrameSpan]:

@@ -76,7 +76,8 @@ def test_an_accent_is_kept_for_a_model_that_writes_it():
     ("word", "spoken"),
     [
         ("$4,500", "four thousand five hundred dollars"),
-        ("2014", "two thousand fourteen"),
+        ("2014", "twenty fourteen"),
+        ("2005", "two thousand five"),
         ("1000000", "one million"),
         ("3:30", "three thirty"),
         ("007", "zero zero seven"),

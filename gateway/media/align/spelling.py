@@ -12,6 +12,7 @@ _PLAIN = str.maketrans(
     {"æ": "ae", "œ": "oe", "ø": "o", "ł": "l", "đ": "d", "ð": "th", "þ": "th", "\u0131": "i"}
 )
 _NUMBER = re.compile(r"\d+(?:,\d{3})*")
+_YEAR = re.compile(r"1[1-9]\d\d|20[1-9]\d")  # said as two numbers
 # About how many letters these have in English.
 _PLACE_LENGTHS = 4, 6, 12  # "five", "twenty", "five hundred"
 _GROUP_LENGTH, _SYMBOL_LENGTH = 8, 6  # "thousand", "dollar"
@@ -61,6 +62,8 @@ def _plain(character: str, alphabet: Mapping[str, int]) -> str:
 
 def _number_length(number: str) -> int:
     """Return about how many letters a number has in words."""
+    if _YEAR.fullmatch(number):
+        return _number_length(number[:2]) + _number_length(number[2:])
     digits = number.replace(",", "")
     if digits.startswith("0") or len(digits) > _MAX_PLACES:
         return _PLACE_LENGTHS[0] * len(digits)

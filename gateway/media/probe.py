@@ -8,7 +8,7 @@ from PIL import Image
 
 from gateway.core.errors import MediaError
 from gateway.core.media import MediaKind, Size, StoredFile
-from gateway.media.container import audio_streams, main_video_stream, open_media, start_time_s
+from gateway.media.container import audio_streams, main_video_stream, open_media
 from gateway.media.document.mail import is_mail
 from gateway.media.document.office.document import check_office
 from gateway.media.document.pages import is_paged
@@ -71,7 +71,6 @@ class _Contents(NamedTuple):
     """What one recording holds."""
 
     size: Size | None
-    picture_start_s: float | None
     has_sound: bool
     stream_types: set[str]  # also of those that cannot be decoded
 
@@ -89,7 +88,7 @@ def _probe_container(
     if has_sound and (not sizes or declared == "audio"):
         dropped_video = sizes or ("video" in streams and declared == "video")
         notes = ("only the sound of this file was sent.",) if dropped_video else ()
-        return ProbeResult("audio", picture_start_s=recordings[0].picture_start_s, notes=notes)
+        return ProbeResult("audio", notes=notes)
     if not sizes:
         unknown = "The file has no picture or sound that can be decoded. It may be damaged."
         raise MediaError(unknown if streams else refusal)
@@ -106,7 +105,6 @@ def _read_contents(recording: Recording) -> _Contents:
         video = main_video_stream(container, recording)
         return _Contents(
             size=Size(video.width, video.height) if video else None,
-            picture_start_s=(start_time_s(video) or 0.0) if video else None,
             has_sound=bool(audio_streams(container)),
             stream_types={stream.type for stream in container.streams},
         )

@@ -30,7 +30,6 @@ class ProbeResult:
     kind: ContentKind
     size: Size | None = None  # of an image, upright
     has_sound: bool = False
-    picture_start_s: float | None = None  # in a video that is taken as audio
     notes: tuple[str, ...] = ()
 
 

@@ -21,6 +21,7 @@ from gateway.media.sniff import promises_media, sniff
 from gateway.media.wav_length import understates_length
 from gateway.parsing.unescape import ZERO_WIDTH_SPACE, EscapedWord, Unescaper
 from gateway.server import spooled
+from tests.fuzz.office_targets import number_format, office_package, rtf
 from tests.support.reading import NO_THINKING, pieces, read, reader_for
 from tests.support.replies import TIDE
 
@@ -149,6 +150,7 @@ def copied_text(data, folder):
 
 
 TARGETS = (data_url, sniffing, large_body, page_ranges, reply, user_text, copied_text)
+TARGETS += (office_package, rtf, number_format)
 WORDS = [
     *(b"data:", b";base64,", b",", b"=", b"%41", b"-", b"1", b"20", b"QQ", b"@", b" ", b"\n"),
     *(b'"', b"\\", b"\\n", b"\\/", b"\\u002b", b'","url":"', b'","data":"@', b'"},"x":{"url":"@'),

@@ -32,6 +32,7 @@ class Embedded(NamedTuple):
     noun: str
     alt: str
     read: Callable[[], bytes] | None = None  # returns a picture's bytes
+    note: str = ""  # on an object that is in the text already, and so needs no marker
 
 
 class Placeholders:
@@ -45,6 +46,10 @@ class Placeholders:
 
     def omitted(self, noun: str, alt: str = "") -> str:
         return self._add(Embedded(noun, alt))
+
+    def noted(self, note: str) -> str:
+        """Return a placeholder that shows nothing, and adds a note if its page is chosen."""
+        return self._add(Embedded("", "", note=note))
 
     def _add(self, embedded: Embedded) -> str:
         self.objects.append(embedded)
@@ -60,6 +65,7 @@ class PictureStore:
         self._known: dict[object, Picture | str] = {}  # by reader and by digest; or why it has none
         self._count = self._bytes = self._pixels = 0
         self._omitted: Counter[tuple[str, str]] = Counter()
+        self._notes: set[str] = set()
 
     def mark(self, text: str, objects: Sequence[Embedded]) -> Iterator[tuple[str, Picture | None]]:
         """Yield the text in runs, with a marker for each placeholder and the picture it names."""
@@ -70,15 +76,21 @@ class PictureStore:
                 yield self._marker(objects[int(run)])
 
     def take_notes(self) -> list[str]:
-        """Return a note on what was left out since the last call, if anything was."""
+        """Return the notes on the objects that were marked since the last call."""
         counts = [
             f"{count} {noun}{'s' * (count != 1)} {why}".strip()
             for (noun, why), count in self._omitted.items()
         ]
+        lost = [f"some of its content was left out: {'; '.join(counts)}."] if counts else []
+        notes = sorted(self._notes) + lost
         self._omitted.clear()
-        return [f"some of its content was left out: {'; '.join(counts)}."] if counts else []
+        self._notes.clear()
+        return notes
 
     def _marker(self, embedded: Embedded) -> tuple[str, Picture | None]:
+        if embedded.note:
+            self._notes.add(embedded.note)
+            return "", None
         alt = " ".join(embedded.alt.split()).replace("|", "/")  # it may be in a table's cell
         alt = f": {alt}" if alt else ""
         picture = self._picture(embedded.read) if embedded.read else ""

@@ -1,7 +1,8 @@
 """Recognise an office file by its content, and read it as a paged document."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Literal
 
 import anydoc
@@ -131,7 +132,9 @@ def _is_macro(name: str) -> bool:
 def _identify(source: Source, stack: ExitStack) -> tuple[Format, Package | None]:
     start = read_source(source, 2)
     if start == b"PK":
-        package = stack.enter_context(closing(Package(source)))
+        package = Package(
+            stack.enter_context(source.open("rb")) if isinstance(source, Path) else source
+        )
         if (kind := _package_format(package)) == "xlsx":
             package.check_numbered_rows()
         elif kind != "ods":

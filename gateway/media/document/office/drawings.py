@@ -79,8 +79,7 @@ class Drawings:
                     self._texts[target] = _chart(root) if kind == "chart" else _diagram(root)
             noun = "chart" if kind == "chart" else "diagram"
             if text := self._texts[target]:
-                self._conversion.note(CHARTS_AS_TEXT)
-                return f"\n{text}\n"
+                return f"\n{self._conversion.noted(CHARTS_AS_TEXT)}{text}\n"
             return self._conversion.omitted(noun, alt)
         own = next(element.iterancestors("{*}pic"), None)
         alt = (own is not None and _alt_text(own)) or alt

@@ -177,14 +177,23 @@ def _rewrite(root: Element, package: Package, conversion: Conversion) -> None:
     for link in root.iter(f"{DRAW}a"):
         link.tag = f"{DRAW}g"
     for shape in list(root.iter(f"{DRAW}*")):
-        kind, in_text = local_name(shape), next(shape.iterancestors(*PARAGRAPHS), None) is not None
-        if kind == "frame":
+        if (kind := local_name(shape)) == "frame":
             if (text := frame_text(shape, package, conversion)) is not None:
-                _replace(shape, _span(text) if in_text else _text_box(_paragraph(text)))
+                _replace(shape, _in_place_of(shape, text))
+            for preview in shape.findall(f"{DRAW}image"):  # of a table or a formula
+                remove(preview)
         elif kind not in ("text-box", "image", "page") and (
             blocks := list(shape.iterchildren(*PARAGRAPHS, f"{TEXT}list"))
         ):
             _replace(shape, _text_box(*blocks))
+
+
+def _in_place_of(frame: Element, text: str) -> Element:
+    """Return the text in the kind of element that may stand where the frame does."""
+    holder = next(frame.iterancestors(*PARAGRAPHS, f"{DRAW}text-box", "{*}table-cell"), None)
+    if holder is None:
+        return _text_box(_paragraph(text))
+    return _span(text) if holder.tag in PARAGRAPHS else _paragraph(text)
 
 
 def _replace(old: Element, new: Element) -> None:

@@ -72,8 +72,8 @@ def frame_text(frame: Element, package: Package, conversion: Conversion) -> str 
             if local_name(root) == "math":
                 return None
             for chart in root.iterfind("{*}body/{*}chart/{*}chart"):
-                conversion.note(CHARTS_AS_TEXT)
-                return "\n" + "\n".join(_chart_lines(chart)) + "\n"
+                text = "\n".join(_chart_lines(chart))
+                return f"\n{conversion.noted(CHARTS_AS_TEXT)}{text}\n"
     if kinds.keys() & {"object", "object-ole", "applet", "floating-frame"}:
         return conversion.omitted("embedded object", alt)
     images = frame.findall(f"{DRAW}image")

@@ -16,7 +16,6 @@ from urllib.parse import unquote
 from lxml import etree
 
 from gateway.core.errors import MediaError, MediaLimitError
-from gateway.media.image import Source
 
 Element = Any  # lxml has no type annotations
 
@@ -53,15 +52,12 @@ class Relationship(NamedTuple):
 class Package:
     """An open zip file. Names are matched whatever their case, as OOXML demands."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, file: IO[bytes]) -> None:
         with _zip_errors(_UNOPENED):
-            self._zip = zipfile.ZipFile(source)
+            self._zip = zipfile.ZipFile(file)
         self._entries = {_key(entry.filename): entry for entry in self._zip.infolist()}
         self._relationships: dict[str, dict[str, Relationship]] = {}
         self._readers: dict[str, Callable[[], bytes]] = {}
-
-    def close(self) -> None:
-        self._zip.close()
 
     def __contains__(self, name: str) -> bool:
         return _key(name) in self._entries

@@ -14,7 +14,7 @@ from gateway.flows.tasks import cancel_all
 from gateway.media.service import MediaService
 from gateway.media.types import AudioInfo
 from gateway.planning.cues import build_cues
-from gateway.planning.words import Times, estimate_times, split_words, with_times
+from gateway.planning.words import TimedSpan, Times, estimate_times, split_words, with_times
 
 _AT_ONCE = 4  # pieces with the aligner, so that one recording does not fill its queue
 _TIME_SHARE = 0.9  # of the request's time that is left, after which words are no longer aligned
@@ -41,10 +41,11 @@ class TranscribedPiece:
         return self.offset_s + self.sound.speech[-1].end / SAMPLE_RATE
 
     @property
-    def spans(self) -> list[Times]:
+    def spans(self) -> list[TimedSpan]:
+        offset_s = self.offset_s
         return [
-            (self.offset_s + first / SAMPLE_RATE, self.offset_s + end / SAMPLE_RATE)
-            for first, end in self.sound.speech
+            TimedSpan(offset_s + first / SAMPLE_RATE, offset_s + end / SAMPLE_RATE, doubtful)
+            for first, end, doubtful in self.sound.speech
         ]
 
 

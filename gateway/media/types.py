@@ -54,6 +54,7 @@ class SpeechSpan(NamedTuple):
 
     first: int
     end: int
+    doubtful: bool = False  # it is likelier a breath, a knock or music, and is sent just in case
 
 
 @dataclass(frozen=True)

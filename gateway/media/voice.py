@@ -6,6 +6,7 @@ So music and other changing sound count as speech, and so does steady sound that
 or brief, unless clear speech is heard over sound of that level.
 """
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from gateway.core.media import SAMPLE_RATE
+from gateway.media.files import read_spans
 from gateway.media.types import SpeechSpan
 
 Powers = NDArray[np.float32]  # with full scale at 1, for each hop, and perhaps each band
@@ -20,13 +22,14 @@ Flags = NDArray[np.bool_]  # for each hop
 
 _HOP = SAMPLE_RATE // 50  # lengths below are in these hops of 20 ms
 _BLOCK_HOPS = 1024
-# The first band holds hum and rumble, and is never taken for speech.
-_BAND_EDGES_HZ = np.array([25, 150, 400, 700, 1100, 1700, 2600, 4000, 7000])
+# The first band is mostly hum and rumble. It counts only as a part of the second, turned down.
+_BAND_EDGES_HZ = np.array([25, 150, 400, 700, 1100, 1700, 2600, 4000, 8000])
+_LOW_DB = -25
 _SMOOTH_HOPS, _FLOOR_SMOOTH_HOPS = 5, 15
 _FLOOR_HOPS = 200  # speech always dips within this, so sound that does not is steady
-_BRIEF_HOPS = 1500  # steady sound that is shorter may be a held note or a burst
+_BRIEF_HOPS = 800  # steady sound that is shorter may be a held note or a burst
 _STEP_DB = 10  # by which it must then stand out
-_START_DB, _CONTINUE_DB, _CLEAR_DB = 8, 5, 12  # above the floor
+_START_DB, _CONTINUE_DB, _CLEAR_DB = 8, 5, 11  # above the floor
 _CLEAR_HOPS, _CLEAR_TOTAL_HOPS = 12, 25
 _QUIETEST_DB = -90  # of full scale: the rounding of 16-bit samples
 _LOUD_DB = -35
@@ -34,21 +37,30 @@ _TONAL_SHARE = 0.98
 # Echo and a codec's smearing are this far below the sound that causes them, and this near it.
 _MASKED_DB, _MASKED_HOPS = -40, 25
 _PAUSE_HOPS = 8  # shorter gaps occur inside words
-_KNOCK_HOPS, _KNOCK_RISE_HOPS, _KNOCK_PEAK_HOPS = 40, 2, 4
+_KNOCK_HOPS, _KNOCK_RISE_HOPS, _CLICK_HOPS, _ALONE_HOPS = 75, 2, 3, 25
+_PITCHES_HZ, _VOICED_LIKENESS = (400, 60), 0.25
+_BREATH_HOPS, _BREATH_DB, _BREATH_NEAR_HOPS = 35, -15, 75
+# Speech pauses sooner than this, unless there is music under it, which is heard in its lulls.
+_UNBROKEN_HOPS, _LULL_HOPS, _LULL_DB, _EVEN_DB = 750, 25, -12, 12
 
 
 def find_speech(path: Path) -> tuple[SpeechSpan, ...]:
     """Return the speech spans of a file of 16-bit mono samples, in order."""
-    samples, bands = path.stat().st_size // 2, _band_powers(path)
+    if not (samples := path.stat().st_size // 2):
+        return ()
+    bands = _band_powers(path)
     power = bands[:, 1:].sum(axis=1)
-    runs = _runs(_active(bands), _PAUSE_HOPS) if samples else []
-    spans = tuple(
-        SpeechSpan(first * _HOP, min(end * _HOP, samples))
-        for first, end in runs
-        if not _is_knock(power[first:end])
+    active = _active(bands)
+    lulls = _lulls(power, active)
+    spans = [(first, end, True) for first, end in _runs(lulls)]
+    for run in _runs(active & ~lulls, _PAUSE_HOPS):
+        spans += _judged(path, power, active, *run)
+    found = tuple(
+        SpeechSpan(first * _HOP, min(end * _HOP, samples), doubtful)
+        for first, end, doubtful in sorted(spans)
     )
     # So short a sound has no floor to stand out from.
-    return (SpeechSpan(0, samples),) if not spans and 0 < samples < SAMPLE_RATE else spans
+    return (SpeechSpan(0, samples),) if not found and samples < SAMPLE_RATE else found
 
 
 def _band_powers(path: Path) -> Powers:
@@ -68,6 +80,7 @@ def _band_powers(path: Path) -> Powers:
             spectra = np.fft.rfft((frames - frames.mean(axis=1, keepdims=True)) * window)
             bins = np.square(spectra.real) + np.square(spectra.imag)
             block[:] = np.add.reduceat(bins, edges, axis=1)[:, :-1] * scale
+    powers[:, 1] += powers[:, 0] * _ratio(_LOW_DB)
     return powers
 
 
@@ -107,13 +120,60 @@ def _background(floor: Powers, clear: Flags) -> float:
     return float(levels[-_CLEAR_TOTAL_HOPS])
 
 
-def _is_knock(power: Powers) -> bool:
-    """Whether a sound peaks at once and dies away faster than any vowel, as a click or a door."""
-    if len(power) > _KNOCK_HOPS:
-        return False
-    near_peak = np.count_nonzero(power > power.max() * _ratio(-10))
-    onset = np.argmax(power > power.max() * _ratio(-20))
-    return bool(near_peak <= _KNOCK_PEAK_HOPS and power.argmax() - onset <= _KNOCK_RISE_HOPS)
+def _judged(
+    path: Path, power: Powers, active: Flags, first: int, end: int
+) -> Iterator[tuple[int, int, bool]]:
+    """Yield the parts of an active run that may be speech, and whether each is doubtful."""
+    own = power[first:end]
+    around = power[max(0, first - _BREATH_NEAR_HOPS) : end + _BREATH_NEAR_HOPS]
+    is_faint = len(own) <= _BREATH_HOPS and own.max() < around.max() * _ratio(_BREATH_DB)
+    is_struck = len(own) <= _KNOCK_HOPS and _is_struck(own)
+    loud = first + np.flatnonzero(own > own.max() * _ratio(-10))
+    is_click = is_struck and len(loud) <= _CLICK_HOPS
+    doubtful = is_click or ((is_faint or is_struck) and not _is_voiced(path, loud.tolist()))
+    is_alone = not (
+        active[max(0, first - _ALONE_HOPS) : first].any() or active[end:][:_ALONE_HOPS].any()
+    )
+    if not (doubtful and is_struck and is_alone):
+        yield first, end, bool(doubtful)
+
+
+def _lulls(power: Powers, active: Flags) -> Flags:
+    """Return the hops in which sound that never pauses is faint and even, as music under speech."""
+    lulls, level = np.zeros_like(active), _smoothed(power, _SMOOTH_HOPS)
+    for first, end in _runs(active, _LULL_HOPS):
+        if end - first < _UNBROKEN_HOPS:
+            continue
+        own = level[first:end]
+        faint = own < _highest(own, _UNBROKEN_HOPS) * _ratio(_LULL_DB)
+        for start, stop in _runs(faint):
+            if stop - start >= _LULL_HOPS:
+                low, high = np.percentile(own[start:stop], (10, 90))
+                lulls[first + start : first + stop] = high < low * _ratio(_EVEN_DB)
+    return lulls
+
+
+def _is_struck(power: Powers) -> bool:
+    """Whether a sound peaks at once and then only dies away, as a click or a door does."""
+    heard = power[np.argmax(power > power.max() * _ratio(-20)) :]
+    fall = heard[heard.argmax() :]
+    loud = np.count_nonzero(fall > fall[0] * _ratio(-6))
+    fading = np.count_nonzero(fall > fall[0] * _ratio(-18))
+    return bool(heard.argmax() <= _KNOCK_RISE_HOPS and loud <= max(_CLICK_HOPS, 0.45 * fading))
+
+
+def _is_voiced(path: Path, hops: Sequence[int]) -> bool:
+    """Whether the sound repeats itself at a voice's pitch around any of these hops."""
+    shortest, longest = (SAMPLE_RATE // hz for hz in _PITCHES_HZ)
+    for pcm in read_spans(path, [(2 * _HOP * max(0, hop - 1), 6 * _HOP) for hop in hops]):
+        samples = np.frombuffer(pcm, "<i2").astype(np.float64)
+        spectrum = np.abs(np.fft.rfft(samples - samples.mean(), SAMPLE_RATE // 8))  # 8 Hz a bin
+        spectrum[: _BAND_EDGES_HZ[1] // 8] = 0
+        # Flatter than the power spectrum, so that noise in a narrow band does not pass for a pitch.
+        likeness = np.fft.irfft(spectrum**1.5)
+        if likeness[shortest:longest].max() > _VOICED_LIKENESS * likeness[0]:
+            return True
+    return False
 
 
 def _floor(power: Powers, hops: int) -> Powers:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
 from gateway.core.events import Cue, Word
-from gateway.planning.words import Punctuation, clusters, is_wide, punctuation
+from gateway.planning.words import Punctuation, clusters, is_unspaced, is_wide, punctuation
 
 MAX_CUE_S, LINE_COLUMNS = 7, 42
 SILENCE_S = 0.7  # no cue lasts through a pause this long
@@ -113,7 +113,7 @@ class _Text:
 def _break_cost(before: Word, after: Word, mark: Punctuation) -> float:
     if not any(map(str.isalnum, after.text)):  # such as a dash, or a French question mark
         return _BOUND_COST
-    if not after.spaced and before.text[-1].isascii() and after.text[0].isascii():
+    if not (after.spaced or is_unspaced(before.text[-1]) or is_unspaced(after.text[0])):
         return _INSIDE_WORD_COST
     if mark is Punctuation.NONE and _BOUND.fullmatch(before.text.lower()):
         return _BOUND_COST
@@ -126,11 +126,7 @@ def _within_a_line(word: Word) -> list[Word]:
     """Return the word, in parts that share its time if it is longer than a line."""
     if columns(word.text) <= LINE_COLUMNS:
         return [word]
-    parts = [""]
-    for unit in _units(word.text):
-        if columns(parts[-1] + unit) > LINE_COLUMNS:
-            parts.append("")
-        parts[-1] += unit
+    parts = list(_parts(word.text))
     each_s = (word.end_s - word.start_s) / len(word.text)
     times = [word.start_s + each_s * at for at in accumulate(map(len, parts), initial=0)]
     return [
@@ -139,8 +135,8 @@ def _within_a_line(word: Word) -> list[Word]:
     ]
 
 
-def _units(text: str) -> Iterator[str]:
-    """Yield a long word's largest units that fit a line: a URL's parts, or its characters."""
-    for part in _URL_PART.findall(text):
+def _parts(text: str) -> Iterator[str]:
+    """Yield a long word's largest parts that fit a line: a URL's parts, or its characters."""
+    for part in filter(None, _URL_PART.findall(text)):
         for unit in [part] if columns(part) <= LINE_COLUMNS else clusters(part):
             yield from [unit] if columns(unit) <= LINE_COLUMNS else unit

@@ -26,7 +26,7 @@ def cut_into_pieces(sound: AudioInfo, longest_s: float) -> list[AudioInfo]:
         is_last = number + 1 == len(groups)
         latest = sound.samples if is_last else (stop + groups[number + 1][0].first) // 2
         first, end = max(start - margin, earliest), min(stop + margin, latest)
-        speech = tuple(SpeechSpan(span.first - first, span.end - first) for span in spans)
+        speech = tuple(s._replace(first=s.first - first, end=s.end - first) for s in spans)
         pieces.append(
             AudioInfo(sound.file, end - first, False, first=sound.first + first, speech=speech)
         )
@@ -50,17 +50,21 @@ def _groups(sound: AudioInfo, longest: int) -> Iterator[list[SpeechSpan]]:
             # A sliver at the end would be of no use to the model.
             latest = min(start + longest, span.end - longest // 20)
             cut = quietest(sound.loudness, start + max(1, longest // 2), latest)
-            yield [*held[:-1], SpeechSpan(span.first, cut)]
-            held = [SpeechSpan(cut, span.end)]
+            yield [*held[:-1], span._replace(end=cut)]
+            held = [span._replace(first=cut)]
     if held:
         yield held
+
+
+def _doubtful_length(span: SpeechSpan) -> int:
+    return span.end - span.first if span.doubtful else 0
 
 
 def _before_pause(spans: Sequence[SpeechSpan], longest: int) -> int:
     """Return how many spans come before the best pause to cut at, or 0 to cut the last span."""
     middle = spans[0].first + longest // 2
     pauses = [
-        (spans[at].first - spans[at - 1].end, at)
+        (spans[at].first - spans[at - 1].end + _doubtful_length(spans[at - 1]), at)
         for at in range(1, len(spans))
         if spans[at].first >= middle
     ]

@@ -35,11 +35,12 @@ _CLAUSE_ENDS = frozenset(",;:-\u2013\u2014\u3001\uff0c\uff1a\uff1b\u060c")
 _CLOSERS = "\"')]\u00bb\u2019\u201d\u300d\u300f\uff09"
 _TITLES = frozenset(("mr.", "mrs.", "ms.", "dr.", "prof.", "st.", "vs.", "e.g.", "i.e."))
 # A word's length is counted in letters, of which about 15 are said in a second.
-_WORD_LETTERS, _DIGIT_LETTERS, _WIDE_LETTERS, _SYMBOL_LETTERS = 1.5, 4.5, 2, 5
+_WORD_LETTERS, _DIGIT_LETTERS, _WIDE_LETTERS, _SYMBOL_LETTERS = 1.5, 6, 2, 5
 _SPOKEN_SYMBOLS = frozenset("$%&+=@/\u00a3\u20ac\u00b0")
 _BEAM = 24  # matches that are kept after each span
 _SPREAD_S, _SPREAD = 0.2, 0.15  # of a span's length about its words': fixed, and as a share
-_WORDLESS_COST = 3.0
+_FASTEST_LETTERS_PER_S = 30
+_UNLIKELY_COST = 3.0  # of a span with no words, or a doubtful one with some
 _STRAY_S = 0.1  # how far an aligned word may reach beyond its speech
 
 
@@ -47,6 +48,18 @@ class Punctuation(IntEnum):
     NONE = 0
     CLAUSE = 1
     SENTENCE = 2
+
+
+class TimedSpan(NamedTuple):
+    """A speech span in seconds."""
+
+    start_s: float
+    end_s: float
+    doubtful: bool = False
+
+    @property
+    def length_s(self) -> float:
+        return self.end_s - self.start_s
 
 
 class _Match(NamedTuple):
@@ -116,13 +129,15 @@ def punctuation(words: Sequence[Word]) -> list[Punctuation]:
     return found
 
 
-def estimate_times(words: Sequence[Word], spans: Sequence[Times]) -> list[Word]:
+def estimate_times(words: Sequence[Word], spans: Sequence[TimedSpan]) -> list[Word]:
     """Return the words, each with a time inside one of the speech spans."""
     if not words:
         return []
     said = [0.0, *accumulate(map(_spoken_length, words))]
+    if said[-1] > _FASTEST_LETTERS_PER_S * sum(s.length_s for s in spans if not s.doubtful):
+        spans = [span._replace(doubtful=False) for span in spans]  # the words need them
     ends, timed = _match(said, punctuation(words), spans), []
-    for (first, end), (start_s, end_s) in zip(pairwise([0, *ends]), spans, strict=True):
+    for (first, end), (start_s, end_s, _) in zip(pairwise([0, *ends]), spans, strict=True):
         for at in range(first, end):
             shares = (
                 (said[edge] - said[first]) / (said[end] - said[first]) for edge in (at, at + 1)
@@ -132,7 +147,9 @@ def estimate_times(words: Sequence[Word], spans: Sequence[Times]) -> list[Word]:
     return timed
 
 
-def with_times(words: Sequence[Word], times: Sequence[Times], spans: Sequence[Times]) -> list[Word]:
+def with_times(
+    words: Sequence[Word], times: Sequence[Times], spans: Sequence[TimedSpan]
+) -> list[Word]:
     """Return the words with an aligner's times, less any silence that it has stretched one over."""
     timed = []
     for word, (start_s, end_s) in zip(words, times, strict=True):
@@ -160,28 +177,32 @@ def _spoken_length(word: Word) -> float:
 
 
 def _match(
-    said: Sequence[float], marks: Sequence[Punctuation], spans: Sequence[Times]
+    said: Sequence[float], marks: Sequence[Punctuation], spans: Sequence[TimedSpan]
 ) -> list[int]:
     """Return the end of each span's words, by a beam search.
 
     `said` is the length of all the words before each one, and then of all of them.
     """
-    left_s = sum(end_s - start_s for start_s, end_s in spans)
+    left_s = sum(span.length_s for span in spans if not span.doubtful)
     per_s, count = said[-1] / left_s, len(marks)
     beam = [_Match(0, 0, None)]
-    for (start_s, end_s), following in zip(spans, [*spans[1:], None], strict=True):
-        length_s = end_s - start_s
-        left_s -= length_s
-        pause_costs = _pause_costs(following[0] - end_s) if following else (0, 0, 0)
+    for span, pause_s in zip(spans, _pauses_s(spans), strict=True):
+        length_s, is_last = span.length_s, span is spans[-1]
+        left_s = max(0, left_s - length_s * (not span.doubtful))
+        pause_costs = _pause_costs(pause_s)
+        wordless = 0 if span.doubtful else _UNLIKELY_COST + _mismatch(length_s, 0)
         best: dict[int, _Match] = {}
         for match in beam:
             first = match.end
             most = bisect_left(said, said[first] + (2 * length_s + 1) * per_s)
-            for end in range(first, min(most, count) + 1) if following else (count,):
-                cost = match.cost + _mismatch(length_s, (said[end] - said[first]) / per_s)
-                cost += _WORDLESS_COST if end == first else pause_costs[marks[end - 1]]
-                if end not in best or cost < best[end].cost:
-                    best[end] = _Match(cost, end, match)
+            for end in (count,) if is_last else range(first, min(most, count) + 1):
+                cost = wordless
+                if end > first:
+                    cost = _mismatch(length_s, (said[end] - said[first]) / per_s)
+                    cost += _UNLIKELY_COST * span.doubtful
+                    cost += pause_costs[marks[end - 1]] if end < count else 0
+                if end not in best or match.cost + cost < best[end].cost:
+                    best[end] = _Match(match.cost + cost, end, match)
         outlooks = (
             (match.cost + _mismatch(left_s, (said[-1] - said[end]) / per_s), end)
             for end, match in best.items()
@@ -192,6 +213,15 @@ def _match(
         ends.append(last.end)
         last = last.before
     return ends[::-1]
+
+
+def _pauses_s(spans: Sequence[TimedSpan]) -> list[float]:
+    """Return the time from each span's end to the next span that is not doubtful."""
+    pauses, next_s = [], math.inf
+    for span in reversed(spans):
+        pauses.append(next_s - span.end_s)
+        next_s = next_s if span.doubtful else span.start_s
+    return pauses[::-1]
 
 
 def _mismatch(heard_s: float, expected_s: float) -> float:

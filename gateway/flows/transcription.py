@@ -164,7 +164,6 @@ class Transcriber:
         options: TranscriptionOptions,
         context: RequestContext,
         *,
-        cached: bool = True,
         most: int | None = None,
     ) -> AsyncGenerator[TranscribedPiece, None]:
         """Yield the text of each piece of an item's sound, in order, up to `most` of them.

@@ -134,6 +134,7 @@ class Page:
     embedded: tuple[Picture, ...] = ()
     frame: int = 0  # its index in its own file, from 0
     attachment_span: Span | None = None  # of that file in the document's, if it is attached
+    needs_image: bool = False  # it is a scan under a stamp, or its text is gibberish or absent
 
 
 @dataclass(frozen=True)

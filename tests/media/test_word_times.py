@@ -46,8 +46,8 @@ def timed(frames, words, loud=None):
     return word_times(emissions(frames), spelled(words), loud, len(frames) * FRAME_S)
 
 
-def near(spans):
-    return [pytest.approx((first * FRAME_S, end * FRAME_S), abs=0.035) for first, end in spans]
+def near(spans, within_s=0.035):
+    return [pytest.approx((a * FRAME_S, b * FRAME_S), abs=within_s) for a, b in spans]
 
 
 @pytest.mark.parametrize(
@@ -184,6 +184,11 @@ def test_a_words_edges_move_out_to_those_of_its_sound():
 def test_a_text_that_is_not_what_is_said_has_no_times(text):
     spoken = "nobody objected so we will meet again next week in the library".split()  # noqa: SIM905
     assert timed(said(spoken)[0], text.split()) is None
+
+
+def test_a_short_phrase_that_the_model_misspells_has_times():
+    frames, spans = said(["tot", "marn"])
+    assert timed(frames, ["Good", "morning."]) == near(spans, within_s=0.06)
 
 
 def test_words_for_a_sound_without_speech_have_no_times():

@@ -17,7 +17,7 @@ from gateway.media.align.times import FRAME_S
 _FRAME = round(FRAME_S * SAMPLE_RATE)
 _FIELD = 400  # the samples that one frame is made from
 # Attention costs the square of a window's length, so sound is heard in short windows.
-_WINDOW_FRAMES, _CONTEXT_FRAMES = 400, 25
+_WINDOW_FRAMES, _CONTEXT_FRAMES = 400, 20
 _QUANTISED = ("q_proj", "k_proj", "v_proj", "out_proj", "intermediate_dense")
 
 
@@ -49,16 +49,16 @@ class CtcModel:
     def hear(self, samples: NDArray[np.float32], threads: int) -> Emissions:
         """Return the scores of each frame. They are the same on any number of threads."""
         frames = -(-len(samples) // _FRAME)
-        margin = (_FIELD - _FRAME) // 2
+        # Silence is the context at both ends: a word at the very edge is often misheard.
+        margin = _CONTEXT_FRAMES * _FRAME + (_FIELD - _FRAME) // 2
         padded = np.pad(samples, (margin, frames * _FRAME - len(samples) + margin))
         windows = 1 if frames <= _WINDOW_FRAMES else 2 * -(-frames // (2 * _WINDOW_FRAMES))
         cuts = np.linspace(0, frames, windows + 1).astype(int)  # an even number fills two cores
 
         def window(limits: tuple[int, int]) -> Scores:
             first, end = limits
-            start = max(0, first - _CONTEXT_FRAMES)
-            sound = padded[start * _FRAME : (end + _CONTEXT_FRAMES) * _FRAME + 2 * margin]
-            return self._logits(sound)[first - start : end - start]
+            sound = padded[first * _FRAME : end * _FRAME + 2 * margin]
+            return self._logits(sound)[_CONTEXT_FRAMES:-_CONTEXT_FRAMES]
 
         with ThreadPoolExecutor(threads) as pool:
             logits = np.concatenate(list(pool.map(window, pairwise(cuts))))

@@ -21,7 +21,7 @@ LEVEL_S = 0.01  # how often the sound is judged loud or quiet
 _MAX_LETTERS_IN_FRAME = 2  # fast speech has half a letter
 # Of letters that agree, three in a row. Clear speech has 0.8, noisy 0.3 and another text 0.05.
 _MIN_AGREEMENT = 0.13
-_FEW_LETTERS = 20  # noise in which none is heard must not make the test easy
+_FEW_LETTERS = 16  # too few to judge: out of context, the model misspells a word or two
 _PAUSE_FRAMES, _LONG_PAUSE_FRAMES = 15, 40  # the one ends a word, and no numeral holds the other
 _FRAMES_IN_LETTER, _FAR_MORE = 1.4, 5
 _LEAD_S, _TAIL_S = (0.01, 0.2), (0.03, 0.3)  # the least and most sound beyond a word's letters
@@ -40,9 +40,8 @@ def word_times(
     if letters > _MAX_LETTERS_IN_FRAME * len(emissions.scores) or is_foreign(words):
         return None
     matches, agreed = find_words(emissions, words)
-    # Against the mean of both lengths, so that no dropped or invented passage decides alone.
     heard = emissions.letter_numbers()[-1] * letters / max(1, sum(word.length for word in words))
-    if agreed < int(_MIN_AGREEMENT * math.sqrt(letters * max(heard, min(letters, _FEW_LETTERS)))):
+    if not _is_what_was_said(letters, heard, agreed):
         return None
     speech = _Speech(emissions)
     spans = _with_unmatched(matches, words, speech)
@@ -51,6 +50,14 @@ def word_times(
         return None
     widened = iter(_widen(np.array(speech.whole_words(said)) * FRAME_S, loud, duration_s))
     return _in_order([next(widened) if span else None for span in spans], duration_s)
+
+
+def _is_what_was_said(letters: int, heard: float, agreed: int) -> bool:
+    """Judge a text by its letters, those that were heard outside numerals, and those that agree."""
+    if max(letters, heard) <= _FEW_LETTERS:
+        return heard >= letters / 3
+    # Against the mean of both lengths, so that no dropped or invented passage decides alone.
+    return agreed >= int(_MIN_AGREEMENT * math.sqrt(letters * max(heard, _FEW_LETTERS)))
 
 
 class _Speech:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.cost import first_token, gaps, scan, shortcuts, text, video
+from benchmarks.cost import first_token, gaps, length, scan, shortcuts, text, video, word_times
 from benchmarks.cost.bench import Bench
 from benchmarks.cost.chart import draw
 from benchmarks.cost.client import driving
@@ -28,6 +28,9 @@ BENCHMARKS = {
         scan.scan,
         scan.scan_busy,
         scan.scan_memory,
+        length.pages,
+        length.hours,
+        word_times.word_times,
         shortcuts.shortcuts,
         first_token.first_token,
     )

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 import aiohttp
 import msgspec
@@ -80,6 +80,14 @@ class Driver:
             async with self.http.post(f"{server.url}/v1/files", data=form) as response:
                 response.raise_for_status()
                 return str((await response.json())["id"])
+
+    async def transcribe(self, server: RunningServer, sound: BinaryIO, **fields: str) -> bytes:
+        form = aiohttp.FormData({"model": MODEL, **fields})
+        form.add_field("file", sound, filename="recording")
+        async with self.http.post(f"{server.url}/v1/audio/transcriptions", data=form) as response:
+            reply = await response.read()
+        check_words(response.status, reply, 0)
+        return reply
 
     async def delete(self, server: RunningServer, file_id: str) -> None:
         async with self.http.delete(f"{server.url}/v1/files/{file_id}") as response:

@@ -137,3 +137,8 @@ def test_responses_takes_an_office_file(gateway, backend):
     part = {"type": "input_file", "filename": "a.odt", "file_data": b64(office.odt())}
     gateway.send("/v1/responses", {"model": "omni", "input": [{"role": "user", "content": [part]}]})
     assert "Pay within thirty days of 007." in text_sent(backend)
+
+
+def test_a_form_takes_an_office_file(gateway, backend):
+    gateway.form("/v1/chat/completions", ("file", ("a.ods", office.ods())), ("model", "omni"))
+    assert "| 007 | 2024-03-01 | 12.5% |" in text_sent(backend)

@@ -350,3 +350,16 @@ def test_a_large_sheet_of_identical_rows_is_not_a_bomb(tmp_path):
     rows = f"{row}</table:table-row>" * 100_000 + "<table:table-row>"
     (tmp_path / "in").write_bytes(edited(office.ods(), "content.xml", "<table:table-row>", rows))
     assert probe(hash_file(tmp_path / "in"), None, True, 10**8).kind == "document"
+
+
+@pytest.mark.parametrize(
+    ("make", "usual", "variant"),
+    [
+        (office.contract, "wordprocessingml.document.main", "ms-word.template.main"),
+        (office.deck, "presentationml.presentation.main", "presentationml.slideshow.main"),
+        (office.accounts, "spreadsheetml.sheet.main", "spreadsheetml.template.main"),
+    ],
+)
+def test_a_template_or_a_show_reads_like_its_format(read, make, usual, variant):
+    data = make()
+    assert read(edited(data, "[Content_Types].xml", usual, variant)).text == read(data).text

@@ -185,7 +185,7 @@ def odt():
     paragraph.addText(" of 007.")
     image = draw.Image(href=document.addPictureFromString(png("red"), "image/png"))
     picture = _holding(text.P(), _holding(draw.Frame(), image))
-    _holding(document.text, text.H(outlinelevel=1, text="Terms"), paragraph, picture)
+    _holding(document.text, text.P(stylename="Heading 1", text="Terms"), paragraph, picture)
     return saved(document)
 
 

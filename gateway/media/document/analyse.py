@@ -177,6 +177,7 @@ class _PageWriter:
                 embedded=pictures,
                 frame=content.frame,
                 attachment_span=source,
+                needs_image=content.needs_image,
             )
         )
 

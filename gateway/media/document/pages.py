@@ -25,6 +25,7 @@ class PageContent(NamedTuple):
     unread: float = 0  # the share of it that `text` misses, being a stamp or gibberish
     unshown: str = ""  # more text, which its image may not show
     notes: tuple[str, ...] = ()
+    needs_image: bool = False  # it is a scan under a stamp, or its text is gibberish or absent
     frame: int = 0  # its index in its file, by which it is drawn
     unit: Literal["page", "slide", "sheet", "chapter", "section"] = "page"
     title: str = ""
@@ -68,7 +69,9 @@ class ImageDocument:
             size = Size(*(max(1, round(side * scale)) for side in upright_size(image)))
             animated = image.format != "TIFF" and getattr(image, "is_animated", False)
         notes = ("only the first of its frames was sent.",) if animated else ()
-        return PageContent(size, "", scanned=True, pictures=1, notes=notes, frame=frame)
+        return PageContent(
+            size, "", scanned=True, pictures=1, notes=notes, needs_image=True, frame=frame
+        )
 
     def draw(self, frame: int, size: Size) -> Image.Image:
         return draw_frame(self._image, frame, size, self._max_pixels)

@@ -91,6 +91,7 @@ class PdfDocument:
                 pictures,
                 unread,
                 "\n".join(unshown),
+                needs_image=scanned or garbled or (unread > 0 and _is_mostly_raster(page, objects)),
                 frame=number - 1,
             )
 
@@ -216,6 +217,11 @@ def _picture_coverage(page: pdfium.PdfPage, objects: list[_PageObject]) -> float
             if area >= 1:
                 return 1
     return round(area, 3)
+
+
+def _is_mostly_raster(page: pdfium.PdfPage, objects: list[_PageObject]) -> bool:
+    images = [each for each in objects if each[1] == raw.FPDF_PAGEOBJ_IMAGE]
+    return _picture_coverage(page, images) >= 0.5
 
 
 def _objects(parent: object, scale: float = 1, depth: int = 0) -> Iterator[_PageObject]:

@@ -39,6 +39,7 @@ from gateway.media.document.office.reading_order import Box, reading_order
 
 CONTENT, STYLES = "content.xml", "styles.xml"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(cm|mm|in|pt|pc|px)")
+_HEADING_STYLE = re.compile(r"Title|Heading(?:_20_| )([1-9])")
 _POINTS = {"cm": 28.35, "mm": 2.835, "in": 72, "pt": 1, "pc": 12, "px": 0.75}
 _SKIPPED_CONTAINERS = ("numbered-paragraph", "table-index", "object-index", "user-index")
 
@@ -58,6 +59,7 @@ def read_odt(package: Package, conversion: Conversion) -> Converted:
             shape.addprevious(paragraph := _paragraph(""))
             paragraph.append(shape)
         _place_comments(body)
+        _mark_headings(root)
     _rewrite(root, package, conversion)
     document = to_document(package.rewritten({CONTENT: root}, _is_read), "odt")
     return one_section(BlockWriter(document, conversion, package).write(document.blocks))
@@ -119,6 +121,18 @@ def _margins(styles: Element, label: str) -> Iterator[Element]:
                 elif paragraph.getparent() is margin:
                     paragraph.clear()
             yield from list(margin)
+
+
+def _mark_headings(root: Element) -> None:
+    """Make headings of the paragraphs that only have a heading's style."""
+    styles = root.iter(f"{STYLE}style")
+    parents = {attribute(each, "name"): attribute(each, "parent-style-name") for each in styles}
+    for paragraph in root.iter(f"{TEXT}p"):
+        name = paragraph.get(f"{TEXT}style-name", "")
+        if found := _HEADING_STYLE.fullmatch(parents.get(name) or name):
+            paragraph.tag = f"{TEXT}h"
+            paragraph.set(f"{TEXT}outline-level", found[1] or "1")
+            paragraph.set(f"{TEXT}is-list-header", "true")  # it has no number
 
 
 def _place_comments(body: Element) -> None:

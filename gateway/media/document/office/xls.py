@@ -17,7 +17,6 @@ def read_xls(data: bytes, conversion: Conversion) -> Converted:
             file_contents=data,
             formatting_info=True,
             ragged_rows=True,
-            ignore_workbook_corruption=True,
             logfile=io.StringIO(),
         )
     except Exception as error:  # xlrd has no one error for a damaged file

@@ -16,7 +16,7 @@ from rich.console import Console
 
 from gateway.backends.base import Attachment
 from gateway.backends.vllm.http import Connection
-from gateway.cli.terminal import printable
+from gateway.cli.terminal import printable, with_file_name
 from gateway.config.backends import BackendSettings
 from gateway.config.settings import Timeouts
 from gateway.core.context import Progress
@@ -187,7 +187,7 @@ class _ReplyPrinter:
     def readable(self, text: str) -> str:
         """Return `text` safe to print, with the user's file names for the paths of their parts."""
         for number, name in enumerate(self._files):
-            text = text.replace(f"messages[0].content[{number}]", name)
+            text = with_file_name(text, f"messages[0].content[{number}]", name)
         return printable(text)
 
     def _summarize(self, metadata: Json, usage: Json) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from gateway.backends.base import Model
-from gateway.cli.terminal import printable
+from gateway.cli.terminal import printable, with_file_name
 from gateway.config.backends import BackendSettings
 from gateway.config.capabilities import PartialCapabilities
 from gateway.config.media import MediaSettings
@@ -51,7 +51,8 @@ def run(
         try:
             preview = asyncio.run(_plan(_request(file, options), settings, Workspace(Path(folder))))
         except GatewayError as error:
-            raise InvalidRequestError(printable(error.message.replace(_PART, str(file)))) from None
+            message = with_file_name(error.message, _PART, str(file))
+            raise InvalidRequestError(printable(message)) from None
         body = plan_body(preview)
         print(json.dumps(body, indent=2) if as_json else printable(_report(str(file), body)))
         if sheet:
@@ -107,7 +108,8 @@ def _summary(entry: Json) -> str:
     if entry["kind"] == "audio":
         return f"{entry['duration_s']:.1f} s, 16 kHz mono"
     if entry["kind"] == "text":
-        return f"the text layer of {len(entry['pages'])} pages" if entry["pages"] else "as text"
+        count = len(entry["pages"])
+        return f"the text of {count} pages" if count > 1 else "as text"
     size = f"{entry['width']}x{entry['height']}"
     if entry["kind"] == "image":
         return f"page {entry['page']}, {size}" if "page" in entry else size

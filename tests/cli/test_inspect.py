@@ -42,7 +42,7 @@ def test_it_fits_to_a_profile_or_a_config(tmp_path):
     flags = "--profile=dgx-spark", "--config=media.yaml", "--pages=2-4"
     done = run(COMMAND, "inspect", "orders.pdf", *flags, cwd=tmp_path)
     assert "page 2, 595x842" in done.stdout
-    assert "only the text of pages 3-4" in done.stdout
+    assert "the images of pages 3-4, so the model will read each" in done.stdout
 
 
 def test_a_bad_file_is_named_with_its_cause(tmp_path):

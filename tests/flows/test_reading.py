@@ -4,6 +4,7 @@ import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from email.message import EmailMessage
 from urllib.parse import urlsplit
 
 import pytest
@@ -307,7 +308,7 @@ def test_a_scan_leaves_the_only_slot_to_a_photo(small):
 def test_stamped_scans_and_faxes_are_read_too(small):
     gateway, backend = small
     gateway.chat(user(file(documents.pdf("DOC-0001", "DOC-0002")), file(documents.tiff(2))))
-    assert len(backend.made("page")) >= 2
+    assert len(backend.made("page")) >= 3
     assert "DOC-0002" in answer_text(backend)
 
 
@@ -504,3 +505,14 @@ def test_the_responses_api_reads_an_upload_in_parts(small):
     reply = client.responses.create(model="omni", input=[{"role": "user", "content": content}])
     assert reply.usage.input_tokens == sum(call.prompt_tokens for call in backend.calls)
     assert words_read(in_order(backend.made("part")), WORDS) == WORDS[:9000]
+
+
+def test_a_scan_attached_to_an_email_is_read(small):
+    gateway, backend = small
+    mail = EmailMessage()
+    mail["From"], mail["To"], mail["Subject"] = "a@example.com", "b@example.com", "Signed"
+    mail.set_content("See the scan.")
+    mail.add_attachment(scan(3), "application", "pdf", filename="signed.pdf")
+    gateway.chat(user(file(bytes(mail), "signed.eml")))
+    assert NEEDLE.findall(answer_text(backend)) == ["The code is card2", "The code is card3"]
+    assert media.number_on(backend.seen[0].pictures[0]) == 1

@@ -163,9 +163,11 @@ def test_a_stamped_scan_keeps_its_image_in_a_full_context(ask):
     assert 30 in ask(document.page(picture() + STAMPS["number"]), model="16k").cards
 
 
-def test_a_stamped_scan_with_no_slot_is_named(ask):
+def test_a_stamped_scan_with_no_slot_is_read(ask):
     document = Pdf().page(picture() + STAMPS["number"]).page(picture() + STAMPS["number"])
-    assert "the text of page 2 may miss most" in ask(document, model="one slot").notes
+    sent = ask(document, model="one slot")
+    assert "the image of page 2, so the model read it" in sent.notes
+    assert sent.cards == [1]
 
 
 @pytest.mark.parametrize(
@@ -201,7 +203,7 @@ def test_an_attached_pdf_with_no_slot_goes_as_text(ask):
 
 def test_attached_scans_with_no_slot_are_read_and_not_refused(ask):
     sent = ask(cover(a=pdf(SCAN, SCAN)), model="one slot")
-    assert "the images of page 3, so the model read" in sent.notes
+    assert "the image of page 3, so the model read" in sent.notes
 
 
 def test_a_file_attached_to_a_page_is_read_once(ask):

@@ -84,10 +84,7 @@ def with_guessed_pages(scan: Scan) -> AnalysedMedia:
         _as_text(page, tokens=page.tokens + GUESSED_PAGE_TOKENS) if page.number in scans else page
         for page in item.info.pages
     )
-    note = (
-        f"no backend has room for the images of {_pages(list(scans))}, so the model will read each "
-        "in a call of its own. The tokens of what it reads are a guess."
-    )
+    note = f"{_reason(list(scans), 'will read')} The tokens of what it reads are a guess."
     return replace(item, info=replace(item.info, pages=pages), notes=(*item.notes, note))
 
 
@@ -116,14 +113,13 @@ def _with_texts(info: DocumentInfo, texts: Mapping[int, str], out: Path) -> Docu
 
 def _as_text(page: Page, tokens: int) -> Page:
     """Return the page as one that has no image."""
-    return replace(page, size=Size(0, 0), tokens=tokens, scanned=False, pictures=0, unread=0)
+    return replace(
+        page, size=Size(0, 0), tokens=tokens, scanned=False, needs_image=False, pictures=0, unread=0
+    )
 
 
 def _notes(outcomes: Mapping[int, Outcome]) -> list[str]:
-    notes = [
-        f"no backend has room for the images of {_pages(list(outcomes))}, so the model read each "
-        "in a call of its own. The answer is from that text, and not from the images."
-    ]
+    notes = [f"{_reason(list(outcomes), 'read')} The answer had that text, and no image of it."]
     failed = {n: error for n, error in outcomes.items() if isinstance(error, GatewayError)}
     if failed:
         why = next(iter(failed.values())).message[:300]
@@ -131,6 +127,14 @@ def _notes(outcomes: Mapping[int, Outcome]) -> list[str]:
     if cut := [n for n, r in outcomes.items() if isinstance(r, ReadingReply) and r.cut_off]:
         notes.append(f"what the model read of {_pages(cut)} was cut off at its token limit.")
     return notes
+
+
+def _reason(numbers: Sequence[int], verb: str) -> str:
+    images, each = ("images", "each") if numbers[1:] else ("image", "it")
+    return (
+        f"no backend has room for the {images} of {_pages(numbers)}, so the model {verb} {each} "
+        "in a call of its own."
+    )
 
 
 def _pages(numbers: Sequence[int]) -> str:

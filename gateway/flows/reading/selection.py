@@ -72,7 +72,7 @@ def text_tokens(item: AnalysedMedia) -> int:
 def scanned_pages_of(item: AnalysedMedia) -> list[Page]:
     """Return the pages that only their image tells of."""
     pages = item.info.pages if isinstance(item.info, DocumentInfo) else ()
-    return [page for page in pages if page.scanned or (page.unread and not page.tokens)]
+    return [page for page in pages if page.needs_image]
 
 
 def with_text(item: AnalysedMedia, text: str, tokens: int) -> AnalysedMedia:

@@ -3,6 +3,7 @@
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -25,6 +26,8 @@ class CtcModel:
     """A model of wav2vec2's kind, which gives each letter a probability in every frame."""
 
     def __init__(self, name: str) -> None:
+        if name.startswith(("/", ".")) and not Path(name).is_dir():
+            raise ValueError("there is no such folder")
         torch.set_num_threads(1)  # windows run side by side, which wastes less on a busy machine
         try:
             self._load(name, local_files_only=True)  # a host that is offline waits for no hub

@@ -32,7 +32,7 @@ def load_model(name: str) -> "CtcModel":
         from gateway.media.align.model import CtcModel
 
         model = CtcModel(name)
-        loud_hops(np.zeros(SAMPLE_RATE, np.float32))  # librosa compiles itself on its first use
+        loud_hops(np.zeros(SAMPLE_RATE, np.float32))  # imports librosa
         return model
 
 

@@ -6,7 +6,7 @@ two lines of 42 columns. Of the ways to meet that, the one that breaks most natu
 
 import math
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 
@@ -26,6 +26,7 @@ _OPENER = re.compile(
 _BOUND = re.compile(f"{_OPENER.pattern}|a|an|her|his|i|its|my|of|our|the|their|your")
 _BREAK_COSTS = {Punctuation.SENTENCE: -2.0, Punctuation.CLAUSE: 0.5, Punctuation.NONE: 5.0}
 _OPENER_COST, _BOUND_COST, _INSIDE_WORD_COST = 3.0, 7.0, 9.0
+_LINE_SHARE = 0.5  # a break between lines matters less than one between cues
 _CUE_COST, _BRIEF_COST_PER_S, _PAUSE_GAIN_PER_S, _UNEVEN_COST = 1.5, 4.0, 6.0, 0.1
 
 
@@ -74,13 +75,18 @@ class _Text:
         costs, ends = [0.0] * (count + 1), [count] * (count + 1)
         for first in reversed(range(count)):
             costs[first], start_s = math.inf, words[first].start_s
-            for end in range(first + 1, self._line_end(self._line_end(first)) + 1):
+            line_end = self._line_end(first)
+            for end in range(first + 1, self._line_end(line_end) + 1):
                 length_s = words[end - 1].end_s - start_s
                 if length_s > MAX_CUE_S and end > first + 1:
                     break
                 pause_s = words[end].start_s - words[end - 1].end_s if end < count else 0
                 cost = costs[end] + _CUE_COST + self._costs[end] - _PAUSE_GAIN_PER_S * pause_s
                 cost += _BRIEF_COST_PER_S * max(0, 1.5 * _MIN_CUE_S - length_s - pause_s)
+                if end > line_end:
+                    cost += _LINE_SHARE * max(
+                        0, min(self._costs[self._line_start(end) : line_end + 1])
+                    )
                 if cost <= costs[first]:
                     costs[first], ends[first] = cost, end
                 if pause_s >= SILENCE_S:
@@ -99,8 +105,14 @@ class _Text:
             uneven = abs(2 * self._edges[at] - self._edges[first] - self._edges[end])
             return self._costs[at] + _UNEVEN_COST * uneven
 
-        at = min((n for n in range(first + 1, latest + 1) if self._line_end(n) >= end), key=cost)
+        at = min(range(self._line_start(end), latest + 1), key=cost)
         return self.of(first, at), self.of(at, end)
+
+    def _line_start(self, end: int) -> int:
+        """Return the first of the most words before `end` that fit on a line."""
+        first = bisect_left(self._edges, self._edges[end] - LINE_COLUMNS - 1)
+        width = self._edges[end] - self._edges[first] - self.words[first].spaced
+        return first + (width > LINE_COLUMNS)
 
     def _line_end(self, first: int) -> int:
         """Return the end of the most words that fit on a line."""

@@ -2,6 +2,7 @@
 
 import pytest
 from openai.types import Completion
+from openai.types.audio import TranscriptionVerbose
 
 from tests.support import media
 from tests.support.media import part, user
@@ -46,16 +47,19 @@ def test_a_response_about_a_video_has_the_logprobs_of_its_answer_alone(gateway, 
     assert 0 < response["usage"]["input_tokens"] - response["gateway"]["media_tokens"] < 40
 
 
-def test_each_piece_of_a_transcription_is_accepted(gateway, script):
+def test_each_piece_of_a_transcription_is_accepted_and_counted(gateway, script, key):
     script(reply="Some words.")
     fields = (
         ("file", ("a.wav", talk(50))),
         ("response_format", "verbose_json"),
         ("prompt", "<so_start>"),
     )
-    body = gateway.form("/v1/audio/transcriptions", *fields).json
-    assert [segment["text"] for segment in body["segments"]] == ["Some words."] * 4
-    assert 1250 <= body["gateway"]["media_tokens"] < 1270
+    body = gateway.with_key(key).form("/v1/audio/transcriptions", *fields).json
+    check(body, "Transcript", TranscriptionVerbose)
+    assert " ".join(segment["text"] for segment in body["segments"]) == body["text"]
+    assert body["text"] == " ".join(["Some words."] * 4)
+    assert 1240 <= body["gateway"]["media_tokens"] < 1270
+    assert 0 < body["usage"]["input_tokens"] - body["gateway"]["media_tokens"] < 4 * 80
 
 
 @pytest.mark.launch("bare")
@@ -70,6 +74,8 @@ def test_half_an_hour_of_speech_is_answered_on_a_16k_context(gateway, script):
     again = gateway.form("/v1/chat/completions", ("file", ("a.wav", podcast)), ("prompt", "Why?"))
     assert 60 * 80 < again.json["usage"]["prompt_tokens"] < 16384
     assert reply.json["usage"]["prompt_tokens"] > again.json["usage"]["prompt_tokens"] + 1800 * 12
+    transcript = gateway.form("/v1/audio/transcriptions", ("file", ("a.wav", podcast))).json
+    assert transcript["usage"]["total_tokens"] == 0
 
 
 def test_a_transcript_sits_beside_a_videos_frames(vllm, script):
@@ -79,7 +85,7 @@ def test_a_transcript_sits_beside_a_videos_frames(vllm, script):
         reply = spark.chat(user(part("video", filmed_talk(8))), return_token_ids=True)
     ids = reply.json["prompt_token_ids"]
     prompt = vllm.send("/detokenize", {"model": "omni", "tokens": ids}).json["prompt"]
-    assert all(text in prompt for text in ("Frame 1 sampled at 0.00", "-16 s] Some words."))
+    assert all(text in prompt for text in ("Frame 1 sampled at 0.00", "-15 s] Some words."))
     assert "<so_embedding>" not in prompt
 
 

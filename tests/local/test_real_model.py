@@ -82,7 +82,7 @@ def test_real_speech_is_cut_between_words_and_transcribed_in_order(gateway):
     speech = np.tile(np.concatenate([frame.to_ndarray()[0] for frame in frames]), 4)
     fields = ("file", ("a.wav", media.wav(speech))), ("response_format", "verbose_json")
     body = gateway.form("/v1/audio/transcriptions", *fields).json
-    assert len(body["segments"]) == 2
+    assert max(segment["end"] - segment["start"] for segment in body["segments"]) <= 7
     assert words(body["text"]).count("ask not what your country can do for you ask what") == 4
 
 

@@ -85,6 +85,11 @@ def test_cues_and_lines_break_at_punctuation_or_before_a_conjunction():
     ]
 
 
+def test_a_cue_ends_early_where_that_saves_a_bad_line_break():
+    text = "Go by all means, my dear, only put on a white gown, Ms. Tilney always wears white."
+    assert all(line[-1] in ",." for cue in cues_of(text, (0, 5)) for line in cue.lines)
+
+
 def test_cues_have_two_frames_between_them():
     first, second = cues_of("This is the first sentence. This is the second one.", (0, 6))
     assert second.start_s - first.end_s == pytest.approx(0.08, abs=0.002)

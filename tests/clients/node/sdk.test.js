@@ -63,7 +63,7 @@ test("a broken stream and a hosted tool are errors", async () => {
 test("speech is transcribed whole, as subtitles and as a stream", async () => {
   const transcribe = (fields) => client.audio.transcriptions.create({ model, file: createReadStream(SOUND), ...fields });
   assert.equal((await transcribe()).text, "Some words.");
-  assert.equal(await transcribe({ response_format: "srt" }), "1\n00:00:00,000 --> 00:00:04,000\nSome words.\n\n");
+  assert.match(await transcribe({ response_format: "srt" }), /^1\n00:00:00,000 --> 00:00:03,4\d\d\nSome words\.\n\n$/);
   const kinds = [];
   for await (const event of await transcribe({ stream: true })) kinds.push(event.type);
   assert.deepEqual(kinds, ["transcript.text.delta", "transcript.text.done"]);

@@ -21,10 +21,10 @@ from gateway.planning.capabilities import Capabilities
 from gateway.planning.document import (
     drawable_pages,
     poorly_read_pages,
-    ranked_pictures,
     scanned_pages,
     too_many_scans_error,
 )
+from gateway.planning.pictures import ranked_pictures
 
 _NOUNS = {"image": "image", "video": "video", "audio": "audio item"}
 

@@ -29,11 +29,10 @@ from gateway.planning.document import (
     SOME_PICTURES,
     page_label,
     page_spec,
-    picture_image,
     quoted_name,
-    ranked_pictures,
 )
 from gateway.planning.parts import PART_TOKENS
+from gateway.planning.pictures import picture_image, ranked_pictures
 from gateway.planning.speech import line_times_s
 from gateway.routing.upstream import distinct_capabilities
 

@@ -10,7 +10,7 @@ from gateway.config.media import DocumentSettings
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.media.document.analyse import analyse_document
 from gateway.media.document.office.number_formats import formatter
-from gateway.media.document.office.reading_order import Box, reading_order
+from gateway.media.document.office.reading_order import ShapeBox, reading_order
 from gateway.media.files import hash_file, read_spans
 from gateway.media.probe import probe
 from tests.support import office
@@ -142,7 +142,7 @@ def test_a_slide_has_its_comments_with_their_authors(read):
 
 @pytest.mark.parametrize("order", [[(0, 0), (0, 5), (5, 0), (5, 5)], [(0, 0), (5, 0), (0, 5)]])
 def test_shapes_in_columns_or_in_rows_keep_the_authors_order(order):
-    assert reading_order([Box(x, y, 4, 4) for x, y in order]) == list(range(len(order)))
+    assert reading_order([ShapeBox(x, y, 4, 4) for x, y in order]) == list(range(len(order)))
 
 
 @pytest.mark.parametrize("since_1904", [False, True])

@@ -16,7 +16,7 @@ from gateway.media.document.mime import (
     MAX_HEADER_CHARS,
     MAX_PARTS,
     MESSAGE_TYPE,
-    Part,
+    MimePart,
     decode,
     parse_messages,
 )
@@ -47,7 +47,7 @@ _NAME_CHARS = 100
 _MAX_NOTES = 20
 
 
-class Attachment(NamedTuple):
+class MailAttachment(NamedTuple):
     name: str
     data: bytes
     inline: bool  # a picture that the body shows
@@ -56,7 +56,7 @@ class Attachment(NamedTuple):
 class Mail(NamedTuple):
     text: str
     notes: tuple[str, ...]
-    attachments: tuple[Attachment, ...]
+    attachments: tuple[MailAttachment, ...]
 
 
 def is_mail(head: bytes) -> bool:
@@ -128,7 +128,7 @@ def _split_mbox(data: bytes) -> list[bytes]:
     return [message.replace(b"\n>From ", b"\nFrom ") for message in messages]
 
 
-def _why_sealed(part: Part) -> str:
+def _why_sealed(part: MimePart) -> str:
     """Return why the part's content cannot be opened, or "" if it can."""
     kind = part.get_content_type()
     if kind == "multipart/encrypted":
@@ -140,7 +140,7 @@ def _why_sealed(part: Part) -> str:
     return "encrypted with S/MIME. Decrypt it in a mail program, and save it again."
 
 
-def _why_incomplete(message: Part) -> str:
+def _why_incomplete(message: MimePart) -> str:
     if any(isinstance(defect, _CUT_OFF) for defect in message.defects):
         return "truncated: it ends before its last MIME boundary. Save or download it again."
     if message.data and any(isinstance(defect, _BAD_BASE64) for defect in message.defects):
@@ -153,15 +153,15 @@ class _Reader:
 
     def __init__(self) -> None:
         self.notes: list[str] = []
-        self.attachments: list[Attachment] = []
+        self.attachments: list[MailAttachment] = []
         self._body_bytes = 0
         self._pictures: dict[str, str] = {}  # names, by the URLs that the message's HTML uses
 
-    def read(self, message: Part) -> str:
+    def read(self, message: MimePart) -> str:
         """Return one message's text."""
         self._pictures = {}
         bodies: set[int] = set()
-        files: dict[tuple[str, bytes], Attachment] = {}
+        files: dict[tuple[str, bytes], MailAttachment] = {}
         for part, related in self._leaves(message):
             if _is_body(part):
                 bodies.add(id(part))
@@ -180,7 +180,7 @@ class _Reader:
                 lines.append(f"{label}: {', '.join(names)}")
         return "\n\n".join(filter(None, ("\n".join(lines), body)))
 
-    def _headers(self, message: Part) -> list[str]:
+    def _headers(self, message: MimePart) -> list[str]:
         if _DELIVERY & {name.lower() for name in message}:
             self.notes.append("the headers on delivery, such as Received, were left out.")
         for name in _SHOWN:
@@ -188,7 +188,7 @@ class _Reader:
                 self.notes.append(f"the {name} header was cut to {MAX_HEADER_CHARS} characters.")
         return [f"{name}: {value}" for name in _SHOWN if (value := message.header(name))]
 
-    def _leaves(self, part: Part, related: bool = False) -> Iterator[tuple[Part, bool]]:
+    def _leaves(self, part: MimePart, related: bool = False) -> Iterator[tuple[MimePart, bool]]:
         """Yield each part that has content, and whether it is a resource of an HTML part."""
         if problem := _why_sealed(part):
             if part.depth:
@@ -202,7 +202,7 @@ class _Reader:
             for child in part.children:
                 yield from self._leaves(child, part.get_content_subtype() == "related")
 
-    def _attachment(self, part: Part, related: bool) -> Attachment | None:
+    def _attachment(self, part: MimePart, related: bool) -> MailAttachment | None:
         kind, given = part.get_content_type(), _given_name(part)
         attached, picture = part.get_content_disposition() == "attachment", kind[:6] == "image/"
         if related and not (attached or given) and _RESOURCE.search(kind):
@@ -219,16 +219,16 @@ class _Reader:
         if picture:
             urls = content_id and f"cid:{content_id}", part.header("content-location")
             self._pictures |= dict.fromkeys(filter(None, urls), name)
-        return Attachment(name, data, inline)
+        return MailAttachment(name, data, inline)
 
-    def _data(self, part: Part) -> bytes:
+    def _data(self, part: MimePart) -> bytes:
         data = part.data
         if any(isinstance(defect, _BAD_BASE64) for defect in part.defects):
             what = _quoted(name) if (name := _given_name(part)[-_NAME_CHARS:]) else "a part"
             self.notes.append(f"{what} may be incomplete: its base64 is damaged.")
         return data
 
-    def _text(self, part: Part, bodies: set[int]) -> str:
+    def _text(self, part: MimePart, bodies: set[int]) -> str:
         """Return the text of those parts inside `part` that are in `bodies`."""
         if id(part) in bodies:
             return self._body(part)
@@ -237,7 +237,7 @@ class _Reader:
             return _choose_version(texts[0], texts[-1])
         return "\n\n".join(texts)
 
-    def _body(self, part: Part) -> str:
+    def _body(self, part: MimePart) -> str:
         data = self._data(part)
         self._body_bytes += len(data)
         if self._body_bytes > MAX_BODY_BYTES:
@@ -254,7 +254,7 @@ class _Reader:
         return text.rstrip().lstrip("\n")
 
 
-def _is_body(part: Part) -> bool:
+def _is_body(part: MimePart) -> bool:
     kind = part.get_content_type()
     # A multipart that is a leaf has lost its boundaries, and is best shown as it is.
     is_text = kind in ("text/plain", "text/html", "text/markdown", "text/enriched")
@@ -263,11 +263,11 @@ def _is_body(part: Part) -> bool:
     return part.get_content_disposition() != "attachment" and not _given_name(part)
 
 
-def _given_name(part: Part) -> str:
+def _given_name(part: MimePart) -> str:
     return part.parameter("filename", "content-disposition") or part.parameter("name")
 
 
-def _default_name(part: Part, data: bytes) -> str:
+def _default_name(part: MimePart, data: bytes) -> str:
     """Return a name for a part that has none, as a mail program would show it."""
     kind = part.get_content_type()
     if kind == MESSAGE_TYPE:

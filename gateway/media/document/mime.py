@@ -42,7 +42,7 @@ _SUPERSETS = {
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "undefined")
 
 
-class Part(Message):
+class MimePart(Message):
     """A part in which an attached message stays bytes, where `Message` would parse it."""
 
     depth = 0
@@ -68,9 +68,9 @@ class Part(Message):
         super().set_raw(name, value)
 
     @property
-    def children(self) -> "list[Part]":
+    def children(self) -> "list[MimePart]":
         payload = self.get_payload() if self.is_multipart() else []
-        return [child for child in payload if isinstance(child, Part)]
+        return [child for child in payload if isinstance(child, MimePart)]
 
     @property
     def data(self) -> bytes:
@@ -101,18 +101,18 @@ class _RawHeaders(Compat32):
         return value
 
 
-def parse_messages(messages: list[bytes]) -> list[Part]:
+def parse_messages(messages: list[bytes]) -> list[MimePart]:
     """Parse the messages of one file, which share the limits."""
     if sum(max(data.count(b"\n"), data.count(b"\r")) for data in messages) > MAX_LINES:
         raise MediaLimitError(f"The email has more than {MAX_LINES} lines.")
     made, policy = count(), _RawHeaders()
 
-    def new_part() -> Part:
+    def new_part() -> MimePart:
         if next(made) == MAX_PARTS:
             raise MediaLimitError(f"The email has more than {MAX_PARTS} parts. Send fewer.")
-        return Part(policy)
+        return MimePart(policy)
 
-    parser = cast("BytesParser[Part]", BytesParser(new_part, policy=policy))
+    parser = cast("BytesParser[MimePart]", BytesParser(new_part, policy=policy))
     try:
         return [parser.parsebytes(data) for data in messages]
     except (TypeError, ValueError):

@@ -35,7 +35,7 @@ from gateway.media.document.office.odf_content import (
     read_comment,
 )
 from gateway.media.document.office.package import Element, Package, attribute, local_name, remove
-from gateway.media.document.office.reading_order import Box, reading_order
+from gateway.media.document.office.reading_order import ShapeBox, reading_order
 
 CONTENT, STYLES = "content.xml", "styles.xml"
 _LENGTH = re.compile(r"(-?\d*\.?\d+)(cm|mm|in|pt|pc|px)")
@@ -216,14 +216,14 @@ def _replace(old: Element, new: Element) -> None:
         remove(old)
 
 
-def _box(shape: Element) -> Box | None:
+def _box(shape: Element) -> ShapeBox | None:
     if local_name(shape) == "g" and (boxes := list(filter(None, map(_box, shape)))):
         left, top = min(box.left for box in boxes), min(box.top for box in boxes)
         right = max(box.left + box.width for box in boxes)
-        return Box(left, top, right - left, max(box.top + box.height for box in boxes) - top)
+        return ShapeBox(left, top, right - left, max(box.top + box.height for box in boxes) - top)
     lengths = [_LENGTH.fullmatch(attribute(shape, name)) for name in ("x", "y", "width", "height")]
     points = [float(found[1]) * _POINTS[found[2]] for found in lengths if found]
-    return Box(*points) if len(points) == len(lengths) else None
+    return ShapeBox(*points) if len(points) == len(lengths) else None
 
 
 def _span(text: str) -> Element:

@@ -21,7 +21,7 @@ from gateway.media.document.office.conversion import (
 )
 from gateway.media.document.office.drawings import Drawings, choose_alternatives, plain_text
 from gateway.media.document.office.package import Element, Package, attribute, local_name, remove
-from gateway.media.document.office.reading_order import Box, reading_order
+from gateway.media.document.office.reading_order import ShapeBox, reading_order
 
 _P = "{http://schemas.openxmlformats.org/presentationml/2006/main}"
 _A = "{http://schemas.openxmlformats.org/drawingml/2006/main}"
@@ -61,7 +61,7 @@ class _Deck:
         self._package = package
         self._main = main
         self._drawings = Drawings(package, conversion)
-        self._layouts: dict[str, dict[str, Box]] = {}
+        self._layouts: dict[str, dict[str, ShapeBox]] = {}
 
     def rewrite(self, part: str, index: int) -> Element:
         """Return a slide's XML with its start marked, its shapes in order, and drawings as text."""
@@ -117,7 +117,7 @@ class _Deck:
         if local_name(shape) in ("pic", "graphicFrame") and shape.find(".//{*}tbl") is None:
             remove(shape)
 
-    def _inherited_boxes(self, part: str) -> dict[str, Box]:
+    def _inherited_boxes(self, part: str) -> dict[str, ShapeBox]:
         """Return the places that a slide's layout and master give placeholders."""
         layout = "".join(self._package.related(part, "slideLayout")[:1])
         if layout and layout not in self._layouts:
@@ -143,7 +143,7 @@ def _rank(shape: Element) -> int:
     return -1 if (kind := _placeholder_type(shape)) in ("title", "ctrTitle") else kind in _FOOTERS
 
 
-def _box(shape: Element, inherited: dict[str, Box]) -> Box | None:
+def _box(shape: Element, inherited: dict[str, ShapeBox]) -> ShapeBox | None:
     for frame in (*shape.iterfind("{*}xfrm"), *shape.iterfind("*/{*}xfrm")):
         offset, size = frame.find("{*}off"), frame.find("{*}ext")
         values = (
@@ -152,7 +152,7 @@ def _box(shape: Element, inherited: dict[str, Box]) -> Box | None:
             *(attribute(size, n) for n in ("cx", "cy")),
         )
         if all(value.removeprefix("-").isdecimal() for value in values):
-            return Box(*map(float, values))
+            return ShapeBox(*map(float, values))
     return next((inherited[key] for key in _placeholder_keys(shape) if key in inherited), None)
 
 

@@ -6,14 +6,14 @@ from typing import NamedTuple
 _MAX_COMPARED = 150  # more shapes than this are only sorted, since each pair is compared
 
 
-class Box(NamedTuple):
+class ShapeBox(NamedTuple):
     left: float
     top: float
     width: float
     height: float
 
 
-def reading_order(boxes: Sequence[Box | None]) -> list[int]:
+def reading_order(boxes: Sequence[ShapeBox | None]) -> list[int]:
     """Return the shapes' indexes, from top to bottom and left to right.
 
     Where that leaves a choice, as between rows and columns, the file's order stands.
@@ -35,17 +35,17 @@ def reading_order(boxes: Sequence[Box | None]) -> list[int]:
     return order
 
 
-def _precedes(one: Box, other: Box) -> bool:
+def _precedes(one: ShapeBox, other: ShapeBox) -> bool:
     return (_is_above(one, other) and not _is_left(other, one)) or (
         _is_left(one, other) and not _is_above(other, one)
     )
 
 
-def _is_above(one: Box, other: Box) -> bool:
+def _is_above(one: ShapeBox, other: ShapeBox) -> bool:
     overlap = one.top + one.height - other.top
     return one.top < other.top and overlap <= min(one.height, other.height) / 2
 
 
-def _is_left(one: Box, other: Box) -> bool:
+def _is_left(one: ShapeBox, other: ShapeBox) -> bool:
     overlap = one.left + one.width - other.left
     return one.left < other.left and overlap <= min(one.width, other.width) / 2

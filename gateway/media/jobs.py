@@ -38,11 +38,15 @@ ONE_CORE = DecodeBudget()
 
 
 def probe(
-    file: StoredFile, declared: MediaKind | None, may_be_text: bool, max_pixels: int
+    file: StoredFile,
+    declared: MediaKind | None,
+    may_be_text: bool,
+    max_pixels: int,
+    office_suffix: str = "",
 ) -> ProbeResult:
     from gateway.media.probe import probe
 
-    return probe(file, declared, may_be_text, max_pixels)
+    return probe(file, declared, may_be_text, max_pixels, office_suffix)
 
 
 def analyse_video(

@@ -15,7 +15,7 @@ from gateway.media.document.pages import is_paged
 from gateway.media.files import read_head
 from gateway.media.image import check_size, decoding, identify, image_notes, upright_size
 from gateway.media.joins import Recording, find_recordings
-from gateway.media.sniff import sniff
+from gateway.media.sniff import OLD_OFFICE_SUFFIXES, sniff
 from gateway.media.types import ProbeResult
 
 _ANIMATIONS = ("GIF", "PNG", "WEBP", "AVIF")
@@ -31,12 +31,16 @@ _REFUSALS = {
 
 
 def probe(
-    file: StoredFile, declared: MediaKind | None, may_be_text: bool, max_pixels: int
+    file: StoredFile,
+    declared: MediaKind | None,
+    may_be_text: bool,
+    max_pixels: int,
+    office_suffix: str = "",
 ) -> ProbeResult:
     """Return what kind of media the file is, or raise `MediaError` with the likely cause.
 
     `declared` settles files that can be taken two ways, such as an animation or a video sent as
-    audio.
+    audio. `office_suffix` is that of the file's name, if it has one.
     """
     if file.frame_bytes:
         return ProbeResult("video")
@@ -46,13 +50,28 @@ def probe(
     if sniffed in ("pdf", "office") or is_mail(head):
         return ProbeResult("document")
     if sniffed in ("text", "html") and may_be_text:
-        return ProbeResult("text")
+        return _probe_text(office_suffix, is_html=sniffed == "html")
     if sniffed not in ("mp4", "binary"):
         raise MediaError(_REFUSALS[sniffed])
     if (image := identify(file.path)) is None:
         return _probe_container(file.path, declared, max_pixels, _REFUSALS[sniffed])
     with image, decoding():
         return _probe_image(image, declared, max_pixels)
+
+
+def _probe_text(office_suffix: str, *, is_html: bool) -> ProbeResult:
+    """Accept a text file, unless it is a web page that was saved in place of an office file."""
+    if not office_suffix:
+        return ProbeResult("text")
+    if is_html and office_suffix not in OLD_OFFICE_SUFFIXES:
+        raise MediaError(
+            f"The file is an HTML page, not a {office_suffix} file. A download may have failed."
+        )
+    note = (
+        f"it is named {office_suffix} but holds {'HTML' if is_html else 'plain text'}, and was "
+        "sent as that. If it should not, a download may have failed."
+    )
+    return ProbeResult("text", notes=(note,))
 
 
 def _probe_image(image: Image.Image, declared: MediaKind | None, max_pixels: int) -> ProbeResult:

@@ -36,7 +36,7 @@ from gateway.media.jobs import (
     split_text,
 )
 from gateway.media.runner import CachedRunner, OnLookup, in_parallel
-from gateway.media.sniff import promises_media
+from gateway.media.sniff import office_suffix, promises_media
 from gateway.media.sources import DownloadBudget, Sources
 from gateway.media.types import (
     AnalysedMedia,
@@ -153,7 +153,8 @@ class MediaService:
                     file = await self._sources.store(part.source, workspace, budget)
                     part = replace(part, source=file)
                 may_be_text = not part.declared and not promises_media(part.name, part.mime)
-                args = part.stored, part.declared, may_be_text, self._settings.max_pixels
+                max_pixels, suffix = self._settings.max_pixels, office_suffix(part.name)
+                args = part.stored, part.declared, may_be_text, max_pixels, suffix
                 job = partial(self._intake.run, probe, *args)
                 result = await self._runner.cached(
                     "probe", args, ProbeResult, workspace.new_path(), job

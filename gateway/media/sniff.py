@@ -39,6 +39,9 @@ _SIGNATURE = re.compile(
 )
 _MEDIA_TYPES = ("image/", "video/", "audio/", "application/pdf")
 _EXTRA_MEDIA_SUFFIXES = (".mkv", ".m4a", ".m4v", ".flac", ".ogg", ".oga", ".webp", ".wmv", ".flv")
+_PACKAGE_SUFFIXES = (".docx", ".docm", ".xlsx", ".xlsm", ".pptx", ".odt", ".ods", ".odp", ".epub")
+# Many systems export HTML or CSV under these names, and Word and Excel open it.
+OLD_OFFICE_SUFFIXES = (".doc", ".xls", ".ppt", ".rtf")
 # Sent as text on purpose, whatever their type says: drawings, and TypeScript.
 _TEXT_TYPES = ("image/svg+xml", "video/mp2t", "video/vnd.dlna.mpeg-tts")
 
@@ -101,6 +104,12 @@ def promises_media(name: str, mime: str) -> bool:
     return suffix in _EXTRA_MEDIA_SUFFIXES or any(
         claim.startswith(_MEDIA_TYPES) and claim not in _TEXT_TYPES for claim in claims
     )
+
+
+def office_suffix(name: str) -> str:
+    """Return the name's suffix if it is an office format's, or else ""."""
+    suffixes = _PACKAGE_SUFFIXES + OLD_OFFICE_SUFFIXES
+    return next((suffix for suffix in suffixes if name.lower().endswith(suffix)), "")
 
 
 @cache

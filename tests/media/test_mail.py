@@ -254,7 +254,8 @@ def test_a_saved_web_page_is_its_readable_text_and_its_pictures():
             b"".join(
                 b"Content-Type: multipart/mixed; boundary=%d.\n\n--%d.\n" % (n, n)
                 for n in range(5000)
-            ),
+            )
+            + b"--0.--\n",
             "nested",
         ),
         (b"A: b\n" * 5000, "headers"),
@@ -290,3 +291,8 @@ def test_a_damaged_message_is_read_or_refused():
             mail = read_mail(bytes(data))
             read += bool("".join((mail.text, *mail.notes)).encode())
     assert read > 500
+
+
+def test_a_truncated_message_is_refused_before_its_body_is_parsed():
+    with pytest.raises(MediaError, match="truncated"):
+        read_mail(HEAD + multipart(b"mixed", b"\n" * 4_000_000)[:-100])

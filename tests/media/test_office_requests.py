@@ -1,13 +1,11 @@
 """Office files and their pictures, judged on what reaches the model."""
 
-from email.message import EmailMessage
-
 import pytest
 
 from tests.support import office
 from tests.support.documents import SCAN, pdf, tiff
 from tests.support.media import b64, file, number_on, user
-from tests.support.office import picture_deck, png, word
+from tests.support.office import mail, picture_deck, png, word
 from tests.support.stand_in import StandIn
 
 RED, GREEN, BLUE = (255, 0, 0), (0, 255, 0), (0, 0, 255)
@@ -24,15 +22,6 @@ def text_sent(backend):
 
 def colours(seen):
     return [item.pictures[0].convert("RGB").getpixel((5, 5)) for item in seen]
-
-
-def mail(**attachments):
-    message = EmailMessage()
-    message["From"], message["Subject"] = "sales@example.com", "Papers"
-    message.set_content("See these.")
-    for name, data in attachments.items():
-        message.add_attachment(data, "application", "octet-stream", filename=name)
-    return message.as_bytes()
 
 
 @pytest.fixture(scope="module")
@@ -115,6 +104,21 @@ def test_a_refusal_names_the_file_and_the_cause(gateway, data, cause):
     message = gateway.refusal(user(file(data, "March.bin")), model="omni")
     assert message.startswith('messages[0].content[0]: "March.bin": ')
     assert cause in message
+
+
+def test_a_web_page_named_as_an_office_file_is_a_failed_download(gateway):
+    message = gateway.refusal(user(file(b"<html>Sign in</html>", "Q1.DOCX")), model="omni")
+    assert '"Q1.DOCX": The file is an HTML page, not a .docx file' in message
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "holds"),
+    [("a.xls", "<html><table><td>007</table>", "HTML"), ("a.docx", "Denied", "plain text")],
+)
+def test_other_text_named_as_an_office_file_is_sent_with_a_note(send, backend, name, text, holds):
+    _, notes = send(file(text.encode(), name))
+    assert text in text_sent(backend)
+    assert f"but holds {holds}" in notes
 
 
 def test_an_emails_attachments_follow_it_as_pages(send, backend):

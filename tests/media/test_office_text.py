@@ -2,8 +2,11 @@
 
 import datetime as dt
 import io
+import re
 import zipfile
 
+import anydoc
+import pptx
 import pytest
 
 from gateway.config.media import DocumentSettings
@@ -173,7 +176,13 @@ def test_a_formula_is_not_shown_as_the_zero_that_its_writer_saved(read):
         ("General", "0.30000000000000004", "0.3"),
         ("General", "1.2345678901234567E+16", "12345678901234567"),
         ("General", "1E-7", "0.0000001"),
-        ("0.00", "2.675", "2.68"),
+        ("0.00", "2.675", "2.675"),
+        ("0%", "0.04375", "4.375%"),
+        ("$0.00", "0.0599999999999454", "$0.06"),
+        ("$0.00", "-0.666666666666667", "≈-$0.666667"),
+        ("0.00000000", "0.123456789", "≈0.12345679"),
+        ('0.0,,"M"', "2543211", "2.543211M"),
+        ("m/d/yy", "45352.5625", "2024-03-01 13:30"),
         ("000-0000", "12345", "001-2345"),
         ("#,##0.00 [$€-407]", "-1234.5", "-1,234.50 €"),
         ("#,##0;(#,##0)", "-1200", "(1,200)"),
@@ -301,6 +310,191 @@ def test_an_old_format_is_read_with_a_note_on_what_it_lacks(read, name, text):
     assert "old format" in got.notes
 
 
+def styled(text, style):
+    return f"<w:r><w:rPr>{style}</w:rPr><w:t>{text}</w:t></w:r>"
+
+
+RAISED, LOWERED = (f'<w:vertAlign w:val="{each}script"/>' for each in ("super", "sub"))
+SYMBOL = '<w:rFonts w:ascii="Symbol"/>'
+
+
+def in_word(*runs):
+    return word(f"<w:p>{''.join(runs)}</w:p>")
+
+
+def in_odf(data, old, new, **styles):
+    """Return the file with some text replaced, and these text properties by their style's name."""
+    added = "".join(
+        f'<style:style style:name="{name}"><style:text-properties {properties}/></style:style>'
+        for name, properties in styles.items()
+    )
+    parts = office.parts_of(edited(data, "content.xml", old, new))
+    empty, end = b"<office:automatic-styles/>", b"</office:automatic-styles>"
+    xml = parts["content.xml"].replace(empty, b"<office:automatic-styles>" + end)
+    return zipped(parts | {"content.xml": xml.replace(end, added.encode() + end)})
+
+
+def span(style, text):
+    return f'<text:span text:style-name="{style}">{text}</text:span>'
+
+
+def slide_in_symbol():
+    show = pptx.Presentation()
+    shapes = show.slides.add_slide(show.slide_layouts[6]).shapes
+    paragraph = shapes.add_textbox(0, 0, 9, 9).text_frame.paragraphs[0]
+    for text, font in ("5 ", "Arial"), ("m", "Symbol"), ("g", "Arial"):
+        paragraph.add_run().text = text
+        paragraph.runs[-1].font.name = font
+    return office.saved(show)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: in_word(styled("5 m", SYMBOL), run("g")),
+        lambda: in_word(run("5 "), styled("\uf06d", SYMBOL), run("g")),
+        lambda: in_odf(office.odt(), "007", f"5 {span('S', 'm')}g", S='style:font-name="Symbol1"'),
+        lambda: rb"{\rtf1{\fonttbl{\f0 Arial;}{\f1\fcharset2 Symbol;}}5 {\f1 m}g}",
+        lambda: rb"{\rtf1{\fonttbl{\f0 Arial;}{\f1\fcharset2 Symbol;}}5 {\f1\u-3987 m}g}",
+        slide_in_symbol,
+    ],
+)
+def test_micrograms_in_the_symbol_font_are_not_read_as_milligrams(read, make):
+    assert "5 μg" in read(make()).text
+
+
+@pytest.mark.parametrize(
+    ("make", "text"),
+    [
+        (lambda: in_word(run("2"), styled("n", RAISED)), "2^n"),
+        (lambda: in_word(run("1"), styled("st", RAISED)), "1st"),
+        (lambda: in_word(run("101"), styled("2", LOWERED)), "101₂"),
+        (lambda: rb"{\rtf1 2{\super n} 101{\sub 2}}", "2^n 101₂"),
+        (
+            lambda: office.epub('<p>2<sup>n</sup> <input type="checkbox" checked=""/></p>'),
+            "2^n [x]",
+        ),
+    ],
+)
+def test_raised_and_lowered_text_does_not_join_a_number(read, make, text):
+    assert read(make()).text == text
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: in_word(styled("Draft", "<w:vanish/>")),
+        lambda: in_odf(office.odt(), "007", span("H", "Draft"), H='text:display="none"'),
+        lambda: rb"{\rtf1 {\v Draft}}",
+    ],
+)
+def test_hidden_text_is_sent_with_a_note(read, make):
+    got = read(make())
+    assert "Draft" in got.text
+    assert "hidden text" in got.notes
+
+
+def test_a_filled_opendocument_form_has_its_values(read):
+    fields = (
+        '<form xmlns="urn:f"><checkbox id="a" label="Agreed" current-state="checked"/>'
+        '<text id="b" current-value="Leeds"/></form>'
+    )
+    controls = "".join(f'<draw:control draw:control="{name}"/> ' for name in "abc")
+    data = edited(office.odt(), "content.xml", "007", controls)
+    data = edited(data, "content.xml", "<office:text>", f"<office:text>{fields}")
+    assert "☒ Agreed [Leeds] [Form control, not included]" in read(data).text
+
+
+def test_a_list_that_starts_at_its_second_level_has_one_label(read):
+    items = "<text:list><text:list-item>{}</text:list-item></text:list>"
+    nested = items.format(items.format("<text:p>Deep</text:p>"))
+    data = edited(office.odt(), "content.xml", "</office:text>", f"{nested}</office:text>")
+    assert read(data).text.endswith("\n  - Deep")
+
+
+@pytest.mark.parametrize(
+    ("rtf", "text"),
+    [
+        (rb"A{\*\annotation Caf\uc2\u233\'c3\'a9}", "A\n[Comment: Café]"),
+        (rb"{\fonttbl{\f0 A;}{\f1\fcharset204 B;}}{\header\f1\'c4\'e0}A", "[Header] Да\n\nA"),
+        (rb"\u233?t\u233\'e9 \uc0\u233 t", "été ét"),
+        (rb"A{\shp{\*\shpinst{\sp{\sn gtextUNICODE}{\sv Draft}}}}", "A\nDraft"),
+        (rb"A{\shp{\*\shpinst{\shptxt Box\par}}}", "A\nBox"),
+        (rb"\{\{ \\{\b a}", "{{ \\a"),
+    ],
+)
+def test_rtf_keeps_its_characters_and_the_words_of_its_shapes(read, rtf, text):
+    assert read(rb"{\rtf1 %s}" % rtf).text == text
+
+
+def test_a_rounded_number_is_marked_and_noted(read):
+    got = read(workbook(lambda b, sheet: sheet.write("A1", 1 / 3, b.add_format({"num_format": 2}))))
+    assert got.text == "A1: ≈0.333333"
+    assert "were rounded" in got.notes
+
+
+@pytest.mark.parametrize(
+    ("shown", "text"), [("13%", "13% (=12.5%)"), ("12,50 %", "12,50 %"), ("-", "- (=12.5%)")]
+)
+def test_an_opendocument_number_has_its_value_if_its_format_hides_digits(read, shown, text):
+    parts = office.parts_of(office.ods())
+    cell = rf"\1><text:p>{shown}</text:p></table:table-cell>".encode()
+    parts["content.xml"] = re.sub(rb'(value="0.125"[^>]*)/>', cell, parts["content.xml"])
+    assert f"| {text} |" in read(zipped(parts)).text
+
+
+def test_a_sheet_shows_what_is_struck_out_or_raised(read):
+    def fill(book, sheet):
+        struck = book.add_format({"font_strikeout": True})
+        sheet.write("A1", 50, struck)
+        sheet.write_rich_string("B1", struck, "old", " new")
+        sheet.write_rich_string("C1", "10", book.add_format({"font_script": 1}), "3")
+
+    assert "| ~~50~~ | ~~old~~ new | 10³ |" in read(workbook(fill)).text
+
+
+def test_an_opendocument_sheet_shows_what_is_struck_out(read):
+    data = in_odf(office.ods(), "007", span("X", "old"), X='style:text-line-through-type="single"')
+    assert "| ~~old~~ |" in read(data).text
+
+
+def test_an_array_formula_is_not_filled_with_the_zeros_that_its_writer_saved(read):
+    def fill(book, sheet):
+        sheet.write_column("A1", [1, 2, 0])
+        sheet.write_array_formula("B1:B2", "{=A1:A2*2}")
+
+    assert read(workbook(fill)).text.endswith(
+        "| 1 | =A1:A2*2 (fills B1:B2) |\n|---|---|\n| 2 |  |\n| 0 |  |"
+    )
+
+
+def test_a_lone_header_stays_over_its_column(read):
+    assert read(rows(["", "", "Total"], ["a", 1, 2], ["b", 3, 4])).text.startswith(
+        "|  |  | Total |"
+    )
+
+
+def test_a_package_with_only_its_main_part_is_read(read):
+    assert read(zipped({BODY: office.parts_of(word("Hello"))[BODY]})).text == "Hello"
+
+
+@pytest.mark.parametrize("error", [TypeError, type("PanicException", (BaseException,), {})])
+def test_a_converter_that_fails_costs_an_email_only_that_attachment(read, monkeypatch, error):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(anydoc, "to_document", fail)
+    got = read(office.mail(terms=word("Lost"), costs=office.accounts()))
+    assert "$1,234.50" in got.text
+    assert '"terms" was not read' in got.notes
+
+
+def test_attached_html_goes_as_source_unless_it_is_long(read):
+    got = read(office.mail(short=b"<p>One</p>", long=b"<p>Two" + b"<span></span>" * 1000))
+    assert got.pages[1:] == ["<p>One</p>", "Two"]
+    assert got.notes.startswith('in "long", the HTML source was long')
+
+
 def _with_manifest(data, inside):
     return zipped(office.parts_of(data) | {"META-INF/manifest.xml": f"<m>{inside}</m>"})
 
@@ -324,6 +518,7 @@ DRM = '<e><EncryptionMethod Algorithm="http://www.w3.org/2001/04/xmlenc#aes128-c
         (lambda: edited(office.accounts(), SHEET, "</sheetData>", ""), "damaged"),
         (lambda: edited(word("A"), BODY, "<w:body>", "<w:body>" + " " * 2**24), "absurdly"),
         (lambda: office.ods(repeats=10**9), "max_text_bytes"),
+        (lambda: office.ods(repeats=400_000), "absurdly"),
         (lambda: _with_entity(word("A"), BODY, "<w:document"), "declares entities"),
         (lambda: _with_entity(office.accounts(), SHEET, "<worksheet"), "declares entities"),
         (lambda: zipped({"notes.txt": "A"}), "Unpack it"),

@@ -3,6 +3,7 @@
 import datetime as dt
 import io
 import zipfile
+from email.message import EmailMessage
 from pathlib import Path
 
 import docx
@@ -62,6 +63,15 @@ def related(data, part, kind, name, xml):
     entry = f'<Relationship Id="r{kind}" Type="{RELATIONSHIPS}/{kind}" Target="/{name}"/>'
     end = "</Relationships>"
     return edited(data, f"{folder}/_rels/{base}.rels", end, entry + end, {name: xml})
+
+
+def mail(**attachments):
+    message = EmailMessage()
+    message["From"], message["Subject"] = "sales@example.com", "Papers"
+    message.set_content("See these.")
+    for name, data in attachments.items():
+        message.add_attachment(data, "application", "octet-stream", filename=name)
+    return message.as_bytes()
 
 
 def word(*blocks):

@@ -16,6 +16,7 @@ from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import Size
 from gateway.media.document.annotations import read_utf16
 from gateway.media.document.embedded import Placeholders
+from gateway.media.document.html import is_html, readable_text
 from gateway.media.document.mail import is_mail, read_mail
 from gateway.media.document.office.document import OfficeDocument
 from gateway.media.document.pages import ImageDocument, PageContent, PagedDocument
@@ -29,6 +30,8 @@ MAX_FILES = 100
 MAX_BYTES = 128 * 2**20  # of all the files together, unpacked
 MAX_TEXT_BYTES = 4 * 2**20  # of one text file
 MAX_SEARCHED_PAGES = 300  # a longer PDF is not parsed whole to find the files on its pages
+MAX_SOURCE_CHARS = 8192  # of an HTML file; more markup would crowd out the other pages
+_READABLE = "the HTML source was long, so its readable text was sent, without markup or scripts."
 _NAME_CHARS = 100
 _WINMAIL = b"\x78\x9f\x3e\x22"
 
@@ -96,6 +99,8 @@ def open_document(
 def _open_text(data: bytes) -> TextDocument:
     if len(data) <= RAW_SIZE_FACTOR * MAX_TEXT_BYTES:
         text, notes = read_text(data)
+        if len(text) > MAX_SOURCE_CHARS and is_html(text) and (readable := readable_text(text)):
+            text, notes = readable, (*notes, _READABLE)
         if len(text) <= MAX_TEXT_BYTES:
             return TextDocument(_text_page(text, notes))
     raise MediaLimitError(f"Its text is over {MAX_TEXT_BYTES} bytes.")

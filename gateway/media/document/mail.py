@@ -41,6 +41,8 @@ _SIGNATURES = ("/pkcs7-signature", "/x-pkcs7-signature", "/pgp-signature")
 _DEVICE_VERSIONS = ("text/x-amp-html", "text/watch-html")  # always beside an ordinary body
 _RESOURCE = re.compile(r"css|script|font|[/+]xml$|officetheme|x-mso|octet-stream")
 _CUT_OFF = (errors.CloseBoundaryNotFoundDefect, errors.StartBoundaryNotFoundDefect)
+_TRUNCATED = "truncated: it ends before its last MIME boundary. Save or download it again."
+_HEADERS_END = re.compile(rb"\n\r?\n")
 _BAD_BASE64 = (errors.InvalidBase64LengthDefect, errors.InvalidBase64PaddingDefect)
 _SAME_WORDS = 0.8  # the share of one version's words that the other has, if they say the same
 _NAME_CHARS = 100
@@ -93,7 +95,10 @@ def read_mail(data: bytes) -> Mail:
 
     Raises `MediaError` for a message that is encrypted or truncated. In an mbox, that is a note.
     """
-    messages, reader = parse_messages(_split_mbox(_from_first_header(data))), _Reader()
+    sources = _split_mbox(_from_first_header(data))
+    if len(sources) == 1:
+        _check_headers(sources[0])
+    messages, reader = parse_messages(sources), _Reader()
     texts = []
     for number, message in enumerate(messages, 1):
         if len(messages) > 1:
@@ -128,6 +133,19 @@ def _split_mbox(data: bytes) -> list[bytes]:
     return [message.replace(b"\n>From ", b"\nFrom ") for message in messages]
 
 
+def _check_headers(data: bytes) -> None:
+    """Raise for what the headers show, since a large message takes seconds to parse."""
+    if not (end := _HEADERS_END.search(data)):
+        return
+    [message] = parse_messages([data[: end.end()]])
+    problem = _why_sealed(message)
+    if not problem and message.get_content_maintype() == "multipart":
+        last = f"--{message.get_boundary('')}--".encode(errors="surrogateescape")
+        problem = _TRUNCATED if message.get_boundary() and data.rfind(last) < 0 else ""
+    if problem:
+        raise MediaError(f"The email is {problem}")
+
+
 def _why_sealed(part: MimePart) -> str:
     """Return why the part's content cannot be opened, or "" if it can."""
     kind = part.get_content_type()
@@ -142,7 +160,7 @@ def _why_sealed(part: MimePart) -> str:
 
 def _why_incomplete(message: MimePart) -> str:
     if any(isinstance(defect, _CUT_OFF) for defect in message.defects):
-        return "truncated: it ends before its last MIME boundary. Save or download it again."
+        return _TRUNCATED
     if message.data and any(isinstance(defect, _BAD_BASE64) for defect in message.defects):
         return "truncated: its base64 is cut off. Save or download it again."
     return ""
@@ -272,7 +290,7 @@ def _default_name(part: MimePart, data: bytes) -> str:
     kind = part.get_content_type()
     if kind == MESSAGE_TYPE:
         try:
-            [headers] = parse_messages([re.split(rb"\n\r?\n", data[:MAX_HEADER_CHARS])[0]])
+            [headers] = parse_messages([_HEADERS_END.split(data[:MAX_HEADER_CHARS])[0]])
         except (MediaError, MediaLimitError):
             return "message.eml"
         return f"{headers.header('subject')[:80] or 'message'}.eml"

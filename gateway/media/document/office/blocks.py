@@ -12,6 +12,7 @@ from itertools import groupby
 import anydoc
 
 from gateway.core.errors import MediaError, MediaLimitError
+from gateway.media.document.office.characters import struck_out
 from gateway.media.document.office.conversion import (
     Conversion,
     below_merged,
@@ -124,6 +125,8 @@ class BlockWriter:
     def _items(self, items: anydoc.List) -> Iterator[str]:
         for number, item in enumerate(items.items, items.start):
             label = item.marker_label or _label(items.marker, number)
+            if item.blocks and item.blocks[0].kind == "list":  # it only holds a deeper level
+                label = " " * len(label)
             if text := self._blocks(item.blocks):
                 # A table's rows must start their lines.
                 yield f"{label} " + re.sub(r"\n(?!\|)", "\n" + " " * (len(label) + 1), text)
@@ -154,9 +157,7 @@ class BlockWriter:
         texts = []
         for (struck, url), run in groupby(inlines, _appearance):
             text = link("".join(map(self._inline, run)), url)
-            # Of all styles, only this one changes what the words say.
-            words = text.strip()
-            texts.append(text.replace(words, f"~~{words}~~") if struck and words else text)
+            texts.append(struck_out(text) if struck else text)
         return "".join(texts)
 
     def _inline(self, inline: anydoc.Inline) -> str:

@@ -9,6 +9,7 @@ from gateway.media.document.embedded import PLACEHOLDER, Placeholders
 
 CHARTS_AS_TEXT = "its charts and diagrams were sent as their data and words, not as images."
 EMPTY_SLIDE = "[This slide is empty]"
+HIDDEN_TEXT = "it has hidden text, which was sent like the rest."
 HIDDEN_SLIDE = "[This slide is hidden]"
 SPEAKER_NOTES = "[Speaker notes]"
 TRACKED_CHANGES = (
@@ -16,8 +17,7 @@ TRACKED_CHANGES = (
 )
 QUOTED_CHARS = 200  # of the text that a comment is on
 _REPEATED_CHARS = 100
-_PAGE_NUMBER = re.compile(r"(?:page)? ?\d{0,3} ?(?:(?:of|/) ?\d{0,3})?", re.IGNORECASE)
-_SUPERSCRIPTS = str.maketrans("0123456789+-\u2212", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻")
+_PAGE_NUMBER = re.compile(r"(?:page)? ?(?!0\d)\d{0,3} ?(?:(?:of|/) ?\d{0,3})?", re.IGNORECASE)
 
 
 class Conversion(Placeholders):
@@ -102,8 +102,3 @@ def quote(text: str) -> str:
 def is_page_number(margin: str) -> bool:
     """Return True for a header or footer that is empty, or only numbers the pages."""
     return bool(_PAGE_NUMBER.fullmatch(" ".join(margin.split())))
-
-
-def superscript(text: str) -> str:
-    """Return raised text so that 10³ does not read as 103."""
-    return text.translate(_SUPERSCRIPTS)

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 import anydoc
-from lxml import etree
 from PIL import Image
 
-from gateway.core.errors import MediaError
+from gateway.core.errors import GatewayError, MediaError
 from gateway.core.media import Size
 from gateway.media.document.office.blocks import BlockWriter, to_document
 from gateway.media.document.office.conversion import Conversion, Converted, one_section, paragraphs
@@ -39,6 +38,8 @@ _ROOTS: dict[str, Format] = {"document": "docx", "presentation": "pptx", "workbo
 _OLD_FORMATS: dict[str | None, Format] = {"doc": "doc", "ppt": "ppt", "xlsx": "xls"}
 _MANIFEST, _TYPES, _ROOT = "META-INF/manifest.xml", "[Content_Types].xml", "_rels/.rels"
 _SIGNS_OF_A_DOCUMENT = (_MANIFEST, _TYPES, _ROOT, "mimetype", "META-INF/container.xml")
+# Small scripts write a package with no list of its parts, and give the main one its usual name.
+_USUAL_MAIN_PARTS = ("word/document.xml", "xl/workbook.xml", "ppt/presentation.xml")
 _UNKNOWN = "It is a kind of document that cannot be read. Export it as PDF."
 _OLD_FORMAT_NOTES = {
     "doc": "it is in Word's old format, whose comments, headers, footers and text boxes are not "
@@ -46,8 +47,6 @@ _OLD_FORMAT_NOTES = {
     "ppt": "it is in PowerPoint's old format, so its slides were sent as one text, with no "
     "numbers, comments or charts. To avoid that, save it as .pptx.",
 }
-# What a value that no program writes can raise, such as a row number that is not one.
-_MALFORMED = (etree.XMLSyntaxError, ValueError, LookupError, ArithmeticError, RecursionError)
 
 
 def check_office(source: Source) -> None:
@@ -94,9 +93,12 @@ class OfficeDocument:
 
 @contextmanager
 def _damage() -> Iterator[None]:
+    """Blame the file for whatever a converter raises, so that an attachment costs only a note."""
     try:
         yield
-    except _MALFORMED as error:
+    except (GatewayError, MemoryError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in anydoc's Rust is not an `Exception`
         # The parser measures entities even when it does not expand them, and may stop first.
         raise MediaError(ENTITIES if "entity amplification" in str(error) else DAMAGED) from None
 
@@ -150,10 +152,10 @@ def _package_format(package: Package) -> Format:
             "It is an Apple Pages, Numbers or Keynote file, which cannot be read. Export it as "
             "PDF, Word, Excel or PowerPoint."
         )
-    if not any(name in package for name in _SIGNS_OF_A_DOCUMENT):
+    if not any(name in package for name in _SIGNS_OF_A_DOCUMENT + _USUAL_MAIN_PARTS):
         raise MediaError("It is a zip archive, not a document. Unpack it, and send its files.")
     package.check()
-    if _ROOT in package or _TYPES in package:
+    if any(name in package for name in (_ROOT, _TYPES, *_USUAL_MAIN_PARTS)):
         return _ooxml_format(package)
     mime = package.read("mimetype")[:100].decode("latin-1") if "mimetype" in package else ""
     if _MANIFEST in package:
@@ -175,6 +177,7 @@ def _main_part(package: Package) -> str:
     main = next((each.target for each in listed if each.kind == "officeDocument"), None)
     if main is None and _ROOT in package:
         raise MediaError(_UNKNOWN)
+    main = main or next((name for name in _USUAL_MAIN_PARTS if name in package), None)
     if main is None or main not in package:
         raise MediaError(DAMAGED)
     return main

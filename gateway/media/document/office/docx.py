@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from lxml import etree
 
 from gateway.media.document.office.blocks import BlockWriter, to_document
+from gateway.media.document.office.characters import in_font, subscript, superscript, symbol
 from gateway.media.document.office.conversion import (
+    HIDDEN_TEXT,
     QUOTED_CHARS,
     TRACKED_CHANGES,
     Conversion,
@@ -15,24 +17,12 @@ from gateway.media.document.office.conversion import (
     is_page_number,
     one_section,
     quote,
-    superscript,
 )
 from gateway.media.document.office.drawings import Drawings, choose_alternatives, plain_text
 from gateway.media.document.office.package import Element, Package, attribute, local_name, remove
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _OFF = ("0", "false", "off")
-# What the common codes of two symbol fonts show.
-_SYMBOLS = {
-    "Wingdings": dict(zip("o\xa8\xfb\xfc\xfd\xfe\xdf\xe0\xe8JL", "☐☐✗✓☒☑←→→☺☹", strict=True)),
-    "Symbol": dict(
-        zip(
-            "abdelmpqstwDSW\xa3\xb3\xb1\xb4\xb0\xb9\xbb\xae\xb7",
-            "αβδελμπθστωΔΣΩ≤≥±\xd7°≠≈→•",
-            strict=True,
-        )
-    ),
-}
 
 
 def read_docx(package: Package, main: str, conversion: Conversion) -> Converted:
@@ -70,6 +60,7 @@ class _Rewriter:
         etree.strip_elements(root, "{*}sdtPr", "{*}sdtEndPr")
         etree.strip_tags(root, "{*}sdt", "{*}sdtContent", "{*}customXml")
         self._accept_changes(root)
+        self._apply_formatting(root)
         self._spell_out(root)
         self._place_comments(root)
         self._replace_drawings(part, root)
@@ -105,9 +96,23 @@ class _Rewriter:
             if paragraph.find(".//{*}t") is None:
                 etree.strip_elements(paragraph, "{*}pPr")
 
+    def _apply_formatting(self, root: Element) -> None:
+        """Rewrite the runs whose formatting changes what they say."""
+        for element in root.iter("{*}rFonts", "{*}vertAlign", "{*}vanish"):
+            kind, value = local_name(element), attribute(element, "val")
+            for text in element.getparent().itersiblings("{*}t"):
+                if kind == "rFonts":
+                    text.text = in_font(attribute(element, "ascii"), text.text or "")
+                elif value == "superscript":
+                    text.text = superscript(text.text or "")
+                elif value == "subscript":
+                    text.text = subscript(text.text or "")
+                elif kind == "vanish" and value not in _OFF:
+                    self._conversion.note(HIDDEN_TEXT)
+
     def _spell_out(self, root: Element) -> None:
         """Replace the elements that stand for characters by those characters."""
-        tags = ("noBreakHyphen", "sym", "ruby", "checkBox", "ddList", "vertAlign", "altChunk")
+        tags = ("noBreakHyphen", "sym", "ruby", "checkBox", "ddList", "altChunk")
         for element in list(root.iter(*(f"{{*}}{tag}" for tag in tags))):
             match local_name(element):
                 case "noBreakHyphen":
@@ -121,9 +126,6 @@ class _Rewriter:
                     for run in element.iterancestors("{*}r"):
                         run.addprevious(_run(_field_value(element)))
                         break
-                case "vertAlign" if attribute(element, "val") == "superscript":
-                    for text in element.iterfind("../../{*}t"):
-                        text.text = superscript(text.text or "")
                 case "altChunk":
                     element.addnext(_paragraph(self._conversion.omitted("embedded document")))
 
@@ -168,7 +170,7 @@ def _symbol(element: Element) -> str:
     code = int(attribute(element, "char", "0"), 16)
     if code > 0xFF and chr(code).isprintable():  # a symbol font has its codes in a private range
         return chr(code)
-    return _SYMBOLS.get(attribute(element, "font"), {}).get(chr(code & 0xFF), "")
+    return symbol(attribute(element, "font"), code)
 
 
 def _field_value(field: Element) -> str:

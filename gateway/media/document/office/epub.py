@@ -6,14 +6,16 @@ import anydoc
 
 from gateway.core.errors import MediaError
 from gateway.media.document.office.blocks import BlockWriter, to_document
-from gateway.media.document.office.conversion import Conversion, Converted, PageText, superscript
+from gateway.media.document.office.characters import superscript
+from gateway.media.document.office.conversion import Conversion, Converted, PageText
 from gateway.media.document.office.package import Package, attribute
 
 _CONTAINER, _ENCRYPTION = "META-INF/container.xml", "META-INF/encryption.xml"
 # Books with no DRM use these to scramble their fonts.
 _FONT_METHODS = ("http://www.idpf.org/2008/embedding", "http://ns.adobe.com/pdf/enc#RC")
 _TITLE_CHARS = 80
-_RAISED = re.compile(rb"(<sup\b[^<>]*>(?:<a\b[^<>]*>)?|<a\b[^<>]*noteref[^<>]*>)([-+0-9]+)(?=<)")
+_RAISED = re.compile(rb"(<sup\b[^<>]*>(?:<a\b[^<>]*>)?|<a\b[^<>]*noteref[^<>]*>)([-+\w]+)(?=<)")
+_CHECKBOX = re.compile(rb"<input\b(?=[^<>]*checkbox)[^<>]*>")
 _BLOCK_EDGE = re.compile(rb"</(?:div|d[td]|figcaption|summary|aside)\s*>|<(?:figcaption|div)\b")
 
 
@@ -56,7 +58,7 @@ def read_epub(package: Package, conversion: Conversion) -> Converted:
 
 
 def _rewrite(chapter: bytes) -> bytes:
-    """Keep raised digits, and blocks with no paragraph in them, from running into other words.
+    """Write check boxes and raised text as characters, and end blocks that have no paragraph.
 
     This is not done on a tree, because many books are not well-formed XML.
     """
@@ -64,6 +66,7 @@ def _rewrite(chapter: bytes) -> bytes:
     def raised(found: re.Match[bytes]) -> bytes:
         return found[1] + superscript(found[2].decode()).encode("ascii", "xmlcharrefreplace")
 
+    chapter = _CHECKBOX.sub(lambda box: b"[x] " if b"checked" in box[0] else b"[ ] ", chapter)
     return _BLOCK_EDGE.sub(rb"<p/>\g<0>", _RAISED.sub(raised, chapter))
 
 

@@ -2,10 +2,11 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 
+from gateway.core.errors import MediaLimitError
 from gateway.core.options import write_pages
 from gateway.media.document.office.conversion import (
     Conversion,
@@ -15,14 +16,17 @@ from gateway.media.document.office.conversion import (
     pipe_table,
     quote,
 )
+from gateway.media.document.office.number_formats import APPROXIMATELY, MIN_DECIMALS
 from gateway.media.document.text import check_text_size
 
+MAX_COPIES = 1_000_000  # of cells that a file only says to repeat
 _ADDRESS = re.compile(r"\$?([A-Za-z]{1,3})\$?([0-9]{1,7})")
 _NUMERIC = re.compile(r"[^\w=]{0,3}\d|=")
 _CELL_BYTES = 3  # for the bar and spaces around a cell
 _FAR_ROWS = 100  # so many empty rows always end a table
 _MAX_TITLE_ROWS = 10
 _SPARSE_SLOTS, _SPARSE_SHARE = 10_000, 0.05  # a table so large and so empty is listed instead
+_ROUNDED = f"numbers marked {APPROXIMATELY} were rounded, to {MIN_DECIMALS} decimal places or more."
 _UNCALCULATED = (
     "some formulas have no saved result, so they were sent as formulas. To get their values, "
     "open the file in a spreadsheet program and save it."
@@ -54,9 +58,10 @@ class Grid:
         self._conversion = conversion
         self._hidden = hidden
         self._rows: dict[int, dict[int, str]] = {}
+        self._repeats: list[tuple[range, dict[int, str]]] = []  # copied once all are known to fit
         self._merges: list[tuple[int, int, int]] = []
         self._comments: list[tuple[int, int, str, str, bool]] = []
-        self._size = 0
+        self._size = self._copies = 0
         self._has_formulas = False
         self.hidden_rows: list[int] = []
         self.hidden_columns: list[range] = []
@@ -70,13 +75,26 @@ class Grid:
             self._spend(len(text) + _CELL_BYTES)
             self._rows.setdefault(row, {})[column] = text
 
-    def fill(self, rows: range, columns: range, text: str) -> None:
-        """Put the same text in many cells, or raise at once if that is over the limit."""
-        size = len(rows) * len(columns) * (len(text) + _CELL_BYTES)
-        check_text_size(self._size + size, self._conversion.max_text_bytes)
-        for row in rows:
-            for column in columns:
-                self.put(row, column, text)
+    def fill(self, rows: range, texts: Mapping[range, str]) -> None:
+        """Put texts, by their columns, in each of these rows. The limits are checked first."""
+        self._spend(len(rows) * sum(len(at) * (len(t) + _CELL_BYTES) for at, t in texts.items()))
+        self._copies += len(rows) * sum(map(len, texts)) - len(texts)
+        if self._copies > MAX_COPIES:
+            raise MediaLimitError(
+                f"It is absurdly compressed: a sheet repeats its cells over {MAX_COPIES} times. "
+                "If it is a real document, send a part of it."
+            )
+        cells: dict[int, str] = {}
+        for columns, text in texts.items():
+            cells |= dict.fromkeys(columns, text)
+        if cells:
+            self._repeats.append((rows, cells))
+
+    def number(self, text: str) -> str:
+        """Return the text of a number, and add a note if it was rounded."""
+        if APPROXIMATELY in text:
+            self._conversion.note(_ROUNDED)
+        return text
 
     def uncalculated(self, formula: str) -> str:
         """Return the text of a cell whose formula has no result, and add a note."""
@@ -92,6 +110,7 @@ class Grid:
         self._comments.append((row, column, author, text, reply))
 
     def text(self) -> str:
+        self._rows |= {row: cells.copy() for rows, cells in self._repeats for row in rows}
         numbers = sorted(self._rows)
         for row, column, last_row in self._merges:
             if label := below_merged(self.get(row, column)):
@@ -165,9 +184,10 @@ class Grid:
             cells, spaced = self._rows[row], below > row + 1
             if len(cells) > max(1, len(columns) // 2) or len(columns) == 1:
                 return count
-            if spaced or (
-                len(cells) == 1 and count == at and (columns[0] in cells or len(columns) > 2)
-            ):
+            # Over a number, a lone word is that column's header.
+            over_number = any(_NUMERIC.match(self.get(below, column)) for column in cells)
+            is_centred = len(columns) > 2 and not over_number
+            if spaced or (len(cells) == 1 and count == at and (columns[0] in cells or is_centred)):
                 count = at + 1
         return count if len(self._rows[rows[count]]) > 1 else 0
 

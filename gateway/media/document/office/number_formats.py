@@ -1,7 +1,8 @@
 """Write a spreadsheet's number as its format code shows it, but a date or time in ISO 8601.
 
 A date's own format would be ambiguous, as 01/02/24 is. What a code does not settle, such as a
-fraction, is written as a plain number.
+fraction, is written as a plain number. The decimals that a code hides are written too, so that
+4.375% is not read as 4%.
 """
 
 import math
@@ -14,6 +15,9 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 Formatter = Callable[[str], str]  # takes a number as the file stores it
+
+MIN_DECIMALS = 6  # of the stored value; all 15 digits of each quotient would fill the context
+APPROXIMATELY = "≈"  # marks a number that has more
 
 _BUILT_IN = {
     **dict(enumerate(("0", "0.00", "#,##0", "#,##0.00"), 1)),
@@ -43,6 +47,7 @@ _ELAPSED = re.compile(r"\[(?:h+|m+|s+)\]")
 _THOUSANDS = re.compile(r"\B(?=(?:\d{3})+$)")
 _DIGITS = ("0", "#", "?")
 _ROUNDING = Context(prec=1000, rounding=ROUND_HALF_UP)
+_NOISE = Decimal("1e-10")  # binary arithmetic leaves this much of 1234.56 - 1234.5 - 0.06
 _DAY_MS = 86_400_000
 _TIMESTAMP_DAYS = 10_000  # under a format with only a time, a larger value is still a date
 
@@ -87,6 +92,21 @@ def formatter(code: str, *, since_1904: bool = False) -> Formatter:
     return partial(_write, [_section(tokens, since_1904) for tokens in parts[:3]])
 
 
+def with_value(shown: str, stored: str, *, percent: bool) -> str:
+    """Return a number as a program has shown it, followed by its value if that hides digits."""
+    digits = _significant(shown)
+    if _significant(general(stored)) in digits:
+        return shown
+    value = formatter("0%" if percent else "0")(stored)
+    if APPROXIMATELY in value:
+        return f"{shown} ({value})"
+    return shown if _significant(value) in digits else f"{shown} (={value})"
+
+
+def _significant(number: str) -> str:
+    return "".join(filter(str.isdigit, number)).strip("0")
+
+
 def clock(milliseconds: int, *, seconds: bool = True) -> str:
     """Return a time of day or a duration. Seconds are left out only if they are zero."""
     minutes, rest = divmod(abs(milliseconds), 60_000)
@@ -110,7 +130,8 @@ def _write(sections: list[_Section], stored: str) -> str:
     text = section.write(stored.strip().lstrip("-"))
     # Red alone would not show in text.
     shows_sign = section is not sections[0] and any(sign in text for sign in "-(\u2212")
-    return text if shows_sign else f"-{text}"
+    unmarked = text.removeprefix(APPROXIMATELY)
+    return text if shows_sign else f"{text.removesuffix(unmarked)}-{unmarked}"
 
 
 def _holds(condition: tuple[str, float] | None, value: float) -> bool:
@@ -157,7 +178,7 @@ def _date(shown: _Moment, since_1904: bool, stored: str) -> str:
     # Excel counts a 29 February 1900, which never was.
     epoch = datetime(1904, 1, 1) if since_1904 else datetime(1899, 12, 30 + (whole < 60))
     date = (epoch + timedelta(whole)).date().isoformat()
-    return f"{date} {clock(rest, seconds=shown.seconds)}" if shown.time else date
+    return f"{date} {clock(rest, seconds=shown.seconds)}" if shown.time or rest else date
 
 
 class _Digits:
@@ -175,7 +196,7 @@ class _Digits:
         while whole[-1:] == [","]:
             whole, thousands = whole[:-1], thousands + 1
         self._shift = 2 * tokens.count("%") - 3 * thousands
-        self._step = Decimal(1).scaleb(-len(fraction))
+        self._step = Decimal(1).scaleb(-max(len(fraction), MIN_DECIMALS - self._shift))
         self._decimals, self._width = fraction.count("0"), whole.count("0")
         self._grouped = "," in whole
         pattern = [None if token in _DIGITS else _literal([token]) for token in whole]
@@ -183,14 +204,16 @@ class _Digits:
 
     def write(self, stored: str) -> str:
         value = Decimal(general(stored)).scaleb(self._shift, _ROUNDING)
-        whole, _, fraction = f"{value.quantize(self._step, context=_ROUNDING):f}".partition(".")
+        rounded = value.quantize(self._step, context=_ROUNDING)
+        mark = APPROXIMATELY * (abs(rounded - value).scaleb(-self._shift) > _NOISE)
+        whole, _, fraction = f"{rounded:f}".partition(".")
         whole = whole.zfill(self._width)
         if self._grouped:
             whole = _THOUSANDS.sub(",", whole)
         elif self._pattern:
             whole = self._spread(whole)
         fraction = fraction.rstrip("0").ljust(self._decimals, "0")
-        return f"{self._before}{whole}{'.' * bool(fraction)}{fraction}{self._after}".strip()
+        return mark + f"{self._before}{whole}{'.' * bool(fraction)}{fraction}{self._after}".strip()
 
     def _spread(self, digits: str) -> str:
         """Fill the places from the right, around literals such as a phone number's dashes."""

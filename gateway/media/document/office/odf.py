@@ -10,6 +10,7 @@ from gateway.media.document.office.blocks import BlockWriter, page_start, split_
 from gateway.media.document.office.conversion import (
     EMPTY_SLIDE,
     HIDDEN_SLIDE,
+    HIDDEN_TEXT,
     QUOTED_CHARS,
     SPEAKER_NOTES,
     TRACKED_CHANGES,
@@ -21,7 +22,6 @@ from gateway.media.document.office.conversion import (
     one_section,
     paragraphs,
     quote,
-    superscript,
 )
 from gateway.media.document.office.odf_content import (
     DRAW,
@@ -30,9 +30,11 @@ from gateway.media.document.office.odf_content import (
     PRESENTATION,
     STYLE,
     TEXT,
+    apply_formatting,
     frame_text,
     plain_text,
     read_comment,
+    read_formatting,
 )
 from gateway.media.document.office.package import Element, Package, attribute, local_name, remove
 from gateway.media.document.office.reading_order import ShapeBox, reading_order
@@ -58,6 +60,9 @@ def read_odt(package: Package, conversion: Conversion) -> Converted:
         for shape in [child for child in body if child.tag.startswith(DRAW)]:  # on a page
             shape.addprevious(paragraph := _paragraph(""))
             paragraph.append(shape)
+        hidden = body.find(f".//{TEXT}section[@{TEXT}display='none']")
+        if hidden is not None or styles_with(root, "text-properties", "display", "none"):
+            conversion.note(HIDDEN_TEXT)
         _place_comments(body)
         _mark_headings(root)
     _rewrite(root, package, conversion)
@@ -181,11 +186,13 @@ def _take_notes(slide: Element) -> Iterator[str]:
 
 
 def _rewrite(root: Element, package: Package, conversion: Conversion) -> None:
-    """Turn pictures, charts and shapes into text and text boxes, and show superscripts."""
-    raised = styles_with(root, "text-properties", "text-position", "super", *"123456789")
-    for span in root.iter(f"{TEXT}span") if raised else ():
-        if span.get(f"{TEXT}style-name") in raised:
-            span.text = superscript(span.text or "")
+    """Turn pictures, charts, shapes and form fields into text and text boxes."""
+    apply_formatting(root, read_formatting(root))
+    etree.strip_elements(root, f"{TEXT}ruby-text", with_tail=False)
+    fields = {attribute(each, "id"): each for each in root.iterfind(".//{*}form/*")}
+    for control in list(root.iter(f"{DRAW}control")):
+        value = _field_text(fields.get(attribute(control, "control")))
+        _replace(control, _in_place_of(control, value or conversion.omitted("form control")))
     for container in root.iter(*(f"{TEXT}{name}" for name in _SKIPPED_CONTAINERS)):
         container.tag = f"{TEXT}section"
     for link in root.iter(f"{DRAW}a"):
@@ -200,6 +207,19 @@ def _rewrite(root: Element, package: Package, conversion: Conversion) -> None:
             blocks := list(shape.iterchildren(*PARAGRAPHS, f"{TEXT}list"))
         ):
             _replace(shape, _text_box(*blocks))
+
+
+def _field_text(field: Element) -> str:
+    """Return what a form's field shows, or "" if it is of another kind."""
+    label = attribute(field, "label")
+    match "" if field is None else local_name(field):
+        case "checkbox":
+            return f"{'☒' if attribute(field, 'current-state') == 'checked' else '☐'} {label}"
+        case "radio":
+            return f"{'☒' if attribute(field, 'current-selected') == 'true' else '☐'} {label}"
+        case "text" | "textarea" | "formatted-text" | "number" | "date" | "time" | "combobox":
+            return f"[{attribute(field, 'current-value') or ' '}]"
+    return label
 
 
 def _in_place_of(frame: Element, text: str) -> Element:

@@ -2,13 +2,21 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 
 from lxml import etree
 
 from gateway.core.errors import MediaError
+from gateway.media.document.office.characters import (
+    SYMBOL_FONTS,
+    in_font,
+    struck_out,
+    subscript,
+    superscript,
+)
 from gateway.media.document.office.conversion import (
     CHARTS_AS_TEXT,
     Conversion,
@@ -25,6 +33,32 @@ OFFICE, TEXT, TABLE, DRAW, STYLE, PRESENTATION = (
 )
 PARAGRAPHS = (f"{TEXT}p", f"{TEXT}h")
 _MAX_SPACES = 20
+
+Formatting = Mapping[str, list[Callable[[str], str]]]  # what rewrites text, by its style's name
+
+
+def read_formatting(styles: Element, *, strike: bool = False) -> Formatting:
+    """Return the formatting that changes what text says. anydoc marks what is struck out itself."""
+    formatting = defaultdict[str, list[Callable[[str], str]]](list)
+    for each in styles.iter(f"{STYLE}text-properties"):
+        steps = formatting[attribute(each.getparent(), "name")]
+        font = attribute(each, "font-name").rstrip("0123456789")  # a second entry is "Symbol1"
+        if font.lower() in SYMBOL_FONTS:
+            steps.append(partial(in_font, font))
+        if (position := attribute(each, "text-position")).startswith(("super", *"123456789")):
+            steps.append(superscript)
+        elif position.startswith(("sub", "-")):
+            steps.append(subscript)
+        lines = {attribute(each, f"text-line-through-{name}") for name in ("style", "type")}
+        if strike and lines != {""} and "none" not in lines:
+            steps.append(struck_out)
+    return {name: steps for name, steps in formatting.items() if steps}
+
+
+def apply_formatting(element: Element, formatting: Formatting) -> None:
+    for span in element.iter(f"{TEXT}span") if formatting else ():
+        for step in formatting.get(span.get(f"{TEXT}style-name"), ()):
+            span.text = step(span.text or "")
 
 
 def paragraph_text(element: Element) -> str:

@@ -15,17 +15,20 @@ from gateway.media.document.office.conversion import (
     is_page_number,
 )
 from gateway.media.document.office.grid import Grid
-from gateway.media.document.office.number_formats import clock, formatter, general
+from gateway.media.document.office.number_formats import clock, formatter, general, with_value
 from gateway.media.document.office.odf import CONTENT, STYLES, styles_with
 from gateway.media.document.office.odf_content import (
     DRAW,
     OFFICE,
     PARAGRAPHS,
     TABLE,
+    Formatting,
+    apply_formatting,
     frame_text,
     paragraph_text,
     plain_text,
     read_comment,
+    read_formatting,
 )
 from gateway.media.document.office.package import Element, Package, attribute, local_name
 
@@ -48,10 +51,12 @@ class _SheetReader:
         self._package = package
         self._conversion = conversion
         self.sheets: list[tuple[str, bool, str]] = []  # name, whether hidden, and master page
+        self._formatting: Formatting = {}
         hidden, masters = set[str](), dict[str, str]()
         for element in package.stream(CONTENT, "automatic-styles", "table", "table-row"):
             if element.tag == f"{OFFICE}automatic-styles":
                 hidden = styles_with(element, "table-properties", "display", "false")
+                self._formatting = read_formatting(element, strike=True)
                 masters = {attribute(s, "name"): attribute(s, "master-page-name") for s in element}
             elif _is_sheet(element):
                 style = attribute(element, "style-name")
@@ -108,7 +113,8 @@ class _SheetReader:
     def _read_row(self, cells: Element, rows: range, grid: Grid) -> None:
         if cells.get(f"{TABLE}visibility", "visible") != "visible":
             grid.hidden_rows.append(rows.start)
-        end = 1
+        apply_formatting(cells, self._formatting)
+        end, texts = 1, dict[range, str]()
         for cell in cells:
             values = dict(cell.items())
             column, end = end, end + max(1, int(values.get(f"{TABLE}number-columns-repeated", 1)))
@@ -120,13 +126,16 @@ class _SheetReader:
                     grid.comment(rows.start, column, *read_comment(child))
                 else:
                     grid.extras += self._shape_texts(child)
-            text = _value(values, "\n".join(lines))
+            text = _value(values, "\n".join(lines), grid)
             if not text and not lines and (formula := values.get(f"{TABLE}formula")):
                 text = grid.uncalculated(_plain_formula(formula))
-            if text.strip():
-                grid.fill(rows, range(column, end), text)
+            for step in self._formatting.get(values.get(f"{TABLE}style-name", ""), ()):
+                text = text if "~~" in text else step(text)  # or its spans have said which words
+            if text := text.strip():
+                texts[range(column, end)] = text
             if spanned := values.get(f"{TABLE}number-rows-spanned"):
                 grid.merge(rows.start, column, rows.start + int(spanned) - 1)
+        grid.fill(rows, texts)
 
     def _shape_texts(self, shape: Element) -> Iterator[str]:
         for frame in shape.iter(f"{DRAW}frame"):
@@ -147,8 +156,8 @@ def _count(element: Element, name: str) -> int:
     return max(1, int(element.get(f"{TABLE}{name}", 1)))
 
 
-def _value(values: dict[str, str], shown: str) -> str:
-    """Return a cell's text as it is shown, unless that is a date or has lost the value."""
+def _value(values: dict[str, str], shown: str, grid: Grid) -> str:
+    """Return a cell's text as it is shown, but a date in ISO 8601, and a number in full."""
     kind = values.get(f"{OFFICE}value-type", "string")
     if kind == "date" and (date := values.get(f"{OFFICE}date-value")):
         return date.replace("T", " ").removesuffix(" 00:00:00")
@@ -156,11 +165,13 @@ def _value(values: dict[str, str], shown: str) -> str:
         total = sum(float(n or 0) * ms for n, ms in zip(found.groups()[1:], _UNIT_MS, strict=True))
         return clock(round(-total if found[1] else total))
     if stored := values.get(f"{OFFICE}value"):
+        if shown in ("TRUE", "FALSE"):
+            return shown
         if shown in ("", "###", stored) or _SCIENTIFIC.fullmatch(shown):
             if kind == "percentage":
                 return formatter("0.##########%")(stored)
             return f"{general(stored)} {values.get(f'{OFFICE}currency', '')}".strip()
-        return shown
+        return grid.number(with_value(shown.strip(), stored, percent=kind == "percentage"))
     boolean = values.get(f"{OFFICE}boolean-value", "").upper()
     return shown or values.get(f"{OFFICE}string-value") or boolean
 

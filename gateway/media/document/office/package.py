@@ -33,9 +33,9 @@ ENTITIES = "Its XML declares entities, which are not expanded. Save it again."
 # Sizes over which so high a ratio is absurd. Deflate reaches 1,030 on one repeated byte, and about
 # 400 on identical rows or paragraphs, which real files do have.
 _ABSURD_ANYWHERE = ((128 * MIB, 100),)
-_ABSURD_XML = ((8 * MIB, 700), *_ABSURD_ANYWHERE)
+_ABSURD_XML = ((8 * MIB, 700), (32 * MIB, 200), *_ABSURD_ANYWHERE)
 _ABSURD_TREE = ((16 * MIB, 100),)
-_ABSURD_NUMBERED = ((32 * MIB, 200),)
+_ABSURD_NUMBERED = ((8 * MIB, 200),)
 _XML_SUFFIXES = (".xml", ".rels", ".xhtml", ".html", ".htm", ".opf", ".css")
 _SAFE = {"resolve_entities": False, "no_network": True, "load_dtd": False}
 _PLAIN = {"remove_comments": True, "remove_pis": True}

@@ -6,6 +6,7 @@ from functools import cached_property
 from lxml import etree
 
 from gateway.media.document.office.blocks import BlockWriter, page_start, split_pages, to_document
+from gateway.media.document.office.characters import in_font, subscript, superscript
 from gateway.media.document.office.conversion import (
     EMPTY_SLIDE,
     HIDDEN_SLIDE,
@@ -17,7 +18,6 @@ from gateway.media.document.office.conversion import (
     is_page_number,
     paragraphs,
     quote,
-    superscript,
 )
 from gateway.media.document.office.drawings import Drawings, choose_alternatives, plain_text
 from gateway.media.document.office.package import Element, Package, attribute, local_name, remove
@@ -75,10 +75,8 @@ class _Deck:
         for shape in list(root.iter(*_SHAPES)):
             if local_name(shape) != "grpSp":
                 self._rewrite_shape(part, shape)
-        for style in root.iterfind(".//{*}rPr[@baseline]"):
-            if not style.get("baseline").startswith(("-", "0")):
-                for text in style.iterfind("../{*}t"):
-                    text.text = superscript(text.text or "")
+        for text in root.iterfind(".//{*}r/{*}rPr/../{*}t"):
+            text.text = _formatted(text.text or "", text.getparent().find("{*}rPr"))
         backgrounds = [self._drawings.text(part, each) for each in root.iterfind("{*}cSld/{*}bg")]
         for tree in root.iterfind("{*}cSld/{*}spTree"):
             tree.insert(0, _text_box(page_start(index)))
@@ -127,6 +125,16 @@ class _Deck:
                     if box := _box(shape, boxes):
                         boxes.update(dict.fromkeys(_placeholder_keys(shape), box))
         return self._layouts.get(layout, {})
+
+
+def _formatted(text: str, style: Element) -> str:
+    """Return a run's text as its font and its height show it."""
+    # The font for symbols applies only to their private range, and stays on what is typed next.
+    font = style.find("{*}sym" if "\uf000" <= text < "\uf100" else "{*}latin")
+    text = in_font(attribute(font, "typeface"), text)
+    if (baseline := style.get("baseline", "0")).startswith("0"):
+        return text
+    return subscript(text) if baseline.startswith("-") else superscript(text)
 
 
 def _placeholder_type(shape: Element) -> str:

@@ -5,6 +5,7 @@ import io
 import xlrd
 
 from gateway.core.errors import MediaError
+from gateway.media.document.office.characters import struck_out
 from gateway.media.document.office.conversion import Conversion, Converted, PageText, link
 from gateway.media.document.office.grid import Grid
 from gateway.media.document.office.number_formats import built_in_code, formatter
@@ -33,7 +34,9 @@ def _page(book: xlrd.Book, index: int, conversion: Conversion) -> PageText:
     grid = Grid(conversion, hidden=bool(sheet.visibility))
     for row in range(sheet.nrows):
         for column, cell in enumerate(sheet.row(row), 1):
-            grid.put(row + 1, column, _cell(book, cell))
+            text = _cell(book, cell, grid)
+            font = book.font_list[book.xf_list[cell.xf_index].font_index]
+            grid.put(row + 1, column, struck_out(text) if font.struck_out else text)
     for row, end, column, _ in sheet.merged_cells:
         grid.merge(row + 1, column + 1, end)
     for each in sheet.hyperlink_list:
@@ -49,7 +52,7 @@ def _page(book: xlrd.Book, index: int, conversion: Conversion) -> PageText:
     return PageText(grid.text(), sheet.name)
 
 
-def _cell(book: xlrd.Book, cell: xlrd.sheet.Cell) -> str:
+def _cell(book: xlrd.Book, cell: xlrd.sheet.Cell, grid: Grid) -> str:
     if cell.ctype == xlrd.XL_CELL_BOOLEAN:
         return "TRUE" if cell.value else "FALSE"
     if cell.ctype == xlrd.XL_CELL_ERROR:
@@ -58,4 +61,4 @@ def _cell(book: xlrd.Book, cell: xlrd.sheet.Cell) -> str:
         return str(cell.value)
     key = book.xf_list[cell.xf_index].format_key
     code = getattr(book.format_map.get(key), "format_str", None) or built_in_code(key)
-    return formatter(code, since_1904=bool(book.datemode))(repr(cell.value))
+    return grid.number(formatter(code, since_1904=bool(book.datemode))(repr(cell.value)))

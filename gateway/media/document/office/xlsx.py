@@ -3,6 +3,9 @@
 import re
 from functools import cached_property
 
+from lxml import etree
+
+from gateway.media.document.office.characters import in_font, struck_out, subscript, superscript
 from gateway.media.document.office.conversion import (
     Conversion,
     Converted,
@@ -21,6 +24,7 @@ from gateway.media.document.office.number_formats import (
 from gateway.media.document.office.package import Element, Package, attribute, local_name
 
 _TRUE = ("1", "true")
+_MAX_ARRAY_COLUMNS = 1000
 _ESCAPE = re.compile(r"_x([0-9A-Fa-f]{4})_")  # for a character that XML does not allow
 _PRINT_CODE = re.compile(r'&(?:"[^"]*"|K[0-9A-Fa-f+-]{6}|\d+|[A-Za-z]|(&))')
 _MARGINS = [f"{pages}{edge}" for pages in ("odd", "even", "first") for edge in ("Header", "Footer")]
@@ -42,9 +46,10 @@ class _Workbook:
         self._since_1904 = attribute(root.find("{*}workbookPr"), "date1904") in _TRUE
         # XlsxWriter and others save 0 for every formula, and ask the reader to calculate.
         self._zero_is_unknown = attribute(root.find("{*}calcPr"), "fullCalcOnLoad") in _TRUE
+        self._array_ends: dict[int, int] = {}  # the last row of such an array formula, by column
 
     def page(self, index: int) -> PageText:
-        sheet = self.sheets[index]
+        sheet, self._array_ends = self.sheets[index], {}
         grid = Grid(self._conversion, hidden=sheet.get("state", "visible") != "visible")
         if part := self._package.target(self._main, sheet):  # a sheet of macros has none
             self._read_sheet(part, grid)
@@ -58,17 +63,28 @@ class _Workbook:
         return [_string(item) for part in parts for item in self._package.stream(part, "si")]
 
     @cached_property
+    def _styles(self) -> Element:
+        parts = self._package.related(self._main, "styles")
+        return self._package.xml(parts[0]) if parts else etree.Element("styleSheet")
+
+    @cached_property
     def _formats(self) -> dict[str, Formatter]:
         """The number formats, by the `s` of a cell."""
-        for root in map(self._package.xml, self._package.related(self._main, "styles")):
-            listed = root.iterfind("{*}numFmts/{*}numFmt")
-            codes = {int(each.get("numFmtId", 0)): each.get("formatCode", "") for each in listed}
-            used = (int(each.get("numFmtId", 0)) for each in root.iterfind("{*}cellXfs/{*}xf"))
-            return {
-                str(at): formatter(codes.get(n, built_in_code(n)), since_1904=self._since_1904)
-                for at, n in enumerate(used)
-            }
-        return {}
+        listed = self._styles.iterfind("{*}numFmts/{*}numFmt")
+        codes = {int(each.get("numFmtId", 0)): each.get("formatCode", "") for each in listed}
+        used = (int(each.get("numFmtId", 0)) for each in self._styles.iterfind("{*}cellXfs/{*}xf"))
+        return {
+            str(at): formatter(codes.get(n, built_in_code(n)), since_1904=self._since_1904)
+            for at, n in enumerate(used)
+        }
+
+    @cached_property
+    def _struck_styles(self) -> set[str]:
+        """The `s` of the cells that are struck out."""
+        fonts = enumerate(self._styles.iterfind("{*}fonts/{*}font"))
+        struck = {str(at) for at, font in fonts if _is_struck(font)}
+        styles = enumerate(self._styles.iterfind("{*}cellXfs/{*}xf"))
+        return {str(at) for at, style in styles if style.get("fontId") in struck}
 
     def _read_sheet(self, part: str, grid: Grid) -> None:
         row, shared = 0, dict[str, str]()
@@ -102,7 +118,16 @@ class _Workbook:
             address = cell.get("r")
             column = column_number(address.rstrip("0123456789")) if address else column + 1
             if len(cell):
-                grid.put(row, column, self._cell(cell, grid, shared))
+                text = self._cell(cell, grid, shared)
+                if text == "0" and self._zero_is_unknown and self._is_in_array(row, column):
+                    continue
+                # A text in runs says itself which of them are struck out.
+                is_struck = cell.get("s") in self._struck_styles and "~~" not in text
+                grid.put(row, column, struck_out(text) if is_struck else text)
+
+    def _is_in_array(self, row: int, column: int) -> bool:
+        """Return True for a cell that an array formula with no saved result would fill."""
+        return row <= self._array_ends.get(column, 0)
 
     def _cell(self, cell: Element, grid: Grid, shared: dict[str, str]) -> str:
         value, formula, kind = "", None, cell.get("t")
@@ -119,6 +144,11 @@ class _Workbook:
                 shared[formula.get("si")] = f"(filled from {cell.get('r')}: ={text})"
             is_empty_text = kind == "str" and cell.find("{*}v") is not None
             if (value in ("", "0") and self._zero_is_unknown) or not (value or is_empty_text):
+                if formula.get("t") == "array" and ":" in (ref := formula.get("ref", "")):
+                    (_, first), (last_row, last) = corners(ref)
+                    columns = range(first, min(last, first + _MAX_ARRAY_COLUMNS) + 1)
+                    self._array_ends |= dict.fromkeys(columns, last_row)
+                    text += f" (fills {ref})"
                 return grid.uncalculated(text)
         if not value:
             return ""
@@ -133,7 +163,7 @@ class _Workbook:
         if kind in ("str", "e", "inlineStr"):
             return _unescape(value)
         try:
-            return self._formats.get(cell.get("s", "0"), general)(value)
+            return grid.number(self._formats.get(cell.get("s", "0"), general)(value))
         except ValueError:  # some programs leave the type off text
             return value
 
@@ -181,8 +211,24 @@ def _string(item: Element) -> str:
         if child.tag.endswith("}t"):
             texts.append(child.text or "")
         elif child.tag.endswith("}r"):
-            texts.append(child.findtext("{*}t") or "")
+            texts.append(_run_text(child))
     return _unescape("".join(texts))
+
+
+def _run_text(run: Element) -> str:
+    text = run.findtext("{*}t") or ""
+    if (font := run.find("{*}rPr")) is None:
+        return text
+    text = in_font(attribute(font.find("{*}rFont"), "val"), text)
+    if (height := attribute(font.find("{*}vertAlign"), "val")) == "superscript":
+        text = superscript(text)
+    elif height == "subscript":
+        text = subscript(text)
+    return struck_out(text) if _is_struck(font) else text
+
+
+def _is_struck(font: Element) -> bool:
+    return any(each.get("val", "1") in _TRUE for each in font.iterfind("{*}strike"))
 
 
 def _unescape(text: str) -> str:

@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.contract.prompts import prompt_of
 from tests.contract.servers import FRONT, environment, python, version
-from tests.support import media, scenes
+from tests.support import media, office, scenes
 from tests.support.agents import call, result, screenshot
 from tests.support.documents import report
 from tests.support.media import part, user
@@ -62,6 +62,18 @@ def test_planned_tokens_and_times_are_what_vllm_builds(gateway, vllm, name):
 def test_real_recordings_cost_what_was_planned(gateway, vllm, name):
     file = {"type": "file", "file": {"file_data": media.b64(real_file(name).read_bytes())}}
     assert check_against_vllm(gateway, vllm, file)["media"][-1]["kind"] == "audio"
+
+
+@pytest.mark.launch("bare")
+def test_an_office_file_goes_as_its_text_and_its_picture(gateway, vllm):
+    message, fields = user(media.file(office.contract())), {"vllm_xargs": {"reply": "ok"}}
+    plan = gateway.plan(message).json
+    tokens = gateway.chat(message, return_token_ids=True, **fields).json["prompt_token_ids"]
+    prompt = vllm.send("/detokenize", {"tokens": tokens}).json["prompt"]
+    assert "Agent 007 pays 5*3 [net] to a_b_c <soon> within thirty days of 10³" in prompt
+    assert "[Picture 1: The site]" in prompt
+    assert prompt.count("<img>") == 1
+    assert prompt.count("<image>") + len(["<img>", "</img>"]) == plan["media_tokens"]
 
 
 def test_the_wire_form_follows_what_the_server_accepts(gateway, vllm):

@@ -35,7 +35,7 @@ class ModelCall:
         self._parser = parser
         self._prepared = prepared
         self._context = context
-        self._streamed = lease.request.stream
+        self._streamed = prepared.streams_to_client
         self._raw_chunks = 0
         self._telemetry = _telemetry_for(lease, payload)
         headers = {"X-Request-Id": context.id} | context.telemetry.trace.begin(self._telemetry)

@@ -69,7 +69,8 @@ class Engine:
                 lease, given_back = await self._fleet.acquire(routing, context.mark_queued), None
             if lease is None:
                 continue  # a backend has changed, and the plans with it
-            upstream, plan, output = lease.upstream, lease.plan, _HeldOutput(lease.request.stream)
+            upstream, plan = lease.upstream, lease.plan
+            output = _HeldOutput(prepared.streams_to_client)
             try:
                 if any(planned.spec not in rendered for planned in plan.parts):
                     given_back = lease  # another backend came free, which needs other bytes

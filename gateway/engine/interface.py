@@ -27,6 +27,10 @@ class PreparedRequest:
     inner: bool = False  # a flow's own call, whose media is not sent again and saves no tokens
     siblings: Counter[Upstream] | None = None  # shared by calls that are to be spread out
 
+    @property
+    def streams_to_client(self) -> bool:
+        return self.request.stream and not self.inner
+
 
 class Generator(Protocol):
     """The engine, and every flow that is built on it."""

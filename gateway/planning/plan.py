@@ -1,5 +1,6 @@
 """Fit one request to one backend. A plan has a note for whatever it drops or changes."""
 
+import math
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from gateway.planning.text import as_readable, markup_tokens, with_sources_that_
 
 TEMPLATE_TOKENS = 32
 TOOL_INSTRUCTION_TOKENS = 200  # on how to write a call, which templates print after the tools
+CAUTIOUS_RATIO = 1.5  # for a file's text, whose estimate is closer than a message's
 LEAST_MEDIA_TOKENS = 512  # with fewer, not even a transcript or findings leave room to answer
 # Coarse steps, so that a growing conversation mostly resends the bytes that vLLM has cached.
 SCALE_STEPS = tuple(step / 2**halvings for halvings in range(9) for step in (1, 0.75))
@@ -70,7 +72,7 @@ def make_plan(
     budget = token_budget(text_tokens, request.max_tokens, backend)
     kept = [item.for_family(backend.family) for item in items if item.part.param in admitted]
     if cautious:
-        kept = list(map(_with_margin, kept))
+        kept = [with_scaled_tokens(item, CAUTIOUS_RATIO) for item in kept]
     kept = _within_slots(kept, budget, drop_old=drop_old)
     admitted = {item.part.param for item in kept}
     layout, binding_limit = _fit(kept, budget, may_degrade=drop_old)
@@ -134,16 +136,23 @@ def _within_slots(
     )
 
 
-def _with_margin(item: AnalysedMedia) -> AnalysedMedia:
-    """Add half to the tokens of a file's text, whose estimate is closer than a message's."""
+def with_scaled_tokens(item: AnalysedMedia, ratio: float) -> AnalysedMedia:
+    """Return the item with `ratio` times the tokens for its text or transcript, if it has one."""
+
+    def scaled(tokens: int) -> int:
+        return math.ceil(ratio * tokens)
+
     info = item.info
     if transcript := item.transcript:
-        return replace(item, transcript=replace(transcript, tokens=transcript.tokens * 3 // 2))
+        return replace(item, transcript=replace(transcript, tokens=scaled(transcript.tokens)))
     if isinstance(info, TextInfo):
-        tokens, readable = info.tokens * 3 // 2, info.readable_tokens * 3 // 2
+        tokens, readable = scaled(info.tokens), scaled(info.readable_tokens)
         return replace(item, info=replace(info, tokens=tokens, readable_tokens=readable))
     if isinstance(info, DocumentInfo):
-        pages = tuple(replace(page, tokens=page.tokens * 3 // 2) for page in info.pages)
+        pages = tuple(
+            replace(page, tokens=scaled(page.tokens), unshown_tokens=scaled(page.unshown_tokens))
+            for page in info.pages
+        )
         return replace(item, info=replace(info, pages=pages))
     return item
 

@@ -102,7 +102,7 @@ def test_only_the_answer_has_the_clients_settings(small):
 
 
 def test_long_findings_are_merged_in_rounds_and_lose_no_needle(start):
-    backend = Reader(max_model_len=2048)
+    backend = Reader(max_model_len=1600)
     backend.says = lambda call: f"{report_needles(call)}. {'and so on ' * 50}"
     codes = {page: f"k{chr(96 + page // 10)}" for page in (11, 31, 59)}
     reply = start(backend, media=NO_DISK).chat(user(file(long_pdf(WORDS, 60, codes))))
@@ -255,6 +255,14 @@ def test_a_part_that_fails_once_is_tried_again(small):
     assert "The code is blue" in answer_text(backend)
 
 
+def test_a_part_that_hangs_is_tried_again(start):
+    backend = Reader(max_model_len=8192)
+    gateway = start(backend, media=NO_DISK, timeouts={"first_token_s": 2})
+    backend.holds = lambda call: "[Page 53]" in call.text and call.body["temperature"] == 0
+    assert "could not be read" not in gateway.chat(user(BOOK)).notes
+    assert "The code is blue" in answer_text(backend)
+
+
 def test_a_part_that_keeps_failing_is_named_to_the_client_and_the_model(small):
     gateway, backend = small
     backend.fails = lambda call: "[Page 53]" in call.text
@@ -303,6 +311,14 @@ def test_a_scan_leaves_the_only_slot_to_a_photo(small):
     gateway.chat(user(own_scan(1, 2), part("image", media.image(64, 64, number=9))))
     assert "card1" in answer_text(backend)
     assert media.number_on(backend.seen[0].pictures[0]) == 9
+
+
+def test_an_earlier_scan_is_read_when_a_new_one_takes_its_slot(small):
+    gateway, backend = small
+    reply = gateway.chat(user(own_scan(1, 5)), ANSWER, user(own_scan(1, 6)))
+    assert "omitted" not in reply.notes
+    assert "The code is card1" in answer_text(backend)
+    assert backend.made("answer")[0].kinds == ["image"]
 
 
 def test_stamped_scans_and_faxes_are_read_too(small):
@@ -381,10 +397,70 @@ def test_an_earlier_long_text_is_read_beside_a_new_file(small):
 
 def test_a_folder_of_files_that_fit_only_singly_is_all_read(small):
     gateway, backend = small
-    files = [file(lines_of(WORDS[n * 800 :][:800]).encode(), f"f{n}.txt") for n in range(20)]
+    files = [file(lines_of(WORDS[n * 800 :][:800]).encode(), f"f{n}.txt") for n in range(12)]
     assert gateway.chat(user(*files)).status == 200
-    assert set(words_read(backend.calls, WORDS)) == set(WORDS[:16_000])
-    assert all(f'"f{n}.txt"' in answer_text(backend) for n in range(20))
+    assert set(words_read(backend.calls, WORDS)) == set(WORDS[:9600])
+    assert all(f'"f{n}.txt"' in answer_text(backend) for n in range(12))
+
+
+def many_files(count, each):
+    """Each ends with its own code, on a line of its own."""
+    texts = (f"{lines_of(WORDS[n * each :][:each])}\nThe code is c{n}" for n in range(count))
+    return [file(text.encode(), f"f{n}.txt") for n, text in enumerate(texts)]
+
+
+@pytest.mark.parametrize(("count", "each"), [(40, 300), (100, 20)])
+def test_files_too_many_for_findings_of_their_own_share_one_list(small, count, each):
+    gateway, backend = small
+    question = user(*many_files(count, each))
+    assert gateway.plan(question).status == 200
+    assert "other files is too long" in gateway.chat(question).notes
+    assert set(words_read(backend.calls, WORDS)) == set(WORDS[: count * each])
+    assert set(NEEDLE.findall(answer_text(backend))) == {f"The code is c{n}" for n in range(count)}
+
+
+def test_a_shared_list_names_the_file_of_each_finding_and_gap(small):
+    gateway, backend = small
+    backend.fails = lambda call: call.step == "part" and "is c38" in call.text
+    notes = gateway.chat(user(*many_files(40, 300))).notes
+    assert 'file "f38.txt", lines 1-31 could not be read' in notes
+    assert '[file "f39.txt", lines 1-31]\nThe code is c39' in answer_text(backend)
+
+
+def test_a_shared_list_is_merged_across_files(small):
+    gateway, backend = small
+    backend.says = lambda call: f"{report_needles(call)}. {'and so on ' * 50}"
+    gateway.chat(user(*many_files(40, 300)))
+    assert re.search(r'\[file "f\d+.txt" to file "f\d+.txt"\]', answer_text(backend))
+    assert len(set(NEEDLE.findall(answer_text(backend)))) == 40
+
+
+def test_an_earlier_long_text_is_read_beside_a_new_photo(small):
+    gateway, backend = small
+    reply = gateway.chat(user(BOOK), ANSWER, user(part("image", media.image(1920, 1080))))
+    assert "omitted" not in reply.notes
+    assert "The code is red" in answer_text(backend)
+
+
+def test_a_text_with_fewer_tokens_than_estimated_goes_whole(small):
+    gateway, backend = small
+    text = "a b " * 7000  # estimated at 14,000 tokens, and half of that here
+    assert gateway.chat(user(file(text.encode()))).notes == ""
+    assert text in answer_text(backend)
+
+
+def test_a_text_with_far_more_tokens_than_estimated_is_counted_before_any_call(small):
+    gateway, backend = small
+    text = ("\u0436" * 30 + "\n") * 150  # estimated at 1,650 tokens, and over 20,000 here
+    assert "was read in" in gateway.chat(user(file(text.encode()))).notes
+    assert backend.refused == 0
+
+
+def test_verbose_findings_are_answered_from_in_the_least_room(small):
+    gateway, backend = small
+    backend.says = lambda call: "a b " * 2000
+    system = {"role": "system", "content": "Be brief. " * 3070}
+    assert "was read in" in gateway.chat(system, user(TEXT)).notes
 
 
 def test_a_tool_loop_does_not_read_again(small):
@@ -490,6 +566,25 @@ def test_the_pdfs_in_a_portfolio_are_read_and_not_cut(small):
     portfolio = Pdf().page(lines("Cover")).attach({"book.pdf": long_pdf(WORDS[:9000], 20)})
     assert "did not fit" not in gateway.chat(user(file(bytes(portfolio)))).notes
     assert words_read(in_order(backend.made("part")), WORDS) == WORDS[:9000]
+
+
+def pdf_with_data(count):
+    data = lines_of(WORDS[:count]).encode()
+    return file(bytes(Pdf().page(lines("Cover")).attach({"data.csv": data, "fees": b"fee,12"})))
+
+
+def test_a_data_file_in_a_pdf_is_read_and_not_cut(small):
+    gateway, backend = small
+    assert "did not fit" not in gateway.chat(user(pdf_with_data(9000))).notes
+    assert words_read(in_order(backend.made("part")), WORDS) == WORDS[:9000]
+
+
+def test_a_file_in_a_pdf_that_is_over_the_cap_does_not_crowd_out_the_rest(capped):
+    gateway, backend = capped
+    backend.reset()
+    assert 'page 2 ("data.csv") did not fit' in gateway.chat(user(pdf_with_data(24_000))).notes
+    assert [(call.step, call.kinds) for call in backend.calls] == [("answer", ["image"])]
+    assert "fee,12" in answer_text(backend)
 
 
 def test_the_responses_api_reads_an_upload_in_parts(small):

@@ -49,7 +49,7 @@ def test_packing_keeps_every_passage_in_order_and_within_the_limits(pages, slots
         assert sum(each.tokens for each in (*excerpt, *images)) <= 1000
 
 
-@given(st.lists(st.integers(10, 824), min_size=1, max_size=400), st.integers(100, 5000))
+@given(st.lists(st.integers(10, 800), min_size=1, max_size=400), st.integers(100, 5000))
 def test_merges_reach_the_room_in_few_rounds_even_if_every_reply_is_full(lengths, room):
     findings = [Finding(HERE, "", tokens) for tokens in lengths]
     for _ in range(5):
@@ -62,7 +62,7 @@ def test_merges_reach_the_room_in_few_rounds_even_if_every_reply_is_full(lengths
             finding
             for merge in merges
             for finding in (
-                [Finding(HERE, "", merge.max_tokens + 24)] if merge.is_needed else merge.findings
+                [Finding(HERE, "", merge.max_tokens)] if merge.is_needed else merge.findings
             )
         ]
     assert tokens_of(findings) <= room

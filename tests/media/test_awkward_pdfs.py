@@ -270,13 +270,6 @@ def test_the_unpacked_size_is_bounded(ask):
     assert f"Only {MAX_BYTES} bytes" in ask(cover(a=bytes(MAX_BYTES + 1))).notes
 
 
-def test_a_large_attachment_does_not_crowd_out_the_document(ask):
-    sent = ask(cover(big=b"12,34\n" * 20_000, small=b"fee,12"), model="16k")
-    assert sent.cards == [1]
-    assert "fee,12" in sent.text
-    assert 'page 2 ("big") did not fit' in sent.notes
-
-
 TEMPLATE = (
     "<template><subform><draw><value><text>Order form</text></value></draw><field name='item'>"
     "<caption><value><text>Goods</text></value></caption><event><script>run()</script></event>"

@@ -22,6 +22,7 @@ from gateway.core.events import events_in, finish_reason, text_of
 from gateway.core.media import StoredFile
 from gateway.engine.engine import Engine
 from gateway.engine.interface import PreparedRequest, collect
+from gateway.families.tokens import estimate_text_tokens
 from gateway.flows.question import in_one_message, inner_request
 from gateway.flows.tasks import cancel_all
 from gateway.media.types import AnalysedMedia
@@ -34,12 +35,14 @@ RETRY_PAUSES_S = (0.25, 1)
 RETRY_TEMPERATURE = 0.3  # at 0, a model that looped would loop again
 # With more failures than both of these, an answer would mislead, and the fleet is failing.
 TOLERATED_FAILURES, TOLERATED_SHARE = 2, 0.25
+_OVERRUN = 1.5  # of `max_tokens`, at which a backend has ignored the limit
 _NAMED = 8
 
 
 class ReadingReply(NamedTuple):
     text: str
     cut_off: bool
+    tokens: int
 
 
 class ReadingCalls:
@@ -87,7 +90,8 @@ class ReadingCalls:
             replace(part, source=StoredFile(part.stored.path, f"{part.stored.digest}+{self.made}"))
             for part in (item.part for item in items)
         ]
-        request = inner_request(self._client, parts, prompt, max_tokens)
+        # Only a stream shows that one call hangs while its backend works on the others.
+        request = replace(inner_request(self._client, parts, prompt, max_tokens), stream=True)
         if retry:
             request = replace(request, extra=request.extra | {"temperature": RETRY_TEMPERATURE})
         probed = [replace(self._probed[part.param], part=part) for part in parts]
@@ -106,7 +110,10 @@ class ReadingCalls:
             raise BackendError(f"The backend ended the call with {str(reason)[:40]!r}.")
         if not text:
             raise BackendError("The model wrote nothing.")
-        return ReadingReply(text, reason == "length")
+        tokens = (child.usage and child.usage.completion_tokens) or estimate_text_tokens(text)
+        if tokens > _OVERRUN * max_tokens:
+            return ReadingReply(text[: len(text) * max_tokens // tokens], True, max_tokens)
+        return ReadingReply(text, reason == "length", tokens)
 
     async def each(
         self,

@@ -47,6 +47,7 @@ class Position(NamedTuple):
     page: Page | None = None
     line: int | None = None
     time_s: int | None = None
+    file: str = ""  # only among the findings of several items
 
     def __str__(self) -> str:
         if self.time_s is not None:
@@ -63,6 +64,10 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         first, last = self
+        if first.file != last.file:
+            return f"{first.file} to {last.file}"
+        if first.file:
+            return f"{first.file}, {self.in_file('')}"
         if first.time_s is not None:
             return f"{first.time_s}-{last}"
         if first == last:
@@ -75,6 +80,9 @@ class Location(NamedTuple):
         if start and end and start.unit == end.unit and not (start.title or end.title):
             return f"{start.unit}s {start.number}-{end.number}"
         return f"{first} to {last}"
+
+    def in_file(self, file: str) -> "Location":
+        return Location(self.first._replace(file=file), self.last._replace(file=file))
 
 
 class LabelledImage(NamedTuple):

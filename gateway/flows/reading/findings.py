@@ -4,7 +4,6 @@ The gateway labels each finding with its location, so times and page numbers nev
 model alone. The prompts are short and plain, since small models must follow them too.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from gateway.media.types import AnalysedMedia, TextInfo
 NOTHING = "Nothing relevant."
 LEAST_MERGED_TOKENS = 32
 _LABEL_TOKENS = 24
-_OVERRUN = 1.5  # of `max_tokens`, by our estimate, at which a backend has ignored the limit
 _TOKENS_A_WORD = 2  # more than prose has, so that notes end before they are cut off
 
 
@@ -26,7 +24,11 @@ class Finding(NamedTuple):
 
     location: Location
     text: str
-    tokens: int  # with its label
+    text_tokens: int
+
+    @property
+    def tokens(self) -> int:
+        return self.text_tokens + estimate_text_tokens(f"[{self.location}]\n\n")
 
     @property
     def entry(self) -> str:
@@ -62,23 +64,15 @@ def merge_prompt(noun: str, merge: Merge, question: Question) -> str:
         f"[Notes on the {noun}]\n{''.join(finding.entry for finding in merge.findings)}"
         f"[End of notes]\n{question.prompt}Do not answer yet. Merge these notes into under "
         f"{merge.max_tokens // _TOKENS_A_WORD} words. Keep all that helps to answer, with exact "
-        "names and numbers, each with its page, line or time."
+        "names and numbers, each with its file, page, line or time."
     )
 
 
-def findings_of(location: Location, text: str, ratio: float) -> list[Finding]:
-    """Return a reply as a finding, or none if it says that the part has nothing."""
+def findings_of(location: Location, text: str, tokens: int) -> list[Finding]:
+    """Return a reply of `tokens` as a finding, or none if it says that the part has nothing."""
     if text.strip(" \n.*\"'").casefold() == NOTHING.strip(".").casefold():
         return []
-    entry = Finding(location, text, 0).entry
-    return [Finding(location, text, math.ceil(ratio * estimate_text_tokens(entry)))]
-
-
-def within_limit(text: str, max_tokens: int) -> str:
-    """Return the text, cut if its backend has ignored `max_tokens`."""
-    while (tokens := estimate_text_tokens(text)) > _OVERRUN * max_tokens:
-        text = text[: len(text) * max_tokens // tokens]
-    return text
+    return [Finding(location, text, tokens)]
 
 
 def tokens_of(findings: Sequence[Finding]) -> int:

@@ -18,15 +18,14 @@ from gateway.engine.engine import Engine
 from gateway.engine.interface import ChatGenerator, PreparedRequest
 from gateway.engine.preview import Preview
 from gateway.flows.reading.calls import ReadingCalls
+from gateway.flows.reading.counting import with_counted_texts
 from gateway.flows.reading.forecast import forecast
-from gateway.flows.reading.ratio import token_ratio
 from gateway.flows.reading.scans import read_scans
 from gateway.flows.reading.selection import (
     Selection,
     is_text,
     page_readers,
     select,
-    text_tokens,
     with_items,
 )
 from gateway.flows.reading.sizes import PartSize, part_size
@@ -34,6 +33,7 @@ from gateway.flows.reading.texts import TextReader, TextReading
 from gateway.media.cache.keys import encode
 from gateway.media.service import MediaService
 from gateway.media.types import AnalysedMedia
+from gateway.planning.plan import with_scaled_tokens
 
 MAX_REMEMBERED = 64  # readings whose tool loops may go on
 REFUSAL_FACTORS = (2, 4)  # on the estimates, each time that a backend calls the answer too long
@@ -68,7 +68,8 @@ class LongText:
         """Return what the answer's call would be now, with a note on the calls before it."""
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         if self._may_read(prepared):
-            expected = forecast(prepared, await token_ratio(prepared), self._max_calls)
+            prepared = await with_counted_texts(prepared)
+            expected = forecast(prepared, self._max_calls)
             prepared = expected.answer if expected else prepared
         return await self._answering.plan(prepared, context)
 
@@ -83,7 +84,8 @@ class LongText:
         answer = await self.prepare(request, context) if isinstance(request, Request) else request
         reading, factors = None, iter(REFUSAL_FACTORS)
         if self._may_read(answer):
-            reading = _Reading(self._services, answer, await token_ratio(answer), context)
+            answer = await with_counted_texts(answer)
+            reading = _Reading(self._services, answer, context)
             answer = await reading.answer_request(1) or answer
         while True:
             started = False
@@ -109,40 +111,41 @@ class _Reading:
     """The reading of one request. What it has read once, it does not read again."""
 
     def __init__(
-        self,
-        services: ReadingServices,
-        prepared: PreparedRequest,
-        ratio: float,
-        context: RequestContext,
+        self, services: ReadingServices, prepared: PreparedRequest, context: RequestContext
     ) -> None:
         self._services = services
         self._prepared = prepared
-        self._ratio = ratio
         self._context = context
         self._calls = ReadingCalls(services.engine, prepared, services.settings, context)
         self._readings: dict[str, TextReading] = {}
 
     async def answer_request(self, factor: float) -> PreparedRequest | None:
         """Return the request with what was read, if anything must be at `factor` times the size."""
-        calls, ratio, services = self._calls, factor * self._ratio, self._services
-        if not (expected := forecast(self._prepared, ratio, services.settings.max_calls)):
+        calls, services = self._calls, self._services
+
+        def scaled() -> PreparedRequest:
+            items = (with_scaled_tokens(item, factor) for item in self._prepared.items)
+            return with_items(self._prepared, items)
+
+        if not (expected := forecast(scaled(), services.settings.max_calls)):
             return None
-        readers, earlier = page_readers(self._prepared), expected.earlier
-        while (selection := select(self._prepared, ratio, earlier=earlier)) and selection.scans:
-            read = await read_scans(selection.scans, readers, calls, services.media, self._context)
+        readers = page_readers(self._prepared)
+        while (selection := select(scaled(), expected.scope)) and selection.scans:
+            unscaled = {item.part.param: item for item in self._prepared.items}
+            scans = [scan._replace(item=unscaled[scan.item.part.param]) for scan in selection.scans]
+            read = await read_scans(scans, readers, calls, services.media, self._context)
             self._prepared = with_items(self._prepared, read)
         if not selection:
             return self._prepared
-        size = part_size(self._prepared, selection, ratio, calls.left)
-        reader = TextReader(calls, size, ratio, services.media, self._context)
-        await self._read_texts(selection, reader, size, ratio)
+        size = part_size(scaled(), selection, calls.left)
+        reader = TextReader(calls, size, services.media, self._context)
+        await self._read_texts(selection, reader, size)
         readings = [self._readings[item.part.param] for item in selection.items]
-        found = await reader.fit(selection.items, readings, int(selection.room / factor))
+        fit = reader.fit_together if selection.is_pooled else reader.fit
+        found = await fit(selection.items, readings, int(selection.room / factor))
         return with_items(self._prepared, found)
 
-    async def _read_texts(
-        self, selection: Selection, reader: TextReader, size: PartSize, ratio: float
-    ) -> None:
+    async def _read_texts(self, selection: Selection, reader: TextReader, size: PartSize) -> None:
         """Read the texts, unless the request only brings tool results for a reading just made.
 
         A question that is asked again is read for again, since the client wants another try.
@@ -162,7 +165,7 @@ class _Reading:
                 unread.append(item)
         if not unread:
             return
-        needed = size.calls_for([ratio * text_tokens(item) for item in unread], selection.room)
+        needed = size.calls_for(unread, selection)
         readings = await reader.read(unread, spare_calls=(self._calls.left - needed) // 2)
         for item, reading in zip(unread, readings, strict=True):
             self._readings[item.part.param] = reading

@@ -15,7 +15,6 @@ from gateway.core.media import Size
 from gateway.core.options import write_pages
 from gateway.families.tokens import estimate_text_tokens
 from gateway.flows.reading.calls import ReadingCalls, ReadingReply
-from gateway.flows.reading.findings import within_limit
 from gateway.flows.reading.selection import Scan
 from gateway.flows.reading.sizes import page_call_size
 from gateway.media.files import hash_file, read_spans
@@ -30,7 +29,7 @@ INSTRUCTION = (
     "else. If the page is blank, write: [Blank]"
 )
 GUESSED_PAGE_TOKENS = 700  # a full page of prose
-_READ = "(As read from the page's image:)\n{}\n"
+_READ = "(As read from the page's image:)\n"
 _CUT_OFF = "(The rest of this page was not read.)\n"
 _FAILED = "(This page's image could not be read.)\n"
 
@@ -56,9 +55,7 @@ async def read_scans(
 
         async def call() -> ReadingReply:
             items = [AnalysedMedia(item.part, shown)]
-            reply = await calls.ask(items, INSTRUCTION, max_tokens, readers, retry=retry)
-            text = within_limit(reply.text, max_tokens)
-            return ReadingReply(text, reply.cut_off or text != reply.text)
+            return await calls.ask(items, INSTRUCTION, max_tokens, readers, retry=retry)
 
         # Not the spec, whose file may hold other pages too, as `pages` chooses them.
         key = context.principal.owner, weights, item.part.stored, page.number, size, max_tokens
@@ -70,8 +67,8 @@ async def read_scans(
     for item, pages in scans:
         assert isinstance(item.info, DocumentInfo), "only a document has pages"
         outcomes = {page.number: next(results) for page in pages}
-        texts = {number: _text_of(outcome) for number, outcome in outcomes.items()}
-        info = await asyncio.to_thread(_with_texts, item.info, texts, context.workspace.new_path())
+        out = context.workspace.new_path()
+        info = await asyncio.to_thread(_with_texts, item.info, outcomes, out)
         rewritten.append(replace(item, info=info, notes=(*item.notes, *_notes(outcomes))))
     return rewritten
 
@@ -92,21 +89,24 @@ def _name(job: tuple[AnalysedMedia, Page]) -> tuple[str, str]:
     return job[0].part.param, page_label(job[1])
 
 
-def _text_of(outcome: Outcome) -> str:
+def _text_of(outcome: Outcome) -> tuple[str, int]:
+    """Return what stands for a page's image, and its tokens."""
     if isinstance(outcome, GatewayError):
-        return _FAILED
-    return _READ.format(outcome.text) + _CUT_OFF * outcome.cut_off
+        return _FAILED, estimate_text_tokens(_FAILED)
+    end = _CUT_OFF * outcome.cut_off
+    return f"{_READ}{outcome.text}\n{end}", outcome.tokens + estimate_text_tokens(_READ + end)
 
 
-def _with_texts(info: DocumentInfo, texts: Mapping[int, str], out: Path) -> DocumentInfo:
+def _with_texts(info: DocumentInfo, outcomes: Mapping[int, Outcome], out: Path) -> DocumentInfo:
     """Copy the document's file to `out`, and add each of these pages anew, its own text last."""
     shutil.copyfile(info.file.path, out)
     pages = {page.number: page for page in info.pages}
-    layers = read_spans(info.file.path, [pages[number].span for number in texts])
+    layers = read_spans(info.file.path, [pages[number].span for number in outcomes])
     with out.open("ab") as file:
-        for (number, text), layer in zip(texts.items(), layers, strict=True):
+        for (number, outcome), layer in zip(outcomes.items(), layers, strict=True):
+            text, tokens = _text_of(outcome)
             span = file.tell(), file.write(text.encode(errors="replace") + layer)
-            tokens = pages[number].tokens + estimate_text_tokens(text)
+            tokens += pages[number].tokens
             pages[number] = replace(_as_text(pages[number], tokens), span=span)
     return replace(info, file=hash_file(out), pages=tuple(pages.values()))
 

@@ -1,12 +1,12 @@
 """Decide which of a request's items are read in parts, and the room for their findings. No I/O.
 
-The planner is the judge of what fits. `ratio` is how many tokens a text really has for each that
-is estimated.
+The planner is the judge of what fits.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gateway.core.errors import InvalidRequestError
@@ -30,7 +30,15 @@ from gateway.planning.room import context_of, room_for
 from gateway.routing.upstream import Upstream, distinct_capabilities
 
 LEAST_ANSWER_TOKENS = 256  # a text that leaves the answer less than this does not fit
-LEAST_FINDINGS_TOKENS = 128  # for each item, with its heading
+LEAST_FINDINGS_TOKENS = 128  # with their heading. Items that would have less share one list
+
+
+class Scope(Enum):
+    """What must reach the model, from the most to the least. The planner may omit the rest."""
+
+    EARLIER = auto()  # earlier turns' scans, their texts that fit no backend alone, and all below
+    ATTACHED = auto()  # the files inside a PDF, and all below
+    LATEST = auto()  # the latest media, even when it is old, since a follow-up is about it
 
 
 class Scan(NamedTuple):
@@ -49,6 +57,11 @@ class Selection:
     room: int = 0  # in the answer's prompt, for the findings of all the items
 
     @property
+    def is_pooled(self) -> bool:
+        """Whether the items are too many for each to have findings of its own in the answer."""
+        return self.room < LEAST_FINDINGS_TOKENS * len(self.items)
+
+    @property
     def params(self) -> set[str]:
         return {item.part.param for item in self.items}
 
@@ -58,15 +71,21 @@ def is_text(item: AnalysedMedia) -> bool:
     return bool(item.transcript) or isinstance(item.info, DocumentInfo | TextInfo)
 
 
-def text_tokens(item: AnalysedMedia) -> int:
-    """Return the estimated tokens of an item's text, in its shortest whole form."""
+def word_tokens(item: AnalysedMedia) -> int:
+    """Return the tokens of an item's own words, in their shortest whole form."""
     info = item.info
     if item.transcript:
         return item.transcript.tokens
     if isinstance(info, TextInfo):
-        return HEADER_TOKENS + (info.readable_tokens if info.readable else info.tokens)
+        return info.readable_tokens if info.readable else info.tokens
     assert isinstance(info, DocumentInfo), "only texts are read"
-    return HEADER_TOKENS + sum(LABEL_TOKENS + page.tokens for page in info.pages)
+    return sum(page.tokens for page in info.pages)
+
+
+def text_tokens(item: AnalysedMedia) -> int:
+    """Return the tokens of an item's words, with its heading and its pages' labels."""
+    pages = item.info.pages if isinstance(item.info, DocumentInfo) else ()
+    return HEADER_TOKENS + LABEL_TOKENS * len(pages) + word_tokens(item)
 
 
 def scanned_pages_of(item: AnalysedMedia) -> list[Page]:
@@ -95,19 +114,15 @@ def with_items(prepared: PreparedRequest, items: Iterable[AnalysedMedia]) -> Pre
     return replace(prepared, items=[new.get(item.part.param, item) for item in prepared.items])
 
 
-def select(prepared: PreparedRequest, ratio: float, *, earlier: bool) -> Selection | None:
-    """Return the items to read, or None if the request fits a backend, or would not even then.
-
-    The latest media counts even when it is old, since a follow-up is about it. With `earlier`, so
-    does an earlier text that fits no backend alone. Other earlier media is the planner's to omit.
-    """
+def select(prepared: PreparedRequest, scope: Scope) -> Selection | None:
+    """Return the items to read, or None if the request fits a backend, or would not even then."""
     eligible, latest = prepared.eligible, prepared.items[-1].part.message
     backends = distinct_capabilities([u for u in eligible if u.up] or eligible)
 
     def unseen(
         items: Sequence[AnalysedMedia], needed: Sequence[AnalysedMedia]
     ) -> list[Scan] | None:
-        results = (_unseen_scans(prepared, items, needed, backend, ratio) for backend in backends)
+        results = (_unseen_scans(prepared, items, needed, backend, scope) for backend in backends)
         return min((each for each in results if each is not None), key=count_pages, default=None)
 
     texts = [
@@ -115,7 +130,7 @@ def select(prepared: PreparedRequest, ratio: float, *, earlier: bool) -> Selecti
         for item in filter(is_text, prepared.items)
         if not item.part.old
         or item.part.message == latest
-        or (earlier and unseen([item], [item]) != [])
+        or (scope is Scope.EARLIER and (scanned_pages_of(item) or unseen([item], [item]) != []))
     ]
     if not texts:
         return None
@@ -123,38 +138,44 @@ def select(prepared: PreparedRequest, ratio: float, *, earlier: bool) -> Selecti
         return Selection(scans) if scans else None
     ready = distinct_capabilities(readiest(eligible, eligible))
     for backend in sorted(ready, key=context_of, reverse=True):
-        if selection := _select_for(prepared, texts, backend, ratio):
-            return selection
+        # Other media shrinks to leave half of the room, but not for an earlier turn's sake.
+        for least_share in (1 / 2, 0):
+            if selection := _select_for(prepared, texts, backend, least_share, scope):
+                # Once earlier scans are text, the latest media may fit as it is.
+                earlier = [scan for scan in selection.scans if scan.item.part.message < latest]
+                return Selection(earlier) if earlier else selection
     return None
 
 
 def _select_for(
-    prepared: PreparedRequest, texts: Sequence[AnalysedMedia], backend: Capabilities, ratio: float
+    prepared: PreparedRequest,
+    texts: Sequence[AnalysedMedia],
+    backend: Capabilities,
+    least_share: float,
+    scope: Scope,
 ) -> Selection | None:
-    """Keep the shortest texts whole in half of the backend's room, and select the rest."""
+    """Keep the latest and shortest texts whole in half of the room, and select the rest."""
     params, first = {item.part.param for item in texts}, min(item.part.message for item in texts)
     others = [
         with_text(item, "", 0) if item.part.param in params else item
         for item in prepared.items
         if item.part.message >= first or not item.part.old
     ]
-    room = room_for(prepared.request, others, backend, least_share=1 / 2)
+    room = room_for(prepared.request, others, backend, least_share)
     slots = backend.limits["image"] - sum(isinstance(item.info, ImageInfo) for item in others)
 
     def cost(item: AnalysedMedia) -> int:
         images = (page_image(page.size, 1, backend.family)[1] for page in scanned_pages_of(item))
-        return math.ceil(ratio * text_tokens(item)) + sum(images)
+        return text_tokens(item) + sum(images)
 
     chosen, left = [], room
-    for item in sorted(texts, key=cost):
+    for item in sorted(texts, key=lambda item: (-item.part.message, cost(item))):
         count = len(scanned_pages_of(item))
-        # Findings would be no shorter than a very short text.
-        is_short = cost(item) <= max(left - room // 2, LEAST_FINDINGS_TOKENS)
-        if is_short and count <= max(0, slots):
+        if cost(item) <= left - room // 2 and count <= max(0, slots):
             left, slots = left - cost(item), slots - count
         else:
             chosen.append(item)
-    if not chosen or left < LEAST_FINDINGS_TOKENS * len(chosen):
+    if not chosen or left < LEAST_FINDINGS_TOKENS:
         return None
     scans = [Scan(item, pages) for item in chosen if (pages := scanned_pages_of(item))]
     if not page_readers(prepared):
@@ -164,7 +185,7 @@ def _select_for(
     read = {item.part.param: with_text(item, "", left // len(chosen)) for item in chosen}
     items = [read.get(item.part.param, item) for item in prepared.items]
     needed = [read.get(item.part.param, item) for item in texts]
-    if (unseen := _unseen_scans(prepared, items, needed, backend, 1)) is None:
+    if (unseen := _unseen_scans(prepared, items, needed, backend, scope)) is None:
         return None
     return Selection(scans + unseen, [item for item in texts if item.part.param in read], left)
 
@@ -174,15 +195,13 @@ def _unseen_scans(
     items: Sequence[AnalysedMedia],
     needed: Sequence[AnalysedMedia],
     backend: Capabilities,
-    ratio: float,
+    scope: Scope,
 ) -> list[Scan] | None:
     """Return the scanned pages of `needed` that the backend's plan would not show.
 
     Return None if the backend has no room for those items and an answer.
     """
     request, params = prepared.request, {item.part.param for item in items}
-    unestimated = math.ceil((ratio - 1) * sum(map(text_tokens, filter(is_text, needed))))
-    request = replace(request, text_tokens=request.text_tokens + unestimated)
     probed = [entry for entry in prepared.probed if entry.part.param in params]
     try:
         plan = make_plan(request, probed, items, backend)
@@ -201,7 +220,7 @@ def _unseen_scans(
         if isinstance(p.spec, TextSpec)
         for number in p.spec.pages
     }
-    if any(_attached_pages(item) - shown - written for item in needed):
+    if scope is not Scope.LATEST and any(attached_pages(i) - shown - written for i in needed):
         return None
     scans = (
         Scan(item, [p for p in scanned_pages_of(item) if (item.part.param, p.number) not in shown])
@@ -210,13 +229,10 @@ def _unseen_scans(
     return [scan for scan in scans if scan.pages] if page_readers(prepared) else []
 
 
-def _attached_pages(item: AnalysedMedia) -> set[tuple[str, int]]:
-    """Return the pages of the PDFs and images inside a PDF, which a plan would cut to fit.
-
-    An attached data file may still be cut, since it is seldom worth a reading.
-    """
+def attached_pages(item: AnalysedMedia) -> set[tuple[str, int]]:
+    """Return the pages of the files inside a PDF, which a plan would cut to fit."""
     pages = item.info.pages if isinstance(item.info, DocumentInfo) else ()
-    return {(item.part.param, page.number) for page in pages if page.optional and page.size.area}
+    return {(item.part.param, page.number) for page in pages if page.optional}
 
 
 def count_pages(scans: Iterable[Scan]) -> int:

@@ -25,6 +25,7 @@ PACKED = 0.9  # how full the average part is
 INSTRUCTION_TOKENS = 256  # with the template and the part's heading
 MOST_FINDING_TOKENS, MOST_PAGE_TOKENS, MOST_IMAGES = 2048, 4096, 8
 LEAST_PART_TOKENS = 192
+MOST_COMPANION_TEXTS = 3  # more are material too, and would be noted again in every part
 _DEFAULT_QUESTION = "What does it say?"
 
 
@@ -39,34 +40,31 @@ class PartSize:
     finding_tokens: int  # the most that the model may write of it
     images: int  # the most pictures in a part
 
-    def parts_in(self, tokens: float) -> int:
-        return math.ceil(tokens / (PACKED * self.tokens))
+    def parts_in(self, item: AnalysedMedia) -> int:
+        return math.ceil(text_tokens(item) / (PACKED * self.tokens))
 
-    def calls_for(self, tokens: Sequence[float], room: int) -> int:
-        """Return the most calls that texts of these lengths should need, with their merges."""
-        calls = 0
-        for length in tokens:
-            count = self.parts_in(length)
-            calls += count
-            while count * self.finding_tokens > room / len(tokens) and count > 1:
+    def calls_for(self, items: Sequence[AnalysedMedia], selection: Selection) -> int:
+        """Return the most calls that these of the selection's items should need, with merges."""
+        parts = list(map(self.parts_in, items))
+        lists = [sum(parts)] if selection.is_pooled else parts
+        calls = sum(parts)
+        for count in lists:
+            while count * self.finding_tokens > selection.room / len(lists) and count > 1:
                 count = math.ceil(count / max(2, self.tokens // self.finding_tokens))
                 calls += count
         return calls
 
 
-def part_size(
-    prepared: PreparedRequest, selection: Selection, ratio: float, max_calls: int
-) -> PartSize:
+def part_size(prepared: PreparedRequest, selection: Selection, max_calls: int) -> PartSize:
     """Return the smallest size that stays within `max_calls`, or else the largest."""
     ready = readiest(prepared.eligible, prepared.eligible)
     contexts = {context_of(upstream.capabilities) for upstream in ready}
     usual = min(USUAL_CONTEXT, max(contexts))
-    tokens = [ratio * text_tokens(item) for item in selection.items]
     steps = {usual << doublings for doublings in range(8)} | contexts
     for context in sorted(c for c in steps if SMALL_SHARE * usual <= c <= max(contexts)):
         able = [upstream for upstream in ready if context_of(upstream.capabilities) >= context]
         size = _size_for(prepared, selection, able, context)
-        if size.calls_for(tokens, selection.room) <= max_calls:
+        if size.calls_for(selection.items, selection) <= max_calls:
             break
     return size
 
@@ -78,7 +76,7 @@ def _size_for(
     question = _question_within(prepared, context // 4)
     companions = _companions(prepared, selection, question, backends, context // 4)
     finding_tokens = min(context // 10, MOST_FINDING_TOKENS)
-    used = INSTRUCTION_TOKENS + estimate_text_tokens(question.prompt) + finding_tokens
+    used = INSTRUCTION_TOKENS + _most_tokens_in(question.prompt) + finding_tokens
     used += max(media_cost(companions, backend) for backend in backends)
     tokens = int(FILL * (context - used))
     if tokens < LEAST_PART_TOKENS:
@@ -98,9 +96,14 @@ def _question_within(prepared: PreparedRequest, most_tokens: int) -> Question:
     chars = 4 * most_tokens
     while True:
         question = question_of(prepared, _DEFAULT_QUESTION, chars)
-        if chars < 64 or estimate_text_tokens(question.prompt) <= most_tokens:
+        if chars < 64 or _most_tokens_in(question.prompt) <= most_tokens:
             return question
         chars = chars * 2 // 3
+
+
+def _most_tokens_in(text: str) -> int:
+    """Estimate an uncounted text on the safe side: outside ASCII, each byte may be a token."""
+    return estimate_text_tokens(text) + len(text.encode(errors="replace")) - len(text)
 
 
 def _companions(
@@ -115,10 +118,14 @@ def _companions(
     It may be a list of things to look for, a picture of one, or the question itself, spoken.
     """
     taken, read = [], selection.params
-    for item in prepared.items:
-        if item.part.message not in question.turn or item.part.param in read or item.sound:
-            continue
-        is_plain = is_text(item) and not scanned_pages_of(item)
+    others = [
+        item
+        for item in prepared.items
+        if item.part.message in question.turn and item.part.param not in read and not item.sound
+    ]
+    few_texts = sum(map(is_text, others)) <= MOST_COMPANION_TEXTS
+    for item in others:
+        is_plain = few_texts and is_text(item) and not scanned_pages_of(item)
         if is_plain or isinstance(item.info, ImageInfo) or may_be_question(item, backends):
             cost = max(media_cost([item], backend) for backend in backends)
             if 0 < cost <= most_tokens:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from gateway.core.context import RequestContext
 from gateway.core.errors import (
-    BackendError,
     CallLimitError,
     ContextError,
     GatewayError,
@@ -40,15 +39,16 @@ from gateway.flows.reading.findings import (
     plan_merges,
     subject_of,
     tokens_of,
-    within_limit,
 )
-from gateway.flows.reading.selection import share_room, with_text
+from gateway.flows.reading.selection import share_room, with_text, word_tokens
 from gateway.flows.reading.sizes import PartSize
 from gateway.media.files import hash_file
 from gateway.media.service import MediaService
-from gateway.media.types import AnalysedMedia
+from gateway.media.types import AnalysedMedia, Passage
+from gateway.planning.document import quoted_name
 
 MAX_ROUNDS = 8
+RESPLIT_RATIO = 1.5  # passages this much longer than estimated would leave parts half empty
 ROUND_FACTOR = 0.8  # a round that should have been the last aims this much lower the next time
 
 
@@ -56,6 +56,7 @@ ROUND_FACTOR = 0.8  # a round that should have been the last aims this much lowe
 class TextReading:
     """What has been found in one item. It refers to no file, so it can outlive its request."""
 
+    noun: str
     findings: list[Finding] = field(default_factory=list)
     parts: int = 0
     rounds: int = 0
@@ -72,13 +73,11 @@ class TextReader:
         self,
         calls: ReadingCalls,
         size: PartSize,
-        ratio: float,
         media: MediaService,
         context: RequestContext,
     ) -> None:
         self._calls = calls
         self._size = size
-        self._ratio = ratio
         self._media = media
         self._context = context
 
@@ -91,7 +90,11 @@ class TextReader:
         if sum(map(len, excerpts)) - sum(map(len, plain)) > spare_calls:
             excerpts = plain
         readings = [
-            TextReading(parts=len(parts), pictures_left_out=pictures_in(item) - _pictures(parts))
+            TextReading(
+                noun_for(item),
+                parts=len(parts),
+                pictures_left_out=pictures_in(item) - _pictures(parts),
+            )
             for item, parts in zip(items, excerpts, strict=True)
         ]
         jobs = [(at, excerpt) for at, own in enumerate(excerpts) for excerpt in own]
@@ -116,31 +119,55 @@ class TextReader:
         self, items: Sequence[AnalysedMedia], readings: Sequence[TextReading], room: int
     ) -> list[AnalysedMedia]:
         """Return the items with their findings in place of their text, in `room` tokens in all."""
-        pairs = list(zip(items, readings, strict=True))
-        headings = [self._tokens(item, replace(reading, findings=[])) for item, reading in pairs]
-        needs = [tokens_of(reading.findings) for reading in readings]
-        shares = share_room(max(0, room - sum(headings)), needs)
-        await self._merge_all(pairs, shares)
+        await self._merge_all([item.part.param for item in items], readings, room)
         return [
-            replace(
-                with_text(item, _text(item, reading), self._tokens(item, reading)),
-                notes=(*item.notes, *_notes(item, reading, self._size)),
-            )
-            for item, reading in pairs
+            _with_findings(item, reading, _notes(subject_of(item), reading, self._size))
+            for item, reading in zip(items, readings, strict=True)
         ]
+
+    async def fit_together(
+        self, items: Sequence[AnalysedMedia], readings: Sequence[TextReading], room: int
+    ) -> list[AnalysedMedia]:
+        """Return the items with no text, but for the last, which has the findings of them all."""
+        pooled = TextReading(f"set of {len(items)} files")
+        for number, (item, reading) in enumerate(zip(items, readings, strict=True), 1):
+            file = f"file{quoted_name(item.part) or f' {number}'}"
+            pooled.findings += [
+                finding._replace(location=finding.location.in_file(file))
+                for finding in reading.findings
+            ]
+            pooled.gaps += [f"{file}, {gap}" for gap in reading.gaps]
+            pooled.cut_off += [f"{file}, {location}" for location in reading.cut_off]
+            pooled.parts += reading.parts
+            pooled.pictures_left_out += reading.pictures_left_out
+            pooled.why = pooled.why or reading.why
+        *others, last = items
+        await self._merge_all([last.part.param], [pooled], room)
+        subject = f"the text of this and {len(others)} other files"
+        found = _with_findings(last, pooled, _notes(subject, pooled, self._size))
+        return [*(with_text(item, "", 0) for item in others), found]
 
     async def _blocks(self, item: AnalysedMedia) -> tuple[StoredFile, list[Block]]:
         workspace = self._context.workspace
         if item.transcript:
-            path = workspace.new_path()
-            length = await asyncio.to_thread(path.write_bytes, item.transcript.text.encode())
+            # Its times are by line, and only a line feed starts one.
+            path, data = workspace.new_path(), item.transcript.text.replace("\r", " ").encode()
+            length = await asyncio.to_thread(path.write_bytes, data)
             file, spans = await asyncio.to_thread(hash_file, path), [(0, length)]
         else:
             file, spans = spans_of(item)
-        tokens = max(16, int(self._size.tokens / self._ratio / PASSAGES_A_PART))
-        # In powers of two, so that a question of another length finds them in the cache.
-        passages = await self._media.passages(file, spans, 1 << round(math.log2(tokens)), workspace)
-        return file, blocks_of(item, passages, self._size, self._ratio)
+
+        async def split(ratio: float) -> list[list[Passage]]:
+            tokens = max(16, self._size.tokens / ratio / PASSAGES_A_PART)
+            # In powers of two, so that a question of another length finds them in the cache.
+            return await self._media.passages(file, spans, 1 << round(math.log2(tokens)), workspace)
+
+        passages = await split(1)
+        # A passage's tokens are estimated, and the item's may have been counted.
+        ratio = max(1, word_tokens(item) / max(1, sum(p.tokens for own in passages for p in own)))
+        if ratio > RESPLIT_RATIO:
+            passages = await split(ratio)
+        return file, blocks_of(item, passages, self._size, ratio)
 
     async def _read_excerpt(
         self,
@@ -162,7 +189,7 @@ class TextReader:
             if isinstance(error, CallLimitError) or not (pieces := smaller(excerpt)):
                 raise
         else:
-            return self._findings(location_of(excerpt), reply, size.finding_tokens, reading)
+            return _findings(location_of(excerpt), reply, reading)
         reading.pictures_left_out += _pictures([excerpt]) - _pictures(pieces)
         return [
             finding
@@ -171,28 +198,31 @@ class TextReader:
         ]
 
     async def _merge_all(
-        self, pairs: Sequence[tuple[AnalysedMedia, TextReading]], shares: Sequence[int]
+        self, params: Sequence[str], readings: Sequence[TextReading], room: int
     ) -> None:
-        """Merge each item's findings in rounds, until they are within its share."""
+        """Merge each reading's findings in rounds, until together they are within `room`.
+
+        What is still over after the last round takes from the answer's reserve.
+        """
+        needs = [tokens_of(reading.findings) for reading in readings]
+        shares = share_room(max(0, room - sum(map(_heading_tokens, readings))), needs)
         targets = list(shares)
 
         async def merge(job: tuple[int, Merge], retry: bool) -> list[Finding]:
-            return await self._merge(*pairs[job[0]], job[1], retry)
+            return await self._merge(readings[job[0]], job[1], retry)
 
         def name(job: tuple[int, Merge]) -> tuple[str, str]:
-            return pairs[job[0]][0].part.param, f"the findings of {job[1].location}"
+            return params[job[0]], f"the findings of {job[1].location}"
 
-        for done in range(MAX_ROUNDS + 1):
-            over = [at for at, (_, r) in enumerate(pairs) if tokens_of(r.findings) > shares[at]]
-            if not over:
-                return
-            if done == MAX_ROUNDS:
-                break
+        for _ in range(MAX_ROUNDS):
+            over = [at for at, each in enumerate(readings) if tokens_of(each.findings) > shares[at]]
             jobs = [
                 (at, each)
                 for at in over
-                for each in plan_merges(pairs[at][1].findings, targets[at], self._size)
+                for each in plan_merges(readings[at].findings, targets[at], self._size)
             ]
+            if not jobs:
+                return
             results = await self._calls.each("merges", jobs, merge, name, self._size.backends)
             merged: dict[int, list[Finding]] = {at: [] for at in over}
             for job, result in zip(jobs, results, strict=True):
@@ -200,25 +230,18 @@ class TextReader:
                     raise failure(result, [name(job)])
                 merged[job[0]] += result
             for at, findings in merged.items():
-                reading = pairs[at][1]
+                reading = readings[at]
                 if 2 * tokens_of(findings) > tokens_of(reading.findings):
                     targets[at] = int(ROUND_FACTOR * targets[at])
-                reading.findings, reading.rounds = findings, reading.rounds + 1
-        param = pairs[over[0]][0].part.param
-        raise BackendError(
-            f"{param}: the findings were still too long after {MAX_ROUNDS} rounds of merges. Ask "
-            "a narrower question, or send less.",
-            param,
-        )
+                reading.rounds += findings != reading.findings
+                reading.findings = findings
 
-    async def _merge(
-        self, item: AnalysedMedia, reading: TextReading, merge: Merge, retry: bool
-    ) -> list[Finding]:
+    async def _merge(self, reading: TextReading, merge: Merge, retry: bool) -> list[Finding]:
         """Return a group's findings as one. A group that proves too long is merged in halves."""
         if not merge.is_needed:
             return list(merge.findings)
         size, middle = self._size, len(merge.findings) // 2
-        prompt = merge_prompt(noun_for(item), merge, size.question)
+        prompt = merge_prompt(reading.noun, merge, size.question)
         try:
             reply = await self._calls.ask(
                 size.companions, prompt, merge.max_tokens, size.backends, retry=retry
@@ -227,39 +250,39 @@ class TextReader:
             if not middle:
                 raise
         else:
-            return self._findings(merge.location, reply, merge.max_tokens, reading)
+            return _findings(merge.location, reply, reading)
         return [
             finding
             for half in (merge.findings[:middle], merge.findings[middle:])
-            for finding in await self._merge(item, reading, Merge(half, merge.max_tokens), retry)
+            for finding in await self._merge(reading, Merge(half, merge.max_tokens), retry)
         ]
 
-    def _findings(
-        self, location: Location, reply: ReadingReply, max_tokens: int, reading: TextReading
-    ) -> list[Finding]:
-        text = within_limit(reply.text, max_tokens)
-        if reply.cut_off or text != reply.text:
-            reading.cut_off.append(str(location))
-        return findings_of(location, text, self._ratio)
 
-    def _tokens(self, item: AnalysedMedia, reading: TextReading) -> int:
-        heading = estimate_text_tokens(_text(item, replace(reading, findings=[])))
-        return math.ceil(self._ratio * heading) + tokens_of(reading.findings)
+def _findings(location: Location, reply: ReadingReply, reading: TextReading) -> list[Finding]:
+    if reply.cut_off:
+        reading.cut_off.append(str(location))
+    return findings_of(location, reply.text, reply.tokens)
 
 
 def _pictures(excerpts: Sequence[Excerpt]) -> int:
     return sum(len(block.images) for excerpt in excerpts for block in excerpt)
 
 
-def _text(item: AnalysedMedia, reading: TextReading) -> str:
-    return findings_text(noun_for(item), reading.findings, listed(reading.gaps))
+def _heading_tokens(reading: TextReading) -> int:
+    return estimate_text_tokens(findings_text(reading.noun, [], listed(reading.gaps)))
 
 
-def _notes(item: AnalysedMedia, reading: TextReading, size: PartSize) -> list[str]:
+def _with_findings(item: AnalysedMedia, reading: TextReading, notes: list[str]) -> AnalysedMedia:
+    text = findings_text(reading.noun, reading.findings, listed(reading.gaps))
+    tokens = _heading_tokens(reading) + tokens_of(reading.findings)
+    return replace(with_text(item, text, tokens), notes=(*item.notes, *notes))
+
+
+def _notes(subject: str, reading: TextReading, size: PartSize) -> list[str]:
     parts, rounds = reading.parts, reading.rounds
     merged = f" They were merged in {rounds} round{'s' * (rounds > 1)}." * bool(rounds)
     notes = [
-        f"{subject_of(item)} is too long for any backend's context, so it was read in {parts} "
+        f"{subject} is too long for any backend's context, so it was read in {parts} "
         f"part{'s' * (parts > 1)}, each with the question. The answer is from the findings.{merged}"
     ]
     if reading.gaps:

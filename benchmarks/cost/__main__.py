@@ -31,6 +31,7 @@ BENCHMARKS = {
         length.pages,
         length.hours,
         word_times.word_times,
+        word_times.cue_times,
         shortcuts.shortcuts,
         first_token.first_token,
     )

@@ -1,4 +1,4 @@
-"""The error and the speed of word times, on speech whose times are known by construction."""
+"""The error of word and cue times, on speech whose times are known by construction."""
 
 import io
 from statistics import median
@@ -12,6 +12,8 @@ from benchmarks.cost.figures import Figure
 from benchmarks.cost.servers import GATEWAY, RunningServer, gateway
 from tests.support import voices
 from tests.support.voices import SENTENCES, VOICES, Speech
+
+CUE_ERROR_S = 0.5
 
 
 def speeches(run: int, sentences: int) -> dict[str, Speech]:
@@ -54,6 +56,52 @@ async def word_times(bench: Bench) -> list[Figure]:
     finally:
         model.stop()
     return list(figures.values())
+
+
+async def cue_times(bench: Bench) -> list[Figure]:
+    """Measure the cues' starts and ends with the aligner, and as a base install estimates them."""
+    figures: dict[str, Figure] = {}
+    model = voices.Transcriber().start()
+    try:
+        for name, align in ((GATEWAY, True), ("Base install", False)):
+            for run in range(bench.runs):
+                with gateway(model.url, {}, speech={"align": align}) as server:
+                    for work, speech in _programmes(run, bench.scaled(len(SENTENCES))).items():
+                        errors = await _cue_errors_s(bench, server, model, speech)
+                        figure = Figure(work, f"% within {CUE_ERROR_S} s", more_is_better=True)
+                        near = sum(error <= CUE_ERROR_S for error in errors)
+                        figures.setdefault(work, figure).add(name, 100 * near / len(errors))
+    finally:
+        model.stop()
+    return list(figures.values())
+
+
+def _programmes(run: int, sentences: int) -> dict[str, Speech]:
+    meeting, noisy, _ = speeches(run, sentences).values()
+    bare = [word.strip(".,?") for word in meeting.words]
+    return {
+        "Cues of connected speech": meeting,
+        "The same, 15 dB over white noise": noisy,
+        "The same, between two tunes": voices.joined([tune := voices.tune(8, run), meeting, tune]),
+        # At another level, or the first text would come from the cache.
+        "The same, with no punctuation": Speech(meeting.samples * 0.9, bare, meeting.times),
+    }
+
+
+async def _cue_errors_s(
+    bench: Bench, server: RunningServer, model: voices.Transcriber, speech: Speech
+) -> list[float]:
+    model.speech, errors, first = speech, [], 0
+    file = io.BytesIO(speech.wav)
+    body = await bench.driver.transcribe(server, file, response_format="verbose_json")
+    for cue in msgspec.json.decode(body)["segments"]:
+        end = first + len(cue["text"].split())
+        edges = (speech.times[first][0], cue["start"]), (speech.times[end - 1][1], cue["end"])
+        errors += [abs(found - true) for true, found in edges if true is not None]
+        first = end
+    if first != len(speech.words):
+        raise WrongReplyError(f"The cues have {first} of {len(speech.words)} words.")
+    return errors
 
 
 async def _aligned(

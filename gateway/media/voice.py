@@ -42,6 +42,10 @@ _PITCHES_HZ, _VOICED_LIKENESS = (400, 60), 0.25
 _BREATH_HOPS, _BREATH_DB, _BREATH_NEAR_HOPS = 35, -15, 75
 # Speech pauses sooner than this, unless there is music under it, which is heard in its lulls.
 _UNBROKEN_HOPS, _LULL_HOPS, _LULL_DB, _EVEN_DB = 750, 25, -12, 12
+# Syllables change the level of the vowels' bands by about 8 dB in 0.1 s, and most music by under 4.
+_VOWEL_BANDS, _SYLLABLE_HOPS, _MOST_CHANGE_DB = slice(2, 6), 5, 15
+_CHANGE_HOPS, _SPEECH_CHANGE_DB, _SPEECH_PERCENTILE, _MUSIC_SHARE = 41, 5, 85, 0.45
+_MUSIC_HOPS, _ONSET_HOPS = 75, 30
 
 
 def find_speech(path: Path) -> tuple[SpeechSpan, ...]:
@@ -51,9 +55,9 @@ def find_speech(path: Path) -> tuple[SpeechSpan, ...]:
     bands = _band_powers(path)
     power = bands[:, 1:].sum(axis=1)
     active = _active(bands)
-    lulls = _lulls(power, active)
-    spans = [(first, end, True) for first, end in _runs(lulls)]
-    for run in _runs(active & ~lulls, _PAUSE_HOPS):
+    music = _lulls(power, active) | _without_syllables(bands, active)
+    spans = [(first, end, True) for first, end in _runs(music)]
+    for run in _runs(active & ~music, _PAUSE_HOPS):
         spans += _judged(path, power, active, *run)
     found = tuple(
         SpeechSpan(first * _HOP, min(end * _HOP, samples), doubtful)
@@ -151,6 +155,32 @@ def _lulls(power: Powers, active: Flags) -> Flags:
                 low, high = np.percentile(own[start:stop], (10, 90))
                 lulls[first + start : first + stop] = high < low * _ratio(_EVEN_DB)
     return lulls
+
+
+def _without_syllables(bands: Powers, active: Flags) -> Flags:
+    """Return the hops of long sounds whose level changes far less than the recording's speech.
+
+    That is music, such as a podcast's opening, over which the first words must not be spread.
+    """
+    found = np.zeros_like(active)
+    if len(active) < _MUSIC_HOPS or not active.any():
+        return found
+    vowels = _smoothed(bands[:, _VOWEL_BANDS].sum(axis=1), 3) + _ratio(_QUIETEST_DB)
+    level = np.pad(10 * np.log10(vowels), (_SYLLABLE_HOPS // 2, -(-_SYLLABLE_HOPS // 2)), "edge")
+    steps = np.abs(level[_SYLLABLE_HOPS:] - level[:-_SYLLABLE_HOPS])
+    change = _smoothed(np.minimum(steps, _MOST_CHANGE_DB), _CHANGE_HOPS)
+    speech = float(np.percentile(change[active], _SPEECH_PERCENTILE))
+    if speech < _SPEECH_CHANGE_DB:  # nothing here is clearly speech, to tell music from
+        return found
+    for first, end in _runs(change < min(speech * _MUSIC_SHARE, _SPEECH_CHANGE_DB)):
+        if end - first >= _MUSIC_HOPS:
+            found[first + _PAUSE_HOPS : end - _PAUSE_HOPS] = True
+    found &= active
+    for first, end in _runs(active & ~found, _PAUSE_HOPS):  # its onset and its fading do change
+        beside = found[max(0, first - _PAUSE_HOPS) : end + _PAUSE_HOPS]
+        if end - first <= _ONSET_HOPS and beside.any():
+            found[first:end] = True
+    return found
 
 
 def _is_struck(power: Powers) -> bool:

@@ -34,12 +34,12 @@ _SENTENCE_ENDS = frozenset(".?!\u2026\u3002\uff01\uff1f\u061f\u0964")
 _CLAUSE_ENDS = frozenset(",;:-\u2013\u2014\u3001\uff0c\uff1a\uff1b\u060c")
 _CLOSERS = "\"')]\u00bb\u2019\u201d\u300d\u300f\uff09"
 _TITLES = frozenset(("mr.", "mrs.", "ms.", "dr.", "prof.", "st.", "vs.", "e.g.", "i.e."))
-# A word's length is counted in letters, of which about 15 are said in a second.
+# A word's length is counted in letters, of which about 18 are said in a second.
 _WORD_LETTERS, _DIGIT_LETTERS, _WIDE_LETTERS, _SYMBOL_LETTERS = 1.5, 6, 2, 5
 _SPOKEN_SYMBOLS = frozenset("$%&+=@/\u00a3\u20ac\u00b0")
 _BEAM = 24  # matches that are kept after each span
 _SPREAD_S, _SPREAD = 0.2, 0.15  # of a span's length about its words': fixed, and as a share
-_FASTEST_LETTERS_PER_S = 30
+_LETTERS_PER_S, _PACE_COST = 18, 40
 _UNLIKELY_COST = 3.0  # of a span with no words, or a doubtful one with some
 _STRAY_S = 0.1  # how far an aligned word may reach beyond its speech
 
@@ -134,9 +134,7 @@ def estimate_times(words: Sequence[Word], spans: Sequence[TimedSpan]) -> list[Wo
     if not words:
         return []
     said = [0.0, *accumulate(map(_spoken_length, words))]
-    if said[-1] > _FASTEST_LETTERS_PER_S * sum(s.length_s for s in spans if not s.doubtful):
-        spans = [span._replace(doubtful=False) for span in spans]  # the words need them
-    ends, timed = _match(said, punctuation(words), spans), []
+    ends, timed = _best_match(said, punctuation(words), spans), []
     for (first, end), (start_s, end_s, _) in zip(pairwise([0, *ends]), spans, strict=True):
         for at in range(first, end):
             shares = (
@@ -176,16 +174,33 @@ def _spoken_length(word: Word) -> float:
     return length
 
 
-def _match(
+def _best_match(
     said: Sequence[float], marks: Sequence[Punctuation], spans: Sequence[TimedSpan]
 ) -> list[int]:
-    """Return the end of each span's words, by a beam search.
+    """Return the end of each span's words.
 
-    `said` is the length of all the words before each one, and then of all of them.
+    `said` is the length of all the words before each one, and then of all of them. The doubtful
+    spans may be speech after all, so both cases are tried, and a usual pace counts in favour.
     """
-    left_s = sum(span.length_s for span in spans if not span.doubtful)
-    per_s, count = said[-1] / left_s, len(marks)
-    beam = [_Match(0, 0, None)]
+    sure_s = sum(span.length_s for span in spans if not span.doubtful)
+    all_s = sum(span.length_s for span in spans)
+    cases = [([span._replace(doubtful=False) for span in spans], said[-1] / all_s)]
+    if 0 < sure_s < all_s:
+        cases.append((list(spans), said[-1] / sure_s))
+    last = min((_match(said, marks, *case) for case in cases), key=lambda match: match.cost)
+    ends = []
+    while last.before:
+        ends.append(last.end)
+        last = last.before
+    return ends[::-1]
+
+
+def _match(
+    said: Sequence[float], marks: Sequence[Punctuation], spans: Sequence[TimedSpan], per_s: float
+) -> _Match:
+    """Return the likeliest match if this many letters are said in a second, by a beam search."""
+    left_s, count = sum(span.length_s for span in spans if not span.doubtful), len(marks)
+    beam = [_Match(_PACE_COST * math.log(per_s / _LETTERS_PER_S) ** 2, 0, None)]
     for span, pause_s in zip(spans, _pauses_s(spans), strict=True):
         length_s, is_last = span.length_s, span is spans[-1]
         left_s = max(0, left_s - length_s * (not span.doubtful))
@@ -208,11 +223,7 @@ def _match(
             for end, match in best.items()
         )
         beam = [best[end] for _, end in heapq.nsmallest(_BEAM, outlooks)]
-    ends, last = [], beam[0]
-    while last.before:
-        ends.append(last.end)
-        last = last.before
-    return ends[::-1]
+    return beam[0]
 
 
 def _pauses_s(spans: Sequence[TimedSpan]) -> list[float]:

@@ -74,6 +74,13 @@ def test_a_doubtful_span_gets_words_only_if_they_fit_nowhere_else():
     assert cues_of("Hello there. " * 5, (0, 3, True), (4, 5))[0].start_s == 0
 
 
+def test_an_opening_tune_gets_no_words():
+    cues = cues_of(
+        "Welcome back to the show. Today we talk about bridges.", (0, 9, True), (9.3, 13)
+    )
+    assert cues[0].start_s == 9.3
+
+
 def test_cues_and_lines_break_at_punctuation_or_before_a_conjunction():
     text = (
         "The supplier missed the deadline again, so we had to postpone the launch. The old "

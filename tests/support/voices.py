@@ -125,6 +125,18 @@ def noisy(speech, snr_db, seed=0):
     return Speech(np.clip(speech.samples + noise, -1, 1), speech.words, speech.times)
 
 
+def tune(seconds, seed=0):
+    """Struck chords, about as loud as a voice."""
+    random, beat = np.random.default_rng(seed), round(0.4 * RATE)
+    time, sound = np.arange(round(seconds * RATE)) / RATE, np.zeros(round(seconds * RATE))
+    for first in range(0, len(sound), beat):
+        since = time[: len(sound) - first]
+        pitches = 220 * 2 ** (random.choice([-5, 0, 2, 4, 7, 9, 12], 3) / 12)
+        chord = sum(np.sin(2 * np.pi * hz * n * since) / n**2 for hz in pitches for n in (1, 2, 3))
+        sound[first:] += chord * np.exp(-2 * since)
+    return Speech(0.06 * sound / sound.std(), [], [])
+
+
 def word_by_word(text, voice=VOICES[0], seed=0):
     """Say each word alone, cut it to its sound, and join them with pauses of up to 0.3 s."""
     random, parts = np.random.default_rng(seed), []

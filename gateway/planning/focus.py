@@ -43,7 +43,7 @@ _OTHER_VIDEO = re.compile(
 )
 
 
-class Question(NamedTuple):
+class UserTurn(NamedTuple):
     """A user's turn, which may be several messages."""
 
     first: int  # its first and last messages
@@ -60,7 +60,7 @@ class Reading(NamedTuple):
     names_other_videos: bool
 
 
-def questions_of(request: Request) -> list[Question]:
+def questions_of(request: Request) -> list[UserTurn]:
     """Return the latest user turns, newest first, without the text of files."""
     messages, left = request.messages, MAX_TEXT
     runs = groupby(reversed(range(len(messages))), lambda at: messages[at].role == "user")
@@ -71,11 +71,11 @@ def questions_of(request: Request) -> list[Question]:
         if len(text) > left:  # a question stands before or after what is pasted with it
             text = f"{text[: left // 2]}\n{text[len(text) - left // 2 :]}"
         left = max(0, left - len(text))
-        questions.append(Question(turn[0], turn[-1], text))
+        questions.append(UserTurn(turn[0], turn[-1], text))
     return questions
 
 
-def read_questions(questions: Sequence[Question], longest_s: float) -> list[Reading]:
+def read_questions(questions: Sequence[UserTurn], longest_s: float) -> list[Reading]:
     """Find each question's times. A worker runs this when the text is long."""
     return [
         Reading(first, last, times_in(text, longest_s), bool(_OTHER_VIDEO.search(text)))

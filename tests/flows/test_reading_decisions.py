@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gateway.core.media import Size, StoredFile
 from gateway.flows.reading.excerpts import Block, LabelledImage, Location, Position, pack
-from gateway.flows.reading.findings import Finding, findings_of, plan_merges, tokens_of
+from gateway.flows.reading.findings import PartFinding, findings_of, plan_merges, tokens_of
 from gateway.flows.reading.selection import share_room
 from gateway.flows.reading.sizes import PartSize
 from gateway.media.types import ImageSpec, Page, Passage
@@ -51,7 +51,7 @@ def test_packing_keeps_every_passage_in_order_and_within_the_limits(pages, slots
 
 @given(st.lists(st.integers(10, 800), min_size=1, max_size=400), st.integers(100, 5000))
 def test_merges_reach_the_room_in_few_rounds_even_if_every_reply_is_full(lengths, room):
-    findings = [Finding(HERE, "", tokens) for tokens in lengths]
+    findings = [PartFinding(HERE, "", tokens) for tokens in lengths]
     for _ in range(5):
         if tokens_of(findings) <= room:
             break
@@ -62,7 +62,7 @@ def test_merges_reach_the_room_in_few_rounds_even_if_every_reply_is_full(lengths
             finding
             for merge in merges
             for finding in (
-                [Finding(HERE, "", merge.max_tokens)] if merge.is_needed else merge.findings
+                [PartFinding(HERE, "", merge.max_tokens)] if merge.is_needed else merge.findings
             )
         ]
     assert tokens_of(findings) <= room

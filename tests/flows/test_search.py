@@ -429,9 +429,17 @@ def test_search_is_off_by_default_and_an_alias_can_turn_it_on(gateway, backend):
 
 
 def test_an_answer_that_cannot_fit_is_refused_before_any_call(search, backend):
-    reply = search(asked(media.file(b"word " * 30_000, "a.txt")), stream=True)
+    reply = search(asked(text="word " * 30_000), stream=True)
     assert reply.error[:2] == (400, "context_length_exceeded")
     assert backend.calls == []
+
+
+def test_a_long_file_beside_the_video_is_read_in_parts_and_the_video_is_searched(search, backend):
+    reply = search(asked(media.file(b"word " * 30_000, "a.txt")))
+    assert examined(reply) == [(98, 122)]
+    assert "so it was read in" in reply.notes
+    assert sum(call.text.count("word ") for call in backend.calls) >= 30_000
+    assert "It was read in parts" in backend.calls[-1].text
 
 
 def test_a_plan_says_what_would_happen_and_runs_no_model(gateway, backend):

@@ -189,5 +189,7 @@ def test_a_transparent_webm_keeps_its_rotation_and_colours(send):
 def test_sound_that_starts_long_after_the_picture_is_not_called_cut_off(send):
     data = muxed("matroska", video(14), media.audio(2, "ipod", "aac"), delays_s=(1, 13))
     (seen,), notes = send(part("audio", data))
-    assert len(seen.samples) / RATE == pytest.approx(2, abs=0.1)
     assert "cut off" not in notes
+    # Its times are the video's, as subtitles need.
+    assert len(seen.samples) / RATE == pytest.approx(14, abs=0.1)
+    assert (abs(seen.samples) > 0.01).argmax() / RATE == pytest.approx(12, abs=0.1)

@@ -19,7 +19,7 @@ _LABEL_TOKENS = 24
 _TOKENS_A_WORD = 2  # more than prose has, so that notes end before they are cut off
 
 
-class Finding(NamedTuple):
+class PartFinding(NamedTuple):
     """What the model said of a stretch of an item."""
 
     location: Location
@@ -38,7 +38,7 @@ class Finding(NamedTuple):
 class Merge(NamedTuple):
     """Neighbouring findings that become one, of at most `max_tokens`."""
 
-    findings: Sequence[Finding]
+    findings: Sequence[PartFinding]
     max_tokens: int
 
     @property
@@ -68,25 +68,25 @@ def merge_prompt(noun: str, merge: Merge, question: Question) -> str:
     )
 
 
-def findings_of(location: Location, text: str, tokens: int) -> list[Finding]:
+def findings_of(location: Location, text: str, tokens: int) -> list[PartFinding]:
     """Return a reply of `tokens` as a finding, or none if it says that the part has nothing."""
     if text.strip(" \n.*\"'").casefold() == NOTHING.strip(".").casefold():
         return []
-    return [Finding(location, text, tokens)]
+    return [PartFinding(location, text, tokens)]
 
 
-def tokens_of(findings: Sequence[Finding]) -> int:
+def tokens_of(findings: Sequence[PartFinding]) -> int:
     return sum(finding.tokens for finding in findings)
 
 
-def plan_merges(findings: Sequence[Finding], room: int, size: PartSize) -> list[Merge]:
+def plan_merges(findings: Sequence[PartFinding], room: int, size: PartSize) -> list[Merge]:
     """Group the findings for one round of merges towards `room` tokens.
 
     There are as many groups as the room can hold replies, so that no more is lost than must be.
     """
     replies = max(1, room // (size.finding_tokens + _LABEL_TOKENS))
     even = tokens_of(findings) / replies
-    groups: list[list[Finding]] = []
+    groups: list[list[PartFinding]] = []
     held = total = 0
     for finding in findings:
         if held + finding.tokens > size.tokens or total >= even * len(groups):
@@ -108,7 +108,7 @@ def subject_of(item: AnalysedMedia) -> str:
     return "the transcript" if item.transcript else "its text"
 
 
-def findings_text(noun: str, findings: Sequence[Finding], gaps: str) -> str:
+def findings_text(noun: str, findings: Sequence[PartFinding], gaps: str) -> str:
     """Return what the answering model reads in an item's place. `gaps` names the unread parts."""
     entries = "".join(finding.entry for finding in findings) or f"{NOTHING}\n"
     unread = f"[These parts could not be read: {gaps}]\n" if gaps else ""

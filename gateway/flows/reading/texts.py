@@ -30,7 +30,7 @@ from gateway.flows.reading.excerpts import (
     spans_of,
 )
 from gateway.flows.reading.findings import (
-    Finding,
+    PartFinding,
     Merge,
     findings_of,
     findings_text,
@@ -57,7 +57,7 @@ class TextReading:
     """What has been found in one item. It refers to no file, so it can outlive its request."""
 
     noun: str
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[PartFinding] = field(default_factory=list)
     parts: int = 0
     rounds: int = 0
     gaps: list[str] = field(default_factory=list)  # the locations that could not be read
@@ -99,7 +99,7 @@ class TextReader:
         ]
         jobs = [(at, excerpt) for at, own in enumerate(excerpts) for excerpt in own]
 
-        async def read(job: tuple[int, Excerpt], retry: bool) -> list[Finding]:
+        async def read(job: tuple[int, Excerpt], retry: bool) -> list[PartFinding]:
             at, excerpt = job
             return await self._read_excerpt(items[at], files[at], excerpt, readings[at], retry)
 
@@ -176,7 +176,7 @@ class TextReader:
         excerpt: Excerpt,
         reading: TextReading,
         retry: bool,
-    ) -> list[Finding]:
+    ) -> list[PartFinding]:
         """Return an excerpt's findings. One that proves too long is read in halves."""
         size = self._size
         shown = AnalysedMedia(item.part, lay_out_excerpt(item, file, excerpt))
@@ -208,7 +208,7 @@ class TextReader:
         shares = share_room(max(0, room - sum(map(_heading_tokens, readings))), needs)
         targets = list(shares)
 
-        async def merge(job: tuple[int, Merge], retry: bool) -> list[Finding]:
+        async def merge(job: tuple[int, Merge], retry: bool) -> list[PartFinding]:
             return await self._merge(readings[job[0]], job[1], retry)
 
         def name(job: tuple[int, Merge]) -> tuple[str, str]:
@@ -224,7 +224,7 @@ class TextReader:
             if not jobs:
                 return
             results = await self._calls.each("merges", jobs, merge, name, self._size.backends)
-            merged: dict[int, list[Finding]] = {at: [] for at in over}
+            merged: dict[int, list[PartFinding]] = {at: [] for at in over}
             for job, result in zip(jobs, results, strict=True):
                 if isinstance(result, GatewayError):
                     raise failure(result, [name(job)])
@@ -236,7 +236,7 @@ class TextReader:
                 reading.rounds += findings != reading.findings
                 reading.findings = findings
 
-    async def _merge(self, reading: TextReading, merge: Merge, retry: bool) -> list[Finding]:
+    async def _merge(self, reading: TextReading, merge: Merge, retry: bool) -> list[PartFinding]:
         """Return a group's findings as one. A group that proves too long is merged in halves."""
         if not merge.is_needed:
             return list(merge.findings)
@@ -258,7 +258,7 @@ class TextReader:
         ]
 
 
-def _findings(location: Location, reply: ReadingReply, reading: TextReading) -> list[Finding]:
+def _findings(location: Location, reply: ReadingReply, reading: TextReading) -> list[PartFinding]:
     if reply.cut_off:
         reading.cut_off.append(str(location))
     return findings_of(location, reply.text, reply.tokens)

@@ -30,8 +30,8 @@ from gateway.flows.reading.excerpts import (
     spans_of,
 )
 from gateway.flows.reading.findings import (
-    PartFinding,
     Merge,
+    PartFinding,
     findings_of,
     findings_text,
     merge_prompt,

@@ -6,8 +6,10 @@ import re
 import zipfile
 
 import anydoc
+import docx
 import pptx
 import pytest
+from docx.enum.style import WD_STYLE_TYPE
 
 from gateway.config.media import DocumentSettings
 from gateway.core.errors import MediaError, MediaLimitError
@@ -315,6 +317,7 @@ def styled(text, style):
 
 
 RAISED, LOWERED = (f'<w:vertAlign w:val="{each}script"/>' for each in ("super", "sub"))
+ODF_RAISED = 'style:text-position="30% 58%"'
 SYMBOL = '<w:rFonts w:ascii="Symbol"/>'
 
 
@@ -378,6 +381,50 @@ def test_micrograms_in_the_symbol_font_are_not_read_as_milligrams(read, make):
 )
 def test_raised_and_lowered_text_does_not_join_a_number(read, make, text):
     assert read(make()).text == text
+
+
+def raised_by_word_style():
+    document = docx.Document()
+    document.styles.add_style("Raised", WD_STYLE_TYPE.CHARACTER).font.superscript = True
+    paragraph = document.add_paragraph("10")
+    paragraph.add_run("3", "Raised")
+    paragraph.add_run(" or 4", "Raised")._r.rPr.get_or_add_vertAlign().val = "baseline"
+    return office.saved(document)
+
+
+def raised_by_odf_style():
+    style = f'<style:style style:name="R"><style:text-properties {ODF_RAISED}/></style:style>'
+    data = edited(office.odt(), "content.xml", "007", f"10{span('R', '3')} or 4")
+    named = f"<office:styles>{style}</office:styles>"
+    return edited(data, "styles.xml", "<office:styles/>", named)
+
+
+def raised_in_odf(inner):
+    return in_odf(office.odp(), "Top", f"10{span('R', inner)} or 4", R=ODF_RAISED)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        raised_by_word_style,
+        raised_by_odf_style,
+        lambda: raised_in_odf("<text:a>3</text:a>"),
+        lambda: raised_in_odf('<text:bookmark text:name="b"/>3'),
+    ],
+)
+def test_text_is_raised_by_a_named_style_and_inside_a_link(read, make):
+    assert "10³ or 4" in read(make()).text
+
+
+def test_speaker_notes_are_labelled_before_a_slide_that_is_linked_to(read):
+    show = pptx.Presentation()
+    first, second = (show.slides.add_slide(show.slide_layouts[5]) for _ in range(2))
+    first.shapes.title.text, second.shapes.title.text = "Agenda", "Costs"
+    first.notes_slide.notes_text_frame.text = "Speak slowly."
+    run = first.shapes.title.text_frame.paragraphs[0].runs[0]
+    link = first.part.relate_to(second.part, f"{office.RELATIONSHIPS}/slide")
+    run._r.get_or_add_rPr().add_hlinkClick(link).set("action", "ppaction://hlinksldjump")
+    assert "[Speaker notes]\nSpeak slowly." in read(office.saved(show)).text
 
 
 @pytest.mark.parametrize(

@@ -58,9 +58,14 @@ def split_pages(blocks: Sequence[anydoc.Block]) -> dict[int, list[anydoc.Block]]
     for block in blocks:
         if start := _PAGE_START.fullmatch("".join(each.text or "" for each in block.content or ())):
             page = pages[int(start[1])] = []
-        else:
+        elif not _is_link_target(block):
             page.append(block)
     return pages
+
+
+def _is_link_target(block: anydoc.Block) -> bool:
+    """Whether the block is only an anchor, which anydoc puts before a slide that is linked to."""
+    return block.kind == "paragraph" and all(each.kind == "anchor" for each in block.content or ())
 
 
 class BlockWriter:

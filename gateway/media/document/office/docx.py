@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import copy
 
 from lxml import etree
 
@@ -23,6 +24,7 @@ from gateway.media.document.office.package import Element, Package, attribute, l
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _OFF = ("0", "false", "off")
+_FORMATTING = ("{*}rFonts", "{*}vertAlign", "{*}vanish")
 
 
 def read_docx(package: Package, main: str, conversion: Conversion) -> Converted:
@@ -35,8 +37,8 @@ def read_docx(package: Package, main: str, conversion: Conversion) -> Converted:
         body.extend(_paragraph(comment(*each)) for each in rewriter.comments.values())
     kept = {*package.related(main, "styles"), *package.related(main, "numbering")}
     kept = {name.lower() for name in kept}
-    copy = package.rewritten(roots, lambda name: name in kept or name.endswith(".rels"))
-    document = to_document(copy, "docx")
+    rewritten = package.rewritten(roots, lambda name: name in kept or name.endswith(".rels"))
+    document = to_document(rewritten, "docx")
     return one_section(BlockWriter(document, conversion, package).write(document.blocks))
 
 
@@ -50,6 +52,11 @@ class _Rewriter:
             attribute(each, "id"): (attribute(each, "author"), plain_text(each))
             for part in package.related(main, "comments")
             for each in package.xml(part).iterfind("{*}comment")
+        }
+        self._styles = {  # the formatting that each style gives a run, by id
+            attribute(each.getparent(), "styleId"): list(each.iterchildren(*_FORMATTING))
+            for part in package.related(main, "styles")
+            for each in package.xml(part).iterfind("{*}style/{*}rPr")
         }
 
     def story(self, part: str) -> Element:
@@ -98,7 +105,11 @@ class _Rewriter:
 
     def _apply_formatting(self, root: Element) -> None:
         """Rewrite the runs whose formatting changes what they say."""
-        for element in root.iter("{*}rFonts", "{*}vertAlign", "{*}vanish"):
+        for style in list(root.iter("{*}rStyle")):
+            for inherited in self._styles.get(attribute(style, "val"), ()):
+                if style.getparent().find(inherited.tag) is None:
+                    style.addnext(copy(inherited))
+        for element in root.iter(*_FORMATTING):
             kind, value = local_name(element), attribute(element, "val")
             for text in element.getparent().itersiblings("{*}t"):
                 if kind == "rFonts":

@@ -187,7 +187,9 @@ def _take_notes(slide: Element) -> Iterator[str]:
 
 def _rewrite(root: Element, package: Package, conversion: Conversion) -> None:
     """Turn pictures, charts, shapes and form fields into text and text boxes."""
-    apply_formatting(root, read_formatting(root))
+    named = package.xml(STYLES).findall(f"{OFFICE}styles") if STYLES in package else []
+    for styles in (*named, root):
+        apply_formatting(root, read_formatting(styles))
     etree.strip_elements(root, f"{TEXT}ruby-text", with_tail=False)
     fields = {attribute(each, "id"): each for each in root.iterfind(".//{*}form/*")}
     for control in list(root.iter(f"{DRAW}control")):

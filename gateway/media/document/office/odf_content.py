@@ -58,7 +58,10 @@ def read_formatting(styles: Element, *, strike: bool = False) -> Formatting:
 def apply_formatting(element: Element, formatting: Formatting) -> None:
     for span in element.iter(f"{TEXT}span") if formatting else ():
         for step in formatting.get(span.get(f"{TEXT}style-name"), ()):
-            span.text = step(span.text or "")
+            for holder in (span, *span.iterchildren(f"{TEXT}a")):
+                holder.text = step(holder.text or "")
+                for child in holder:
+                    child.tail = step(child.tail or "")
 
 
 def paragraph_text(element: Element) -> str:

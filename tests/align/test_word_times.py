@@ -1,6 +1,7 @@
 """Word times from the real aligner, through the route. Run it with scripts/align."""
 
 import re
+import socket
 from itertools import pairwise
 from pathlib import Path
 
@@ -128,6 +129,16 @@ def test_a_model_that_cannot_be_loaded_is_named(launch, backend, transcribe, tmp
     reply = transcribe(speech, ("word", "segment"), server=broken)
     assert "media.speech.align_model" in notes_of(reply)
     assert broken.said("cannot be loaded") == 1
+
+
+def test_a_hub_that_is_silent_does_not_hold_up_subtitles(launch, backend, transcribe, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as hub:
+        env = {"HF_HOME": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{hub.getsockname()[1]}"}
+        media = {"speech": {"align": True}}
+        offline = launch(backends=[{"url": backend.url}], media=media, env=env)
+        reply = transcribe(connected("Good evening."), ("segment",), server=offline)
+    assert "Hugging Face did not give it" in notes_of(reply)
+    assert reply.segments[0].text.strip() == "Good evening."
 
 
 @pytest.mark.parametrize("precision", ["int8", "float32"])

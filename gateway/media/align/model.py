@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
+import huggingface_hub
 import numpy as np
 import torch
 import transformers
@@ -20,6 +21,7 @@ _FIELD = 400  # the samples that one frame is made from
 # Attention costs the square of a window's length, so sound is heard in short windows.
 _WINDOW_FRAMES, _CONTEXT_FRAMES = 400, 20
 _QUANTISED = ("q_proj", "k_proj", "v_proj", "out_proj", "intermediate_dense")
+_HUB_TIMEOUT_S = 10
 
 
 class CtcModel:
@@ -32,6 +34,9 @@ class CtcModel:
         try:
             self._load(name, local_files_only=True)  # a host that is offline waits for no hub
         except Exception:  # a download that was cut short leaves any of several errors
+            if Path(name).is_dir():
+                raise
+            _check_hub(name)
             self._load(name, local_files_only=False)
 
     def _load(self, name: str, *, local_files_only: bool) -> None:
@@ -73,6 +78,19 @@ class CtcModel:
             inputs = torch.from_numpy(normal)[None].to(self._model.dtype)
             logits: Scores = self._model(inputs).logits[0].float().numpy()
         return logits
+
+
+def _check_hub(name: str) -> None:
+    """Raise unless the hub offers the model. A download would try a silent hub for minutes."""
+    try:
+        url = huggingface_hub.hf_hub_url(name, "config.json")
+        huggingface_hub.get_hf_file_metadata(url, timeout=_HUB_TIMEOUT_S)
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise OSError(
+            f"it is not on this host, and Hugging Face did not give it ({reason}). "
+            "With no network, name a folder that holds it"
+        ) from None
 
 
 def fastest_precision() -> Literal["bfloat16", "int8", "float32"]:

@@ -42,6 +42,7 @@ _SPREAD_S, _SPREAD = 0.2, 0.15  # of a span's length about its words': fixed, an
 _LETTERS_PER_S, _PACE_COST = 18, 40
 _UNLIKELY_COST = 3.0  # of a span with no words, or a doubtful one with some
 _STRAY_S = 0.1  # how far an aligned word may reach beyond its speech
+_WORD_PAUSE_S, _NUMERAL_PAUSE_S = 0.25, 0.5  # the longest inside a word; a numeral may be several
 
 
 class Punctuation(IntEnum):
@@ -155,7 +156,8 @@ def with_times(
         heard = spans[first : bisect_left(spans, end_s, key=lambda span: span[0])]
         if heard:
             span = max(heard, key=lambda span: min(span[1], end_s) - max(span[0], start_s))
-            near = [s for s in heard if s[0] - span[1] < 0.5 and span[0] - s[1] < 0.5]
+            pause_s = _NUMERAL_PAUSE_S if any(map(str.isdigit, word.text)) else _WORD_PAUSE_S
+            near = [s for s in heard if max(s[0] - span[1], span[0] - s[1]) < pause_s]
             start_s, end_s = max(start_s, near[0][0] - _STRAY_S), min(end_s, near[-1][1] + _STRAY_S)
         timed.append(Word(word.text, word.spaced, start_s, end_s))
     return timed

@@ -83,7 +83,8 @@ def test_speech_in_noise(transcribe):
 
 
 def test_numerals_take_the_time_of_their_speech(transcribe):
-    speech = connected("We counted 7 1984 $2,000,000 items before 3:30 today, which is 12% fewer.")
+    # No year, since espeak-ng says 1984 as a number and people do not.
+    speech = connected("We counted 7 2845 $2,000,000 items before 3:30 today, which is 12% fewer.")
     assert max(np.concatenate(speech.errors_s(times_of(transcribe(speech))))) < 0.2
 
 

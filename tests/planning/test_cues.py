@@ -138,3 +138,9 @@ def test_an_aligned_word_is_not_stretched_over_silence():
     spans = [TimedSpan(0, 2), TimedSpan(4, 5)]
     words = with_times(split_words("In 2014. Then"), [(0, 0.5), (0.5, 4.2), (4.2, 5)], spans)
     assert words[1].end_s == pytest.approx(2.1)
+
+
+@pytest.mark.parametrize(("text", "end_s"), [("notice.", 1.1), ("$2,000", 1.6)])
+def test_only_a_numeral_lasts_through_a_short_pause(text, end_s):
+    (word,) = with_times(split_words(text), [(0.4, 1.6)], [TimedSpan(0, 1), TimedSpan(1.3, 3)])
+    assert word.end_s == pytest.approx(end_s)

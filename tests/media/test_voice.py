@@ -136,18 +136,18 @@ def test_an_empty_room_has_no_speech(spans, make):
     assert len(spans(make())) == 0
 
 
-def melody(seconds, decibels):
+def melody(seconds, decibels, lowest_hz):
     time = clock(seconds)
-    return at_level(np.sin(2 * np.pi * 440 * 2 ** (time // 0.5 % 7 / 4) * time), decibels)
+    return at_level(np.sin(2 * np.pi * lowest_hz * 2 ** (time // 0.5 % 7 / 4) * time), decibels)
 
 
 def test_music_under_speech_is_doubtful_between_it(spans):
-    found = spans(meeting() + melody(LENGTH_S, -36), doubtful=True)
+    found = spans(meeting() + melody(LENGTH_S, -36, 300), doubtful=True)
     assert found[-2:] == near([(23, 36), (38, LENGTH_S)])
 
 
 @pytest.mark.parametrize("decibels", [-14, -20, -30])
 def test_music_as_loud_as_the_speech_is_doubtful(spans, decibels):
-    sound = add(meeting(), 6.5, melody(8, decibels)) + noise(LENGTH_S, -60)
+    sound = add(meeting(), 6.5, melody(8, decibels, 440)) + noise(LENGTH_S, -60)
     assert spans(sound, doubtful=True) == near([(6.5, 14.5)])
     assert spans(sound) == near(SAID)

@@ -184,12 +184,10 @@ def _best_match(
     `said` is the length of all the words before each one, and then of all of them. The doubtful
     spans may be speech after all, so both cases are tried, and a usual pace counts in favour.
     """
-    sure_s = sum(span.length_s for span in spans if not span.doubtful)
-    all_s = sum(span.length_s for span in spans)
-    cases = [([span._replace(doubtful=False) for span in spans], said[-1] / all_s)]
-    if 0 < sure_s < all_s:
-        cases.append((list(spans), said[-1] / sure_s))
-    last = min((_match(said, marks, *case) for case in cases), key=lambda match: match.cost)
+    cases = [[span._replace(doubtful=False) for span in spans]]
+    if 0 < _sure_s(spans) < _sure_s(cases[0]):
+        cases.append(list(spans))
+    last = min((_match(said, marks, case) for case in cases), key=lambda match: match.cost)
     ends = []
     while last.before:
         ends.append(last.end)
@@ -197,11 +195,16 @@ def _best_match(
     return ends[::-1]
 
 
+def _sure_s(spans: Sequence[TimedSpan]) -> float:
+    return sum(span.length_s for span in spans if not span.doubtful)
+
+
 def _match(
-    said: Sequence[float], marks: Sequence[Punctuation], spans: Sequence[TimedSpan], per_s: float
+    said: Sequence[float], marks: Sequence[Punctuation], spans: Sequence[TimedSpan]
 ) -> _Match:
-    """Return the likeliest match if this many letters are said in a second, by a beam search."""
-    left_s, count = sum(span.length_s for span in spans if not span.doubtful), len(marks)
+    """Return the likeliest match at the pace that fills the sure spans, by a beam search."""
+    left_s, count = _sure_s(spans), len(marks)
+    per_s = said[-1] / left_s
     beam = [_Match(_PACE_COST * math.log(per_s / _LETTERS_PER_S) ** 2, 0, None)]
     for span, pause_s in zip(spans, _pauses_s(spans), strict=True):
         length_s, is_last = span.length_s, span is spans[-1]

@@ -47,16 +47,14 @@ _SKIPPED_CONTAINERS = ("numbered-paragraph", "table-index", "object-index", "use
 
 
 def read_odt(package: Package, conversion: Conversion) -> Converted:
-    root = package.xml(CONTENT)
+    root, styles = package.xml(CONTENT), _styles(package)
     for body in root.iterfind(f"{OFFICE}body/{OFFICE}text"):
         for changes in body.findall(f"{TEXT}tracked-changes"):  # which hold the deleted text
             if len(changes):
                 conversion.note(TRACKED_CHANGES)
             remove(changes)
-        if STYLES in package:
-            styles = package.xml(STYLES)
-            body[:0] = list(_margins(styles, "Header"))
-            body.extend(list(_margins(styles, "Footer")))
+        body[:0] = list(_margins(styles, "Header"))
+        body.extend(list(_margins(styles, "Footer")))
         for shape in [child for child in body if child.tag.startswith(DRAW)]:  # on a page
             shape.addprevious(paragraph := _paragraph(""))
             paragraph.append(shape)
@@ -65,7 +63,7 @@ def read_odt(package: Package, conversion: Conversion) -> Converted:
             conversion.note(HIDDEN_TEXT)
         _place_comments(body)
         _mark_headings(root)
-    _rewrite(root, package, conversion)
+    _rewrite(root, styles, package, conversion)
     document = to_document(package.rewritten({CONTENT: root}, _is_read), "odt")
     return one_section(BlockWriter(document, conversion, package).write(document.blocks))
 
@@ -82,7 +80,7 @@ def read_odp(package: Package, conversion: Conversion) -> Converted:
         for group in (slide, *slide.iter(f"{DRAW}g")):
             shapes = [child for child in group if child.tag.startswith(DRAW)]
             group.extend(shapes[at] for at in reading_order(list(map(_box, shapes))))
-    _rewrite(root, package, conversion)
+    _rewrite(root, _styles(package), package, conversion)
     for at, slide in enumerate(slides):
         slide.insert(0, start := _text_box(_paragraph(page_start(at))))
         start.set(f"{PRESENTATION}class", "title")  # anydoc puts titles first
@@ -104,6 +102,11 @@ def styles_with(root: Element, properties: str, name: str, *starts: str) -> set[
         for each in root.iter(f"{STYLE}{properties}")
         if attribute(each, name).startswith(starts)
     }
+
+
+def _styles(package: Package) -> Element:
+    """Return the part with named styles, headers and footers. It is optional, so may be empty."""
+    return package.xml(STYLES) if STYLES in package else etree.Element(f"{OFFICE}document-styles")
 
 
 def _is_read(name: str) -> bool:
@@ -185,11 +188,10 @@ def _take_notes(slide: Element) -> Iterator[str]:
         remove(annotation)
 
 
-def _rewrite(root: Element, package: Package, conversion: Conversion) -> None:
+def _rewrite(root: Element, styles: Element, package: Package, conversion: Conversion) -> None:
     """Turn pictures, charts, shapes and form fields into text and text boxes."""
-    named = package.xml(STYLES).findall(f"{OFFICE}styles") if STYLES in package else []
-    for styles in (*named, root):
-        apply_formatting(root, read_formatting(styles))
+    for source in (*styles.iterfind(f"{OFFICE}styles"), root):
+        apply_formatting(root, read_formatting(source))
     etree.strip_elements(root, f"{TEXT}ruby-text", with_tail=False)
     fields = {attribute(each, "id"): each for each in root.iterfind(".//{*}form/*")}
     for control in list(root.iter(f"{DRAW}control")):

@@ -16,12 +16,12 @@ from gateway.families.template import switch_in_text
 from gateway.formats.chat.decode import decode_chat
 from gateway.media.data_urls import store_data_url
 from gateway.media.document.text import analyse_text
-from gateway.media.files import hash_file
+from gateway.media.files import hash_file, read_spans
 from gateway.media.sniff import promises_media, sniff
 from gateway.media.wav_length import understates_length
 from gateway.parsing.unescape import ZERO_WIDTH_SPACE, EscapedWord, Unescaper
 from gateway.server import spooled
-from tests.fuzz.office_targets import number_format, office_package, rtf
+from tests.fuzz.document_targets import email, number_format, office_package, rtf, web_page
 from tests.support.reading import NO_THINKING, pieces, read, reader_for
 from tests.support.replies import TIDE
 
@@ -52,8 +52,9 @@ def sniffing(data, folder):
     if sniff(data) in ("text", "html"):
         with suppress(InvalidRequestError):
             info = analyse_text(hash_file(folder / "in"), 2**20, folder / "out")
-            text = info.file.path.read_bytes().decode()
-            assert info.notes or data.startswith(BOMS) or text.encode() == data
+            info.file.path.read_bytes().decode()
+            [source] = read_spans(info.file.path, [info.span])  # a page's readable text follows
+            assert info.notes or data.startswith(BOMS) or source == data
 
 
 def large_body(data, folder):
@@ -150,13 +151,13 @@ def copied_text(data, folder):
 
 
 TARGETS = (data_url, sniffing, large_body, page_ranges, reply, user_text, copied_text)
-TARGETS += (office_package, rtf, number_format)
+TARGETS += (office_package, rtf, number_format, web_page, email)
 WORDS = [
     *(b"data:", b";base64,", b",", b"=", b"%41", b"-", b"1", b"20", b"QQ", b"@", b" ", b"\n"),
     *(b'"', b"\\", b"\\n", b"\\/", b"\\u002b", b'","url":"', b'","data":"@', b'"},"x":{"url":"@'),
     *(b'"}},{"type":"file","file":{"file_data":"@', b'"}},{"type":"text","text":{"data":"@'),
-    *(b"%PDF-1.4\n", b"#EXTM3U", b"<html", b"\xff\xfe", b"\xef\xbb\xbf", b"\xe9", b"\0\0\0\0"),
-    *(b"RIFF\0\0\0\0WAVE", b"data\x04\0\0\0", b"LIST", b"ftyp"),
+    *(b"%PDF-1.4\n", b"#EXTM3U", b"<html", b"<p>a", b"\xff\xfe", b"\xef\xbb\xbf", b"\xe9"),
+    *(b"\0\0\0\0", b"RIFF\0\0\0\0WAVE", b"data\x04\0\0\0", b"LIST", b"ftyp"),
     *(b"/think", b"/no_", b"think", b"<", b">", b"image", b"<|im_", b"end|>", b"</think>", b"."),
     *(ZERO_WIDTH_SPACE.encode(), b"\\u200b", b"s>", b"<s>", b"/"),
 ]

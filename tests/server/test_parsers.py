@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.formats.chat.decode import decode_chat
 from gateway.server.spooled import decode_spooled
-from tests.fuzz.targets import TARGETS, WORDS, large_body
+from tests.fuzz.targets import TARGETS, WORDS, large_body, sniffing
 from tests.support.media import part, user
 
 inputs = st.lists(st.sampled_from(WORDS) | st.binary(max_size=4), max_size=8).map(b"".join)
@@ -19,6 +19,11 @@ inputs = st.lists(st.sampled_from(WORDS) | st.binary(max_size=4), max_size=8).ma
 @pytest.mark.parametrize("target", TARGETS)
 def test_a_parser_keeps_its_promise(target, tmp_path):
     given(inputs)(lambda data: target(data, tmp_path))()
+
+
+@pytest.mark.parametrize("page", [b"<i>/", b"<html><p>A page", "<p>café".encode()])
+def test_a_pages_source_is_kept_as_it_came(tmp_path, page):
+    sniffing(page, tmp_path)
 
 
 @pytest.mark.parametrize("after", [b"", b"QUJD"])

@@ -1,4 +1,4 @@
-"""What must hold for any office file. An input's bytes choose damage to a sound one."""
+"""What must hold for any office file, web page or email. An input's bytes choose its pieces."""
 
 import io
 import re
@@ -6,6 +6,8 @@ from contextlib import ExitStack, suppress
 from functools import cache
 
 from gateway.core.errors import MediaError, MediaLimitError
+from gateway.media.document.attachments import MailDocument
+from gateway.media.document.html import readable_text
 from gateway.media.document.office.document import OfficeDocument
 from gateway.media.document.office.number_formats import formatter
 from tests.support import office
@@ -20,6 +22,25 @@ _RTF = (
 _CODE = ("0", "#", "?", ",", ".", "%", ";", '"', "\\", "[", "]", "[h]", "[<5]", "[$€-1]", "_", "*")
 _CODE += ("yy", "m", "d", "h", "s", "E+", "/", "General", "@", "-", "(", "x")
 _NUMBERS = ("0", "-0", "1", "-1.5", "0.005", "45000.75", "1e21", "1e308", "1e-320", "-1e7", "nan")
+_HTML = (
+    *("<", ">", "</", "/>", "<!--", "-->", "<![", "]]>", "<!", "<?", "&", "&#", "&#x", ";", "9"),
+    *("D800", "²", "a ", "\n", '"', "'", "=", " href=", " alt=", " start=", " value=", " srcdoc="),
+    *(" colspan=", " rowspan=", " type=", " checked", "http://", "data:", "-1", "99999999999"),
+    *("table", "tr", "td", "th", "caption", "ol", "ul", "li", "pre", "a", "img", "input", "br"),
+    *("<table>", "</table>", "<tr>", "<td", "<th>", "<ol", "<li", "<a", "</a>", "<img", "<input"),
+    *("<iframe", "<title>", "<script>", "<noscript>", "<svg>", "<pre>", "<h1>", "<s>", "<sup>"),
+)
+_MAIL = (
+    *(b"\n", b"\r\n", b"\n\n", b" ", b";", b'"', b"(", b"<", b",", b"a", b"\xe9", b"\0", b"a@b.c"),
+    *(b"\nSubject: ", b"\nTo: ", b"\nDate: ", b"\nContent-Type: ", b"\nContent-ID: <i>", b"="),
+    *(b"\nContent-Transfer-Encoding: ", b"\nContent-Disposition: attachment", b"\n--B", b"--"),
+    *(b"multipart/mixed; boundary=B", b"multipart/alternative; boundary=B", b"message/rfc822"),
+    *(b"multipart/related; boundary=B", b"multipart/signed; boundary=B", b"text/plain", b"=E9"),
+    *(b"text/html", b"image/png", b"message/delivery-status", b"; format=flowed", b"; charset="),
+    *(b"; filename=", b"; filename*=", b"; name*0*=", b"''%E9", b"utf-7", b"utf-16", b"idna"),
+    *(b"unicode_escape", b"hex", b"\\ud800", b"+2AA-", b"base64", b"quoted-printable", b"uuencode"),
+    *(b"=?", b"?B?", b"?Q?", b"?=", b"QUJD", b"<img src=cid:i>", b"\nFrom a Mon 00:00\nTo: a\n"),
+)
 
 
 @cache
@@ -53,6 +74,20 @@ def office_package(data, folder):
 def rtf(data, folder):
     """Any RTF is read or refused."""
     _read(b"{\\rtf1 " + b"".join(_RTF[byte % len(_RTF)] for byte in data) + b"}" * len(data))
+
+
+def web_page(data, folder):
+    """Any markup is read, and the words before it are kept."""
+    text = readable_text("<p>First " + "".join(_HTML[byte % len(_HTML)] for byte in data))
+    assert b"First" in text.encode()
+
+
+def email(data, folder):
+    """Any email is read or refused, and its text, notes and file names can be sent as UTF-8."""
+    with suppress(MediaError, MediaLimitError):
+        mail = MailDocument(b"From: a@b.c" + b"".join(_MAIL[byte % len(_MAIL)] for byte in data))
+        page = mail.inspect(1, 150)
+        "".join([page.text, *page.notes, *(file.name for file in mail.files)]).encode()
 
 
 def number_format(data, folder):

@@ -52,6 +52,10 @@ def _samples():
     return [{n: data for n, data in parts.items() if not unused.search(n)} for parts in packages]
 
 
+def _chosen(pieces, data):
+    return (pieces[byte % len(pieces)] for byte in data)
+
+
 def _read(data):
     with suppress(MediaError, MediaLimitError), ExitStack() as stack:
         document = OfficeDocument(io.BytesIO(data), 100_000, stack)
@@ -73,25 +77,25 @@ def office_package(data, folder):
 
 def rtf(data, folder):
     """Any RTF is read or refused."""
-    _read(b"{\\rtf1 " + b"".join(_RTF[byte % len(_RTF)] for byte in data) + b"}" * len(data))
+    _read(b"{\\rtf1 " + b"".join(_chosen(_RTF, data)) + b"}" * len(data))
 
 
 def web_page(data, folder):
     """Any markup is read, and the words before it are kept."""
-    text = readable_text("<p>First " + "".join(_HTML[byte % len(_HTML)] for byte in data))
+    text = readable_text("<p>First " + "".join(_chosen(_HTML, data)))
     assert b"First" in text.encode()
 
 
 def email(data, folder):
     """Any email is read or refused, and its text, notes and file names can be sent as UTF-8."""
     with suppress(MediaError, MediaLimitError):
-        mail = MailDocument(b"From: a@b.c" + b"".join(_MAIL[byte % len(_MAIL)] for byte in data))
+        mail = MailDocument(b"From: a@b.c" + b"".join(_chosen(_MAIL, data)))
         page = mail.inspect(1, 150)
         "".join([page.text, *page.notes, *(file.name for file in mail.files)]).encode()
 
 
 def number_format(data, folder):
     """Any format code writes any number, and never hides it."""
-    write = formatter("".join(_CODE[byte % len(_CODE)] for byte in data))
+    write = formatter("".join(_chosen(_CODE, data)))
     for number in _NUMBERS:
         assert re.search(r"\d|nan", write(number))

@@ -52,7 +52,7 @@ def sniffing(data, folder):
     if sniff(data) in ("text", "html"):
         with suppress(InvalidRequestError):
             info = analyse_text(hash_file(folder / "in"), 2**20, folder / "out")
-            info.file.path.read_bytes().decode()
+            info.file.path.read_bytes().decode()  # raises unless it is UTF-8
             [source] = read_spans(info.file.path, [info.span])  # a page's readable text follows
             assert info.notes or data.startswith(BOMS) or source == data
 

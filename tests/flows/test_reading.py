@@ -55,7 +55,13 @@ def small(_small):
 
 
 def in_order(parts):
-    return sorted(parts, key=lambda call: int(re.search(r"\[One part .*?: \D*(\d+)", call.text)[1]))
+    """Sort parallel calls by where they start: a page, line or time, and then a page's line."""
+
+    def start(call):
+        found = re.search(r"\[One part .*?: \D*(\d+)(?:, lines? (\d+))?", call.text)
+        return int(found[1]), int(found[2] or 0)
+
+    return sorted(parts, key=start)
 
 
 def answer_text(backend):

@@ -20,16 +20,24 @@ def identify(keys: Sequence[KeySettings], token: str) -> Principal:
         raise KeyRefusedError("This gateway needs an API key. Send 'Authorization: Bearer KEY'.")
     if not found:
         raise KeyRefusedError("The API key is not one of this gateway's.")
-    key = found[0]
+    key, owner = found[0], owner_of(token)
     return Principal(
         name=key.name,
-        owner=owner_of(token),
+        owner=owner,
         models=None if key.models is None else tuple(key.models),
         reads_metrics=key.metrics,
+        reads_usage=key.usage == "all",
         requests_per_minute=key.requests_per_minute,
         tokens_per_minute=key.tokens_per_minute,
         max_concurrent=key.max_concurrent,
+        weight=key.weight,
+        priority=key.priority,
+        cache_scope=_group_scope(key.cache_group) if key.cache_group else owner,
     )
+
+
+def _group_scope(group: str) -> str:
+    return hashlib.sha256(b"omni-gateway cache group\0" + group.encode()).hexdigest()[:32]
 
 
 def owner_of(token: str) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
@@ -45,8 +45,25 @@ class KeySettings(StrictModel):
     max_concurrent: PositiveInt | None = None
     """The most requests at once."""
 
+    weight: Annotated[float, Field(ge=0.001, le=1_000_000)] = 1
+    """Its [share](routing.md#fair-queueing) of busy backends and media workers, against the other
+    keys of its priority.
+    """
+
+    priority: Annotated[int, Field(ge=-1_000_000, le=1_000_000)] = 0
+    """Its band in the queues. Work with a lower number always goes first."""
+
+    cache_group: Name | None = None
+    """Keys with the same group share caches, and so can tell what each other has sent.
+
+    Default: its own.
+    """
+
     metrics: bool = True
     """The key may read `/metrics`."""
+
+    usage: Literal["own", "all"] = "own"
+    """Whose usage the key may read: its `own`, or that of `all` keys."""
 
     @property
     def limited(self) -> bool:

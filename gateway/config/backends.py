@@ -64,6 +64,9 @@ class BackendSettings(PartialCapabilities):
     fallback: bool = False
     """Use it only when nothing else can take a request. Needs `serves`."""
 
+    drain: bool = False
+    """Send it [no new requests](routing.md#draining)."""
+
     @property
     def label(self) -> str:
         """The name by which clients and logs know this backend."""

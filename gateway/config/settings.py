@@ -203,6 +203,9 @@ class RoutingSettings(StrictModel):
     spill_after_s: NonNegativeFloat = 10
     """The expected wait above which a request moves to the next priority."""
 
+    max_resumes: Annotated[int, Field(ge=0, le=10)] = 2
+    """The most times that one stream is resumed on another backend. 0 turns resuming off."""
+
 
 class BreakerSettings(StrictModel):
     """The circuit breaker of each backend."""

@@ -1,7 +1,7 @@
 """What travels with one request: who sent it, by when, its files, and what it has used.
 
-Work of several model calls gives each call a child context. A child shares the principal, the
-priority and the deadline. Its usage and notes roll up into its parent when it ends.
+Work of several model calls gives each call a child context. A child shares the principal and
+the deadline. Its usage and notes roll up into its parent when it ends.
 """
 
 import math
@@ -67,7 +67,6 @@ class RequestContext:
     id: str
     workspace: "Workspace"
     principal: Principal = ANONYMOUS
-    priority: int = 0  # in the queue for backends, a lower number goes first
     deadline: float = math.inf  # by time.monotonic()
     telemetry: RequestTelemetry = field(default_factory=RequestTelemetry)
     account: TokenAccount | None = None  # if the principal's tokens are limited
@@ -135,7 +134,6 @@ class RequestContext:
             id=f"{self.id}.{name}",
             workspace=self.workspace.child(),
             principal=self.principal,
-            priority=self.priority,
             deadline=self.deadline,
             telemetry=self.telemetry,
             account=self.account,

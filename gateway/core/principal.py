@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.core.errors import InvalidRequestError, ModelForbiddenError
+from gateway.core.fairness import Tenant
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,9 +14,17 @@ class Principal:
     owner: str = ""  # of stored files and responses
     models: tuple[str, ...] | None = None  # None allows all
     reads_metrics: bool = True
+    reads_usage: bool = True  # of every key, and not only its own
     requests_per_minute: int | None = None
     tokens_per_minute: int | None = None
     max_concurrent: int | None = None
+    weight: float = 1
+    priority: int = 0
+    cache_scope: str = ""  # no cache is shared between scopes; empty on a gateway that has no keys
+
+    @property
+    def tenant(self) -> Tenant:
+        return Tenant(self.name, self.weight, self.priority)
 
     @property
     def limited(self) -> bool:

@@ -16,13 +16,14 @@ from gateway.core.errors import (
     InvalidRequestError,
     drop_traceback,
 )
+from gateway.core.principal import ANONYMOUS, Principal
 from gateway.core.request import Request
 from gateway.engine.interface import PreparedRequest
 from gateway.media.types import ProbedMedia, RenderSpec
 from gateway.planning.capabilities import Capabilities
 from gateway.planning.plan import Plan, make_plan
 from gateway.planning.slots import within_item_limits
-from gateway.routing.request import RoutingRequest
+from gateway.routing.request import RoutingRequest, Turn
 from gateway.routing.upstream import Upstream, distinct_capabilities
 
 MAX_TRIES_A_BACKEND = 6  # each retry follows something new learned about it
@@ -63,14 +64,16 @@ def _roomiest_first(pool: Sequence[Upstream], probed: Sequence[ProbedMedia]) -> 
 class Attempts:
     """One model call's plans and failures, across the backends of its pool."""
 
-    def __init__(self, prepared: PreparedRequest, priority: int = 0, queue_s: float = 0) -> None:
+    def __init__(
+        self, prepared: PreparedRequest, principal: Principal = ANONYMOUS, queue_s: float = 0
+    ) -> None:
         """`queue_s` is how long to keep trying backends that say that they are busy."""
         self._queue_s = queue_s
         self._busy_since: float | None = None
         self._prepared = prepared
-        self._priority = priority
-        self._arrived = time.monotonic()
+        self._turn = Turn(principal)
         self._upstreams = list(prepared.eligible)
+        self._given_up: set[str] = set()  # by name, which outlasts a reload
         self._plans: dict[tuple[str, bool], Plan | InvalidRequestError] = {}
         self._tries: Counter[Upstream] = Counter()
         self._too_long: set[Upstream] = set()
@@ -92,13 +95,16 @@ class Attempts:
             prepared.probed,
             upstreams,
             plans,
-            self._priority,
-            self._arrived,
+            self._turn,
             requeued=self._rounds > 1,
             preferred=preferred,
             busy_since=self._busy_since,
             siblings=prepared.siblings,
         )
+
+    def move_to(self, upstreams: Sequence[Upstream]) -> None:
+        """Plan for these backends from now on, since the config has been reloaded."""
+        self._upstreams = [u for u in upstreams if u.name not in self._given_up]
 
     def change(self, prepared: PreparedRequest) -> None:
         """Plan for this request from now on, which is the same but for some media."""
@@ -140,6 +146,7 @@ class Attempts:
         elif _is_final(error) and not backend.capabilities_from_error(error, plan.backend):
             raise error
         self._upstreams.remove(upstream)
+        self._given_up.add(upstream.name)
         self._failure = failure
 
     def _can_send_less(self, upstream: Upstream, refused: Plan, error: BackendError) -> bool:

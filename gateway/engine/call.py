@@ -38,7 +38,7 @@ class ModelCall:
         self._context = context
         self._streamed = prepared.streams_to_client
         self._raw_chunks = 0
-        self._telemetry = _telemetry_for(lease, payload)
+        self._telemetry = lease.call = _telemetry_for(lease, payload)
         headers = {"X-Request-Id": context.id} | context.telemetry.trace.begin(self._telemetry)
         raw, task = lease.plan.backend.raw_tokens, lease.request.task
         batches = lease.upstream.backend.chat(payload, headers, raw=raw, task=task)

@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from gateway.backends.cache_salt import with_cache_salt
 from gateway.backends.payload import Payload, Rendered, build_payload
 from gateway.config.backends import Alias
 from gateway.config.settings import Settings
@@ -47,12 +48,14 @@ class Engine:
         """Run one model call. Until it first yields, a failure moves it to another backend."""
         # Prepare: resolve the model, and decode the media once for all its backends.
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
-        attempts = Attempts(prepared, context.priority, self._settings.routing.queue_s)
+        attempts = Attempts(prepared, context.principal, self._settings.routing.queue_s)
         rendered: Rendered = {}
         given_back: Lease | None = None
         while True:
             # Plan: fit the request to each backend that is left.
             context.check_deadline()
+            if self._fleet.successor:
+                attempts.move_to(self._fleet.after_reload(prepared.request.model, prepared))
             routing = attempts.plan(given_back.upstream if given_back else None)
             await self._reserve_tokens(routing, context)
 
@@ -80,6 +83,8 @@ class Engine:
                 request, refused = prepared.request, attempts.refused_max_tokens(upstream)
                 plan = await fit_max_tokens(request, plan, rendered, upstream, refused)
                 payload, notes, escapes = _payload(request, plan, rendered, upstream)
+                if (scope := context.principal.cache_scope) and upstream.takes_cache_salt:
+                    payload = with_cache_salt(payload, scope)
                 context.begin_call(ResponseMetadata(upstream.name, plan.media_tokens, notes))
                 context.sampling = {**request.extra, **plan.generation.sampling}
                 parser = make_parser(request, plan, escapes)
@@ -132,7 +137,7 @@ class Engine:
     async def plan(self, request: Request | PreparedRequest, context: RequestContext) -> Preview:
         """Return what `generate` would do now. No model runs, and no slot is taken."""
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
-        attempts = Attempts(prepared)
+        attempts = Attempts(prepared, context.principal)
         routing = attempts.plan()
         await self._fleet.catch_up(routing)
         best, candidates = explain_choice(self._router, routing, time.monotonic())
@@ -159,7 +164,7 @@ class Engine:
             request = replace(request, model=asked)
         if alias := self._fleet.aliases.get(asked or ""):
             request = _with_alias(request, alias)
-        pool = await self._fleet.pool(request.model)
+        pool = await self._fleet.pool(request.model, context.principal)
         context.telemetry.model = asked or pool[0].names[0]
         context.telemetry.repairs.update(request.repairs)
         return request, pool

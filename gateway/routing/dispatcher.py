@@ -28,9 +28,9 @@ class _Waiter:
         """Sort key, lowest first. A request that was requeued is not sent to the back."""
         routing = self.routing
         return (
-            routing.priority,
+            routing.turn.principal.priority,
             not routing.requeued,
-            routing.arrived if routing.requeued else self.since,
+            routing.turn.arrived if routing.requeued else self.since,
         )
 
 

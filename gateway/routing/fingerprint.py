@@ -85,10 +85,14 @@ class PlannedPrompt:
         return [round(each.media_tokens + each.text_tokens * scale) for each in self.prefixes]
 
 
-def fingerprint(request: Request, probed: Sequence[ProbedMedia]) -> Fingerprint:
-    """Hash a request at growing lengths, and at the ends of its latest turns and media."""
+def fingerprint(request: Request, probed: Sequence[ProbedMedia], scope: str = "") -> Fingerprint:
+    """Hash a request at growing lengths, and at the ends of its latest turns and media.
+
+    No digest is the same in another cache `scope`, so a plan shows nothing of another key's.
+    """
+    salt = encode(request.extra.get("cache_salt")) + scope.encode()
     stored = {entry.part.param: entry.part for entry in probed}
-    text = bytearray(encode(request.extra.get("cache_salt")))
+    text = bytearray(salt)
     turn_ends, media, system_end = [], [], 0
     for at, message in enumerate(request.messages):
         if message.role != "system" and not system_end:
@@ -103,7 +107,7 @@ def fingerprint(request: Request, probed: Sequence[ProbedMedia]) -> Fingerprint:
             if isinstance(part, Text):
                 text += encode(part.text)
             elif part.param in stored:
-                digest = _media_digest(stored[part.param], request)
+                digest = _media_digest(stored[part.param], request, salt)
                 text += digest
                 media.append((part.param, digest.hex(), len(text)))
         for call in message.parts:
@@ -130,11 +134,11 @@ def _growing_lengths(total: int) -> Iterator[int]:
         end += step
 
 
-def _media_digest(part: Media, request: Request) -> bytes:
+def _media_digest(part: Media, request: Request, salt: bytes) -> bytes:
     """Hash a file with its options, since another clip or page of it is another input."""
     defaults = request.options.model_dump_json(include={"video", "audio", "document"})
     named = part.stored.digest + part.options.model_dump_json() + defaults
-    return hashlib.sha256(named.encode()).digest()[:_DIGEST_BYTES]
+    return hashlib.sha256(salt + named.encode()).digest()[:_DIGEST_BYTES]
 
 
 def locate(hashed: Fingerprint, plan: Plan) -> PlannedPrompt:

@@ -4,12 +4,14 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import Protocol
 
 from gateway.backends.detection import Detector
 from gateway.backends.hosted.backend import HostedBackend
 from gateway.config.backends import BackendSettings
 from gateway.config.settings import Settings
 from gateway.core.errors import InvalidRequestError, UnavailableError, UnknownModelError
+from gateway.core.principal import ANONYMOUS, Principal
 from gateway.routing.dispatcher import Dispatcher
 from gateway.routing.loading import start_loading
 from gateway.routing.peers import Peers
@@ -19,6 +21,17 @@ from gateway.routing.upstream import Upstream, serving
 
 FIRST_CHECK_S = 10
 STRAGGLER_S = 4  # from start-up, for backends that may suit a request better than the first
+
+
+class ChosenBackends(Protocol):
+    """The backends that a model call was prepared for."""
+
+    @property
+    def pool(self) -> Sequence[Upstream]: ...
+    @property
+    def eligible(self) -> Sequence[Upstream]: ...
+    @property
+    def inner(self) -> bool: ...
 
 
 class Fleet:
@@ -35,6 +48,7 @@ class Fleet:
         self.aliases = {alias.name: alias for alias in settings.aliases}
         self.dispatcher = dispatcher
         self._peers = peers
+        self.successor: Fleet | None = None  # the current fleet, once a reload has replaced this
         self._began = time.monotonic()
 
     @property
@@ -42,20 +56,29 @@ class Fleet:
         return serving(self.configured)
 
     @property
+    def listed(self) -> list[Upstream]:
+        """The upstreams that an operator is shown."""
+        return self.upstreams
+
+    @property
     def ready(self) -> bool:
         """Whether any backend is up."""
         return any(upstream.up for upstream in self.upstreams)
 
-    async def pool(self, model: str | None) -> list[Upstream]:
+    async def pool(self, model: str | None, principal: Principal = ANONYMOUS) -> list[Upstream]:
         """Return the upstreams that serve `model`. Those that are down are still a last resort."""
         await self._wait_for_first_checks(model)
-        pool = await self._pool(model or self._only_model())
+        pool = await self._pool(model or self._only_model(), principal)
         # Where another can answer now, the request does not wait for a model to load.
         if (up := [u for u in pool if u.up]) and all(u.needs_loading for u in up):
             await asyncio.wait([start_loading(u) for u in up], return_when=asyncio.FIRST_COMPLETED)
         return pool
 
-    async def _pool(self, model: str | None) -> list[Upstream]:
+    def after_reload(self, model: str | None, chosen: ChosenBackends) -> list[Upstream]:
+        """Return the backends for a call that was prepared under this fleet's config."""
+        return list(chosen.eligible)
+
+    async def _pool(self, model: str | None, principal: Principal) -> list[Upstream]:
         pool = [u for u in self.upstreams if u.models and model in u.names]
         if any(not u.fallback or u.serves != model for u in pool):
             return pool
@@ -69,13 +92,13 @@ class Fleet:
                 "stands in for the same 'serves', or remove its 'fallback'."
             )
         if possible := [u for u in unreached if u.serves in (None, model) or not self.ready]:
-            faults = " ".join(f"{u.name}: {u.fault or 'It is starting.'}" for u in possible)
-            raise UnavailableError(f"No backend is up for this model. {faults}")
-        raise UnknownModelError(
-            f"The model {str(model)[:200]!r} does not exist. "
-            f"Use one of: {', '.join(await self.models())}.",
-            "model",
-        )
+            # A backend's name is often its address, which a key sees only for its own models.
+            shown = (u for u in possible if principal.models is None or u.serves == model)
+            faults = "".join(f" {u.name}: {u.fault or 'It is starting.'}" for u in shown)
+            raise UnavailableError(f"No backend is up for this model.{faults}")
+        choices = ", ".join(filter(principal.may_use, await self.models()))
+        advice = f"Use one of: {choices}." if choices else "None that this key may use is served."
+        raise UnknownModelError(f"The model {str(model)[:200]!r} does not exist. {advice}", "model")
 
     async def models(self) -> dict[str, int | None]:
         """Return each name that clients may ask for, with the longest context behind it."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from gateway.core.principal import ANONYMOUS, Principal
 from gateway.core.request import Request
 from gateway.media.types import ProbedMedia
 from gateway.planning.capabilities import CacheSizes
@@ -18,6 +19,15 @@ LONG_PROMPT_TOKENS = 2048  # a hit on a shorter one changes its prefill time too
 ESTIMATE_MARGIN = 2  # a text may have this many times the tokens that we estimate
 
 
+@dataclass(eq=False, slots=True)
+class Turn:
+    """A model call's place in the queue, which it keeps through all its attempts."""
+
+    principal: Principal = ANONYMOUS
+    arrived: float = field(default_factory=time.monotonic)
+    charged: bool = False  # its prompt has been counted against its key's share
+
+
 @dataclass(eq=False)
 class RoutingRequest:
     """One attempt to route a request, with a plan for each backend that could take it."""
@@ -26,8 +36,7 @@ class RoutingRequest:
     probed: Sequence[ProbedMedia]
     upstreams: Sequence[Upstream]  # all that were planned for, with those that have no plan
     plans: Plans  # never empty
-    priority: int = 0
-    arrived: float = field(default_factory=time.monotonic)
+    turn: Turn = field(default_factory=Turn)
     requeued: bool = False  # it has been in the queue or held a slot before
     preferred: Upstream | None = None  # its media was rendered for a slot that it gave back here
     busy_since: float | None = None  # when a backend first refused it as busy
@@ -49,7 +58,7 @@ class RoutingRequest:
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return fingerprint(self.request, self.probed)
+        return fingerprint(self.request, self.probed, self.turn.principal.cache_scope)
 
     def may_hit(self, plan: Plan, sizes: CacheSizes) -> bool:
         """Whether caches of these sizes could hold enough of a plan to be worth hashing it."""

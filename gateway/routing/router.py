@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.request import Request
+from gateway.core.telemetry import BackendCall
 from gateway.planning.capabilities import CacheSizes
 from gateway.planning.plan import Plan
 from gateway.routing.affinity import (
@@ -47,6 +48,7 @@ class Lease:
     prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
     unshared: CacheEntries = field(default_factory=CacheEntries)  # changes that peers lack
     undo: CacheEntries = field(default_factory=CacheEntries)  # for if it is never prefilled
+    call: BackendCall | None = None  # once it is sent, for the tokens that it used
 
 
 class Router:

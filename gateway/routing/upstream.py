@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 from gateway.backends.base import Backend, Model
+from gateway.backends.cache_salt import SALTED_SERVERS
 from gateway.backends.detection import Detector
 from gateway.config.backends import BackendSettings, label_for
 from gateway.config.capabilities import PartialCapabilities
@@ -87,6 +88,7 @@ class Upstream:
         self.serves = entry.serves if entry else None
         self.priority = entry.priority if entry else 0
         self.fallback = bool(entry and entry.fallback)
+        self.draining = bool(entry and entry.drain)  # or it has been removed from the config
         self.resolver = CapabilityResolver(
             name, entry or PartialCapabilities(), entry.preset if entry else PartialCapabilities()
         )
@@ -117,6 +119,10 @@ class Upstream:
         """Whether a slot is free, after those that peers hold or have waited longer for."""
         load = self.load
         return load.requests + load.peer_requests + load.reserved_for_peers < self.slots
+
+    @property
+    def takes_cache_salt(self) -> bool:
+        return not (self.hosted or self.built_in) and self.capabilities.server in SALTED_SERVERS
 
     @property
     def state(self) -> str:

@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 MAINTENANCE_S = 1
 SWEEP_S = 10
 _POLLED_ROUTES = ("/metrics", "/v1/gateway/backends")
-_STATES = ("up", "failing", "down")
+_STATES = ("up", "failing", "down", "draining")
 
 
 class Runtime:
@@ -172,7 +172,7 @@ class Runtime:
 
 def fleet_gauges(current: Services, active: Sequence[Services]) -> GaugeValues:
     """Return the state of the backends and queues as gauge values."""
-    upstreams = current.fleet.upstreams
+    upstreams = current.fleet.listed
     waiting = Counter(backend=current.fleet.dispatcher.queued)
     for media in {services.media for services in active}:
         waiting.update(media.waiting)

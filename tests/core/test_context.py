@@ -13,14 +13,13 @@ from gateway.workers.workspace import Workspace
 
 @pytest.fixture
 def context(tmp_path):
-    return RequestContext("a", Workspace(tmp_path), Principal("alice"), priority=3, deadline=1e12)
+    return RequestContext("a", Workspace(tmp_path), Principal("alice"), deadline=1e12)
 
 
-def test_a_child_shares_the_principal_priority_and_deadline(context):
+def test_a_child_shares_the_principal_and_deadline(context):
     with context.child("b") as child:
         assert child.id == "a.b"
         assert child.principal is context.principal
-        assert child.priority == 3
         assert child.deadline == 1e12
         assert child.workspace is not context.workspace
 

@@ -3,6 +3,7 @@
 import asyncio
 
 from gateway.config.settings import RoutingSettings
+from gateway.core.principal import Principal
 from gateway.core.request import Text
 from gateway.engine.attempts import Attempts
 from gateway.engine.interface import PreparedRequest, user_request
@@ -15,7 +16,7 @@ async def test_priority_goes_first_and_then_a_request_that_was_let_in_before():
     prepared = PreparedRequest(user_request(Text("Hi")), upstreams, upstreams)
 
     async def wait(name, priority=0, retry=False):
-        attempts = Attempts(prepared, priority)
+        attempts = Attempts(prepared, Principal(priority=priority))
         routing = [attempts.plan() for _ in range(1 + retry)][-1]
         lease = await dispatcher.wait(routing)
         served.append(name)

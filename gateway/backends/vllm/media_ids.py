@@ -3,11 +3,13 @@
 vLLM's front end marks an item as sent to the engine once it has preprocessed it. If that request is
 then refused or cancelled, the engine never gets the item, and fails a later request for it:
 once on 0.35, and on 0.20 until it is evicted. Under a new `uuid` the item is sent afresh.
+
+Those caches ignore `cache_salt`, so a salted payload's items get ids that differ with the salt.
 """
 
+import hashlib
 import secrets
 from collections import OrderedDict
-from collections.abc import Hashable
 
 import msgspec
 
@@ -25,7 +27,7 @@ class MediaIds:
     """
 
     def __init__(self) -> None:
-        self._ids: OrderedDict[Hashable, str] = OrderedDict()
+        self._ids: OrderedDict[str, str] = OrderedDict()
 
     def renew(self, payload: Json) -> None:
         """Give every item of the payload a new id, since the error does not say which failed."""
@@ -38,12 +40,15 @@ class MediaIds:
 
     def apply(self, payload: Json) -> Json:
         """Return the payload with a `uuid` on each item that has an id."""
-        if not self._ids:
+        salted = bool(payload.get("cache_salt"))
+        if not (self._ids or salted):
             return payload
 
         def with_id(part: Json) -> Json:
-            if part["type"] == "text" or (key := _key(part, payload)) not in self._ids:
+            if part["type"] == "text":
                 return part
+            if (key := _key(part, payload)) not in self._ids:
+                return part | {"uuid": key} if salted else part
             self._ids.move_to_end(key)
             return part | {"uuid": self._ids[key]}
 
@@ -54,8 +59,10 @@ class MediaIds:
         return payload | {"messages": messages}
 
 
-def _key(part: Json, payload: Json) -> Hashable:
-    """Return all that decides what vLLM makes of an item. For a reused id it serves the old one."""
+def _key(part: Json, payload: Json) -> str:
+    """Hash all that decides what vLLM makes of an item. For a reused id it serves the old one."""
     attachment: Attachment = part[part["type"]]["url"]
     loading = payload.get("media_io_kwargs", {}).get(part["type"].removesuffix("_url"))
-    return attachment.digest, msgspec.json.encode([loading, payload.get("mm_processor_kwargs")])
+    named = attachment.digest, part["type"], payload.get("cache_salt")
+    settings = loading, payload.get("mm_processor_kwargs")
+    return hashlib.sha256(msgspec.json.encode([named, settings])).hexdigest()[:32]

@@ -28,7 +28,8 @@ async def retrieve_model(http: Http, model: str) -> Response:
     if found := (await _models(http)).get(model):
         return JsonResponse(found)
     # This tells a backend that is down from a wrong name.
-    await http.services.fleet.pool(http.context.principal.model_for(model))
+    principal = http.context.principal
+    await http.services.fleet.pool(principal.model_for(model), principal)
     raise UnknownModelError(f"The model {model[:200]!r} does not exist.", "model")
 
 

@@ -101,11 +101,11 @@ class Transcriber:
         context.add_notes(_language_notes(request.transcription, readiest(eligible, eligible)))
         with context.telemetry.stage("probe"):
             (probed,) = await self._media.probe(request.media, context.workspace)
-        part, out = probed.part, context.workspace.new_path()
+        part = probed.part
         with context.telemetry.stage("analyse"), error_param(part.param):
             if probed.kind != "audio":
                 raise MediaError(f"This {probed.kind} has no sound that can be decoded.")
-            sound = await self._media.sound(part.stored, Clip(), None, out)
+            sound = await self._media.sound(part.stored, Clip(), context.workspace)
         context.add_notes(f"{part.param}: {note}" for note in sound.notes)
         return PreparedRequest(request, pool, eligible, [probed], [AnalysedMedia(part, sound)])
 

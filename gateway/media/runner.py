@@ -8,7 +8,8 @@ from typing import TypeVar, TypeVarTuple
 
 from gateway.media.cache.cache import Cache
 from gateway.media.cache.keys import key_for
-from gateway.workers.pool import WorkerQueue
+from gateway.workers.queue import WorkerQueue
+from gateway.workers.workspace import Workspace
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,22 +27,30 @@ class CachedRunner:
         self,
         queue: WorkerQueue,
         kind: type[T],
-        out: Path,
+        workspace: Workspace,
         job: Callable[[*Args, Path], T],
         *args: *Args,
+        estimate_s: float,
+        out: Path | None = None,
     ) -> T:
         """Run a worker job through the cache. Its arguments decide its result, and are its key."""
-        return await self.cached(job.__name__, args, kind, out, partial(queue.run, job, *args, out))
+        out = out or workspace.new_path()
+        run = partial(queue.run, job, *args, out, workspace=workspace, estimate_s=estimate_s)
+        return await self.cached(job.__name__, args, kind, workspace, run, out)
 
     async def cached(
         self,
         name: str,
         args: Sequence[object],
         kind: type[T],
-        out: Path,
+        workspace: Workspace,
         job: Callable[[], Awaitable[T]],
+        out: Path | None = None,
     ) -> T:
-        """Return the result for this name and these arguments, awaiting `job` on a miss."""
+        """Return the result for this name and these arguments, awaiting `job` on a miss.
+
+        `out` is the file that the job writes, if it writes one.
+        """
         hit = True
 
         def missed() -> Awaitable[T]:
@@ -49,7 +58,8 @@ class CachedRunner:
             hit = False
             return job()
 
-        result = await self._cache.get(key_for(name, *args), kind, out, missed)
+        key, out = key_for(name, *args), out or workspace.new_path()
+        result = await self._cache.get(key, kind, out, missed, workspace.principal)
         if self._on_lookup and name != _INDEX_JOB:
             self._on_lookup(name.partition("_")[0], hit)
         return result

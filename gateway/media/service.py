@@ -22,6 +22,7 @@ from gateway.core.errors import (
 from gateway.core.media import StoredFile
 from gateway.core.options import Clip
 from gateway.core.request import Media
+from gateway.media import costs
 from gateway.media.align.aligner import Aligner
 from gateway.media.cache.cache import Cache
 from gateway.media.files import naming, render_text
@@ -58,7 +59,9 @@ from gateway.media.types import (
     VideoSpec,
 )
 from gateway.media.videos import VideoAnalyser
-from gateway.workers.pool import JobErrors, ProcessPool, WorkerQueue, default_size
+from gateway.workers.lane import Lane
+from gateway.workers.pool import ProcessPool, default_size
+from gateway.workers.queue import JobErrors, WorkerQueue
 from gateway.workers.workspace import Workspace
 
 T = TypeVar("T")
@@ -70,7 +73,11 @@ INTAKE_S = 60
 
 
 def worker_queue(
-    settings: MediaSettings, timeout_s: float, processes: ProcessPool, spare: int = 0
+    settings: MediaSettings,
+    timeout_s: float,
+    processes: ProcessPool,
+    small_lane: Lane | None = None,
+    spare: int = 0,
 ) -> WorkerQueue:
     """Return a queue for media jobs, whose errors name the setting that each one met.
 
@@ -93,8 +100,11 @@ def worker_queue(
             "memory (media.max_worker_bytes). The file may be damaged.",
         ),
     )
-    size = max(1, (settings.workers or default_size()) - spare)
-    return WorkerQueue(processes, size, settings.max_queue, timeout_s, errors)
+    return WorkerQueue(processes, _lane(settings, spare), timeout_s, errors, small_lane)
+
+
+def _lane(settings: MediaSettings, spare: int = 0) -> Lane:
+    return Lane(max(1, (settings.workers or default_size()) - spare), settings.max_queue)
 
 
 class MediaService:
@@ -104,9 +114,10 @@ class MediaService:
         self._settings = settings
         self._processes = ProcessPool(settings.max_worker_bytes)
         # Three queues, so that parsing a body or refusing a request never waits for a decode, nor
-        # a decode for a dense scan.
-        self._intake = worker_queue(settings, min(settings.timeout_s, INTAKE_S), self._processes)
-        self._decoders = worker_queue(settings, settings.timeout_s, self._processes)
+        # a decode for a dense scan. The first two share a lane for their small jobs.
+        small, intake_s = _lane(settings), min(settings.timeout_s, INTAKE_S)
+        self._intake = worker_queue(settings, intake_s, self._processes, small)
+        self._decoders = worker_queue(settings, settings.timeout_s, self._processes, small)
         self._scanners = worker_queue(settings, settings.timeout_s, self._processes, spare=1)
         self._sources = Sources(settings.fetch, self._intake, self._decoders)
         self._cache = Cache(settings.cache)
@@ -137,9 +148,16 @@ class MediaService:
         """Whether the extra `align` is installed, and `media.speech.align` is on."""
         return self._aligner.enabled
 
-    async def parse(self, job: Callable[[*Args], T], *args: *Args) -> T:
-        """Run a decoder whose input is too large for the event loop."""
-        return await self._intake.run(job, *args)
+    async def parse(
+        self,
+        job: Callable[[*Args], T],
+        *args: *Args,
+        workspace: Workspace | None = None,
+        size: int = 0,
+    ) -> T:
+        """Run a decoder whose input, of about `size` bytes, is too large for the event loop."""
+        workspace, estimate_s = workspace or Workspace(None), costs.copying_s(size)
+        return await self._intake.run(job, *args, workspace=workspace, estimate_s=estimate_s)
 
     async def probe(
         self, parts: Sequence[Media], workspace: Workspace, on_fault: OnFault | None = None
@@ -155,10 +173,12 @@ class MediaService:
                 may_be_text = not part.declared and not promises_media(part.name, part.mime)
                 max_pixels, suffix = self._settings.max_pixels, office_suffix(part.name)
                 args = part.stored, part.declared, may_be_text, max_pixels, suffix
-                job = partial(self._intake.run, probe, *args)
-                result = await self._runner.cached(
-                    "probe", args, ProbeResult, workspace.new_path(), job
+                is_image = part.declared == "image" or part.mime.startswith("image/")
+                estimate_s = costs.probing_s(costs.size_of(part.stored), is_image=is_image)
+                job = partial(
+                    self._intake.run, probe, *args, workspace=workspace, estimate_s=estimate_s
                 )
+                result = await self._runner.cached("probe", args, ProbeResult, workspace, job)
                 return ProbedMedia(part, result)
 
         return await self._each(one, parts, on_fault)
@@ -194,22 +214,37 @@ class MediaService:
         async def one(spec: RenderSpec) -> tuple[RenderSpec, Path | str]:
             if isinstance(spec, TextSpec):
                 return spec, await asyncio.to_thread(render_text, spec)
-            out = workspace.new_path()
+            out, estimate_s = workspace.new_path(), costs.rendering_s(spec)
             args = spec, self._settings.max_pixels
             with error_param(specs[spec]):
                 if cache:
-                    await self._once(NoneType, out, render_media, *args)
+                    await self._runner.run(
+                        self._decoders,
+                        NoneType,
+                        workspace,
+                        render_media,
+                        *args,
+                        estimate_s=estimate_s,
+                        out=out,
+                    )
                 else:
-                    await self._decoders.run(render_media, *args, out)
+                    await self._decoders.run(
+                        render_media, *args, out, workspace=workspace, estimate_s=estimate_s
+                    )
             return spec, out
 
         return dict(await self._each(one, list(specs), on_fault))
 
     async def sound(
-        self, file: StoredFile, clip: Clip, origin_s: float | None, out: Path
+        self, file: StoredFile, clip: Clip, workspace: Workspace, video: VideoInfo | None = None
     ) -> AudioInfo:
+        """Decode a recording, or the soundtrack of `video`."""
+        origin_s, estimate_s = None, costs.recording_s(costs.size_of(file))
+        if video:
+            length_s = (clip.end_s or video.duration_ms / 1000) - clip.start_s
+            origin_s, estimate_s = video.origin_s, costs.sound_s(max(0, length_s))
         args = file, clip, origin_s, self._settings.max_duration_s
-        return await self._once(AudioInfo, out, analyse_audio, *args)
+        return await self._once(AudioInfo, workspace, estimate_s, analyse_audio, *args)
 
     async def align(
         self, sound: AudioInfo, words: Sequence[str], workspace: Workspace
@@ -219,17 +254,18 @@ class MediaService:
         Return None if the text is not what the model hears. Raise `UnavailableError` if the model
         cannot be loaded or run.
         """
-        return await self._aligner.align(sound, words, workspace.new_path())
+        return await self._aligner.align(sound, words, workspace)
 
     async def thumbnails(self, video: VideoSpec, workspace: Workspace) -> list[Thumbnail]:
-        return await self._once(list[Thumbnail], workspace.new_path(), draw_thumbnails, video)
+        estimate_s = costs.frames_s(len(video.info.times_ms), 0)
+        return await self._once(list[Thumbnail], workspace, estimate_s, draw_thumbnails, video)
 
     async def passages(
         self, file: StoredFile, spans: Sequence[Span], max_tokens: int, workspace: Workspace
     ) -> list[list[Passage]]:
         """Split each span of a UTF-8 file into passages of at most `max_tokens`."""
-        args = file, spans, max_tokens
-        return await self._once(list[list[Passage]], workspace.new_path(), split_text, *args)
+        args, estimate_s = (file, spans, max_tokens), costs.text_s(costs.size_of(file))
+        return await self._once(list[list[Passage]], workspace, estimate_s, split_text, *args)
 
     async def cached_reply(
         self,
@@ -240,13 +276,13 @@ class MediaService:
         job: Callable[[], Awaitable[T]],
     ) -> T:
         """Run a model call on some media once. `key` is all that decides its result."""
-        return await self._runner.cached(task, (key,), kind, workspace.new_path(), job)
+        return await self._runner.cached(task, (key,), kind, workspace, job)
 
     async def _analyse(self, job: AnalysisJob, workspace: Workspace) -> AnalysedMedia:
         part, probed = job.media.part, job.media.result
         notes, start_s = probed.notes + job.notes, job.clip.start_s
         if not job.videos:
-            info = await self._info(job, workspace.new_path())
+            info = await self._info(job, workspace)
             return AnalysedMedia(part, info, notes, start_s=start_s)
         decoded = {
             video.sampling.family.frame_geometry: (
@@ -257,24 +293,28 @@ class MediaService:
         }
         (frames, max_frames), sound = next(iter(decoded.values())), None
         if probed.has_sound and job.soundtrack:
-            sound = await self.sound(part.stored, job.clip, frames.origin_s, workspace.new_path())
+            sound = await self.sound(part.stored, job.clip, workspace, frames)
         listed = job.dense_mp4 and frames.scanned > len(frames.times_ms)
         return AnalysedMedia(
             part, frames, notes, sound, start_s, max_frames, decoded, lists_times=listed
         )
 
-    async def _info(self, job: AnalysisJob, out: Path) -> MediaInfo:
+    async def _info(self, job: AnalysisJob, workspace: Workspace) -> MediaInfo:
         """Analyse anything but a video."""
         file, probed, limits = job.media.part.stored, job.media.result, self._settings
         if probed.size:
             return ImageInfo(probed.size)
         if probed.kind == "audio":
-            return await self.sound(file, job.clip, None, out)
+            return await self.sound(file, job.clip, workspace)
+        size = costs.size_of(file)
         if probed.kind == "text":
             max_bytes = limits.document.max_text_bytes
-            return await self._once(TextInfo, out, analyse_text, file, max_bytes)
+            return await self._once(
+                TextInfo, workspace, costs.text_s(size), analyse_text, file, max_bytes
+            )
         args = file, job.pages, limits.document, limits.max_pixels
-        return await self._once(DocumentInfo, out, analyse_document, *args)
+        estimate_s = costs.document_s(size)
+        return await self._once(DocumentInfo, workspace, estimate_s, analyse_document, *args)
 
     async def _frames(
         self, job: AnalysisJob, sampling: SamplingSpec, workspace: Workspace
@@ -282,13 +322,21 @@ class MediaService:
         file, limits = job.media.part.stored, self._settings
         if file.frame_bytes:
             sequence = file, job.clock, sampling, limits.max_pixels
-            return await self._once(VideoInfo, workspace.new_path(), analyse_sequence, *sequence)
+            estimate_s = costs.frames_s(min(len(file.frame_bytes), sampling.max_frames), 0)
+            return await self._once(VideoInfo, workspace, estimate_s, analyse_sequence, *sequence)
         return await self._videos.analyse(file, sampling, workspace)
 
     async def _once(
-        self, kind: type[T], out: Path, job: Callable[[*Args, Path], T], *args: *Args
+        self,
+        kind: type[T],
+        workspace: Workspace,
+        estimate_s: float,
+        job: Callable[[*Args, Path], T],
+        *args: *Args,
     ) -> T:
-        return await self._runner.run(self._decoders, kind, out, job, *args)
+        return await self._runner.run(
+            self._decoders, kind, workspace, job, *args, estimate_s=estimate_s
+        )
 
     async def _each(
         self, work: Callable[[T], Awaitable[R]], inputs: Sequence[T], on_fault: OnFault | None

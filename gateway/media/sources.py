@@ -5,11 +5,10 @@ addresses and the networks that the operator allows. A file URL may name only a 
 operator's folders.
 """
 
-import asyncio
+import hashlib
 import socket
 from collections.abc import AsyncIterator, Sequence
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
-from pathlib import Path
 
 import aiohttp
 
@@ -17,10 +16,10 @@ from gateway import __version__
 from gateway.config.media import FetchSettings
 from gateway.core.errors import MediaError, MediaLimitError
 from gateway.core.media import StoredFile, is_data_url
+from gateway.media.costs import copying_s
 from gateway.media.data_urls import store_data_url
-from gateway.media.files import hash_file
 from gateway.media.folders import copy_in, locate
-from gateway.workers.pool import WorkerQueue
+from gateway.workers.queue import WorkerQueue
 from gateway.workers.workspace import Workspace
 
 MAX_REDIRECTS = 5
@@ -77,8 +76,8 @@ class Fetcher:
     async def close(self) -> None:
         await self._session.close()
 
-    async def fetch(self, url: str, workspace: Workspace, budget: DownloadBudget) -> Path:
-        """Download `url` into the workspace, and return the file's path."""
+    async def fetch(self, url: str, workspace: Workspace, budget: DownloadBudget) -> StoredFile:
+        """Download `url` into the workspace. It is hashed as it comes, to hold no thread long."""
         if not self._settings.enabled:
             raise MediaError("Fetching URLs is off (media.fetch.enabled). Send a data URL.")
         try:
@@ -86,7 +85,9 @@ class Fetcher:
                 if response.status != 200:
                     raise MediaError(f"The URL answered with status {response.status}.")
                 budget.check(response.content_length or 0)
-                return await workspace.write(_read_within_budget(response, budget))
+                digest = hashlib.sha256()
+                path = await workspace.write(_read_within_budget(response, budget), digest.update)
+                return StoredFile(path, digest.hexdigest())
         except (aiohttp.SocketTimeoutError, aiohttp.ConnectionTimeoutError):
             limit = f"{self._settings.silence_s:g} s (media.fetch.silence_s)"
             raise MediaError(f"The URL's server sent nothing for {limit}.") from None
@@ -134,14 +135,25 @@ class Sources:
         """Store the URL's content in the workspace, and return the hashed file."""
         scheme = url[:8].lower()
         if is_data_url(url):
-            return await self._intake.run(store_data_url, url, workspace.new_path())
+            out, estimate_s = workspace.new_path(), copying_s(len(url))
+            return await self._intake.run(
+                store_data_url, url, out, workspace=workspace, estimate_s=estimate_s
+            )
         if scheme.startswith(("http://", "https://")):
-            path = await self._fetcher.fetch(url, workspace, budget)
-            return await asyncio.to_thread(hash_file, path)
+            return await self._fetcher.fetch(url, workspace, budget)
         if scheme.startswith("file://"):
-            path, size = await self._intake.run(locate, url, self._folders)
+            path, size = await self._intake.run(
+                locate, url, self._folders, workspace=workspace, estimate_s=0
+            )
             budget.spend(size)
-            return await self._decoders.run(copy_in, path, size, workspace.new_path())
+            return await self._decoders.run(
+                copy_in,
+                path,
+                size,
+                workspace.new_path(),
+                workspace=workspace,
+                estimate_s=copying_s(size),
+            )
         raise MediaError(
             "The URL must start with data:, http://, https:// or file://. "
             "Send a local file as data:TYPE;base64,DATA."

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from gateway.config.media import MediaSettings
 from gateway.core.media import StoredFile
+from gateway.media import costs
 from gateway.media.jobs import analyse_video, index_video, plan_scan, scan_segment, store_scan
 from gateway.media.runner import CachedRunner, in_parallel
 from gateway.media.scan_types import IndexedVideo, ScannedSegment, ScanPlan, StoredIndex
 from gateway.media.types import DecodeBudget, SamplingSpec, VideoInfo
-from gateway.workers.pool import WorkerQueue
+from gateway.workers.queue import WorkerQueue
 from gateway.workers.workspace import Workspace
 
 
@@ -40,32 +41,50 @@ class VideoAnalyser:
         key = file, sampling, limits.video.decoder, limits.max_duration_s
         work = None if sampling.scan == "sparse" else limits.video.max_scan_pixels
         run = partial(self._analyse, file, sampling, workspace, out)
-        return await self._runner.cached("analyse_video", (*key, work), VideoInfo, out, run)
+        return await self._runner.cached(
+            "analyse_video", (*key, work), VideoInfo, workspace, run, out
+        )
 
     async def _analyse(
         self, file: StoredFile, sampling: SamplingSpec, workspace: Workspace, out: Path
     ) -> VideoInfo:
+        indexing_s = costs.indexing_s(costs.size_of(file))
         index = await self._runner.run(
-            self._decoders, StoredIndex, workspace.new_path(), index_video, file
+            self._decoders, StoredIndex, workspace, index_video, file, estimate_s=indexing_s
         )
         video, limits = IndexedVideo(file, index), self._settings
         length_s = min(index.duration_s, sampling.end_s or math.inf) - sampling.start_s
         if sampling.scan == "sparse" or length_s * sampling.fps <= sampling.max_frames:
-            return await self._sparse(video, sampling, out)
+            return await self._sparse(video, sampling, workspace, out)
         args = video, sampling, limits.max_duration_s, limits.video.max_scan_pixels
-        plan = await self._decoders.run(plan_scan, *args, workspace.new_path())
+        plan = await self._decoders.run(
+            plan_scan,
+            *args,
+            workspace.new_path(),
+            workspace=workspace,
+            estimate_s=costs.SCAN_SEGMENT_S,
+        )
         if plan.segments:
             info = await self._dense(video, sampling, plan, workspace, out)
         else:
-            info = await self._sparse(video, sampling, out)
+            info = await self._sparse(video, sampling, workspace, out)
         return replace(info, notes=info.notes + plan.notes)
 
     async def _sparse(
-        self, video: IndexedVideo, sampling: SamplingSpec, out: Path, *, overview: bool = False
+        self,
+        video: IndexedVideo,
+        sampling: SamplingSpec,
+        workspace: Workspace,
+        out: Path,
+        *,
+        overview: bool = False,
     ) -> VideoInfo:
         limits = self._settings
         args = video, sampling, limits.video.decoder, limits.max_duration_s, overview
-        return await self._decoders.run(analyse_video, *args, self._budget(self._decoders), out)
+        budget, estimate_s = self._budget(self._decoders), _sampling_s(video, sampling)
+        return await self._decoders.run(
+            analyse_video, *args, budget, out, workspace=workspace, estimate_s=estimate_s
+        )
 
     async def _dense(
         self,
@@ -78,16 +97,33 @@ class VideoAnalyser:
         async def scan(segment: tuple[int, int]) -> ScannedSegment:
             # The family is in no key: a segment's frames are compared as they are stored.
             key, found = (video, plan.file, segment), workspace.new_path()
-            run = partial(self._scanners.run, scan_segment, *key, sampling.family, found)
-            return await self._runner.cached("scan_segment", key, ScannedSegment, found, run)
+            run = partial(
+                self._scanners.run,
+                scan_segment,
+                *key,
+                sampling.family,
+                found,
+                workspace=workspace,
+                estimate_s=costs.SCAN_SEGMENT_S,
+            )
+            return await self._runner.cached(
+                "scan_segment", key, ScannedSegment, workspace, run, found
+            )
 
         # First, so that a video which cannot be shown is refused before it is scanned.
         few = replace(sampling, max_frames=plan.overview_frames)
-        overview = await self._sparse(video, few, workspace.new_path(), overview=True)
+        overview = await self._sparse(video, few, workspace, workspace.new_path(), overview=True)
         segments = await in_parallel(scan, plan.segments, self._scanners.size)
         args = video, sampling, self._settings.video.decoder, plan, segments, overview
-        return await self._scanners.run(store_scan, *args, self._budget(self._scanners), out)
+        budget, estimate_s = self._budget(self._scanners), costs.frames_s(sampling.max_frames, 0)
+        return await self._scanners.run(
+            store_scan, *args, budget, out, workspace=workspace, estimate_s=estimate_s
+        )
 
     def _budget(self, queue: WorkerQueue) -> DecodeBudget:
         """Return what a job may use now. It is in no key, since it changes no frame."""
         return DecodeBudget(max(1, queue.idle), self._settings.max_worker_bytes)
+
+
+def _sampling_s(video: IndexedVideo, sampling: SamplingSpec) -> float:
+    return costs.sampling_s(sampling, video.index.duration_s, costs.size_of(video.file))

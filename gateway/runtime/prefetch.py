@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Coroutine
 from contextlib import closing, suppress
 
 from gateway.config.settings import Settings
@@ -11,9 +12,12 @@ from gateway.core.principal import Principal
 from gateway.core.request import Media
 from gateway.engine.engine import Engine
 from gateway.engine.interface import user_request
+from gateway.flows.tasks import cancel_all
+from gateway.media.costs import copying_s
 from gateway.media.service import MediaService
 from gateway.storage.files import FileStore
 from gateway.storage.store import Store
+from gateway.workers.lane import Lane
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -25,7 +29,7 @@ _POLL_S = 0.25
 class UploadPrefetcher:
     """Decodes one file at a time, so that a bulk upload leaves the workers to waiting clients.
 
-    A dense scan has workers of its own, so the next file does not wait for one.
+    Keys take turns. A dense scan has workers of its own, so the next file does not wait for one.
     """
 
     def __init__(
@@ -35,29 +39,34 @@ class UploadPrefetcher:
         self._engine = engine
         self._media = media
         self._store = store
-        self._queue: asyncio.Queue[tuple[Principal, str]] = asyncio.Queue(MAX_WAITING)
-        self._worker = asyncio.create_task(self._work())
+        self._lane = Lane(1, MAX_WAITING)
+        self._running = asyncio.Semaphore(MAX_RUNNING)
+        self._tasks: set[asyncio.Task[None]] = set()
 
-    def enqueue(self, principal: Principal, file_id: str) -> None:
-        with suppress(asyncio.QueueFull):  # its first question will prepare it
-            self._queue.put_nowait((principal, file_id))
+    def enqueue(self, principal: Principal, file_id: str, size: int = 0) -> None:
+        self._start(self._in_turn(principal, file_id, size))
 
     async def aclose(self) -> None:
-        self._worker.cancel()
-        await asyncio.wait([self._worker])
+        await cancel_all(list(self._tasks))
 
-    async def _work(self) -> None:
-        turns = asyncio.Semaphore(MAX_RUNNING)
-        async with asyncio.TaskGroup() as running:
+    def _start(self, work: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.remove)
+        return task
+
+    async def _in_turn(self, principal: Principal, file_id: str, size: int) -> None:
+        with (
+            suppress(asyncio.QueueFull),  # its first question will prepare it
+            await self._lane.acquire(principal.tenant, copying_s(size), asyncio.QueueFull),
+        ):
+            await self._running.acquire()
+            task = self._start(self._prefetch(principal, file_id))
+            task.add_done_callback(lambda _: self._running.release())
             while True:
-                upload = await self._queue.get()
-                await turns.acquire()
-                task = running.create_task(self._prefetch(*upload))
-                task.add_done_callback(lambda _: turns.release())
-                while True:
-                    await asyncio.wait([task], timeout=_POLL_S)
-                    if task.done() or self._media.only_scanning:
-                        break
+                await asyncio.wait([task], timeout=_POLL_S)
+                if task.done() or self._media.only_scanning:
+                    break
 
     async def _prefetch(self, principal: Principal, file_id: str) -> None:
         try:

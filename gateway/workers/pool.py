@@ -1,4 +1,4 @@
-"""A pool of worker processes, and bounded queues of jobs for it.
+"""A pool of worker processes, each of which is watched while it has a job.
 
 However a job ends, its worker is either idle or dead, so a job that crashes, hangs or is abandoned
 costs only its own worker.
@@ -6,7 +6,6 @@ costs only its own worker.
 
 import asyncio
 import logging
-import math
 import os
 import socket
 import subprocess
@@ -14,22 +13,42 @@ import sys
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, TypeVarTuple
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import psutil
 
 from gateway.core.errors import UnavailableError
 from gateway.workers.channel import Channel
+from gateway.workers.watchdog import SAMPLE_S, Watchdog, WorkerSample
 
 log = logging.getLogger(__name__)
 MAX_IDLE_S = 300
 MAX_STARTS = 3
+START_S = 60
 _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "import gateway.workers.main as worker; worker.main(int(sys.argv[1]))"
 )
-T = TypeVar("T")
-Args = TypeVarTuple("Args")
-_ORPHAN_S = 5  # after its time limit, a job whose server has died ends itself
+_UNANSWERED_S = 1  # a worker has no reason to sleep before it begins its job
 Outcome = tuple[Any, Exception | None]
+
+
+class Loss(Enum):
+    """Why a worker gave no outcome. It has been ended."""
+
+    DIED = auto()
+    HUNG = auto()
+    TIMED_OUT = auto()
+    PREEMPTED = auto()
+
+
+class JobLimits(NamedTuple):
+    """When a job's worker is ended."""
+
+    timeout_s: float
+    stall_s: float  # without using the processor
+    must_yield: Callable[[float], bool] | None = None  # asked often, with its processor time
 
 
 class _Worker:
@@ -51,17 +70,57 @@ class _Worker:
                 self._socket.close()
                 raise
 
-    async def run(self, message: object) -> tuple[bool, Outcome | None]:
-        """Send it a job. Return whether it began the job, and the outcome unless it died."""
-        self._channel = self._channel or await Channel.over(self._socket)
-        self._channel.send(message)
-        begun = bool(await self._channel.receive())
-        return begun, await self._channel.receive() if begun else None
+    async def run(self, message: object, limits: JobLimits) -> tuple[bool, Outcome | Loss]:
+        """Send it a job. Return whether it began the job, and how that ended."""
+        self._channel = channel = self._channel or await Channel.over(self._socket)
+        channel.send(message)
+        begun = await self._receive(channel, JobLimits(START_S, _UNANSWERED_S))
+        if isinstance(begun, Loss):
+            return False, begun
+        return True, await self._receive(channel, limits)
 
     def end(self) -> None:
         self._process.kill()
         (self._channel or self._socket).close()
         asyncio.get_running_loop().run_in_executor(None, self._process.wait)
+
+    async def _receive(self, channel: Channel, limits: JobLimits) -> Outcome | Loss:
+        loop, watchdog = asyncio.get_running_loop(), Watchdog(limits.stall_s)
+        loss: Loss | None = None
+        timer: asyncio.TimerHandle
+
+        def watch() -> None:
+            nonlocal loss, timer
+            watchdog.observe(self._sample())
+            if watchdog.hangs:
+                loss = Loss.HUNG
+            elif limits.must_yield and limits.must_yield(watchdog.cpu_s):
+                loss = Loss.PREEMPTED
+            if not loss:
+                timer = loop.call_later(SAMPLE_S, watch)
+            elif not deadline.expired():
+                deadline.reschedule(0)
+
+        timer = loop.call_later(SAMPLE_S, watch)
+        try:
+            async with asyncio.timeout(limits.timeout_s) as deadline:
+                return await channel.receive() or Loss.DIED
+        except TimeoutError:
+            return loss or (Loss.HUNG if self._sample().state == "stopped" else Loss.TIMED_OUT)
+        finally:
+            timer.cancel()
+
+    def _sample(self) -> WorkerSample:
+        try:
+            process = psutil.Process(self._process.pid)
+            with process.oneshot():
+                status, times = process.status(), process.cpu_times()
+        except (psutil.Error, OSError):  # its channel or the time limit will tell
+            return WorkerSample("running", 0)
+        cpu_s = times.user + times.system
+        if status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
+            return WorkerSample("stopped", cpu_s)
+        return WorkerSample("running" if status == psutil.STATUS_RUNNING else "asleep", cpu_s)
 
 
 class ProcessPool:
@@ -75,21 +134,25 @@ class ProcessPool:
         while self._idle:
             self._idle.pop().end()
 
-    async def run(self, message: object) -> Outcome | None:
-        """Run a job. Return None if a worker died in it; one that was already dead is skipped."""
+    async def run(self, message: object, limits: JobLimits) -> Outcome | Loss:
+        """Run a job. A worker that dies or hangs before it begins the job is skipped."""
         for _ in range(len(self._idle) + MAX_STARTS):
-            worker, outcome = self._take(), None
+            worker = self._take()
+            outcome: Outcome | Loss = Loss.DIED
             try:
-                begun, outcome = await worker.run(message)
+                begun, outcome = await worker.run(message, limits)
             finally:
-                if outcome:
+                if isinstance(outcome, Loss):
+                    worker.end()
+                else:
                     worker.idle_since = time.monotonic()
                     self._idle.append(worker)
-                else:
-                    worker.end()
             if begun:
                 return outcome
-        raise _no_worker("it ended at once; check media.max_worker_bytes")
+            if outcome is not Loss.DIED:
+                log.warning("A media worker hung before its job, and is replaced.")
+                self.close()  # what stopped one has often stopped all, and each would cost a wait
+        raise _no_worker("it ended or hung at once; check media.max_worker_bytes")
 
     def _take(self) -> _Worker:
         while len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > MAX_IDLE_S:
@@ -103,71 +166,6 @@ class ProcessPool:
 def _no_worker(why: str | None) -> UnavailableError:
     log.error("A media worker cannot be started: %s", why)
     return UnavailableError("The gateway cannot start a media worker. Try again shortly.")
-
-
-class JobErrors(NamedTuple):
-    """Makes the error for each way in which a job can fail to run."""
-
-    full: Callable[[], Exception]
-    timed_out: Callable[[], Exception]
-    died: Callable[[], Exception]
-
-
-class WorkerQueue:
-    """Runs `size` jobs at a time. Several queues may share one pool."""
-
-    def __init__(
-        self,
-        processes: ProcessPool,
-        size: int,
-        max_waiting: int,
-        timeout_s: float,
-        errors: JobErrors,
-    ) -> None:
-        self._processes = processes
-        self.size = size
-        self._max_waiting = max_waiting
-        self._timeout_s = timeout_s
-        self._errors = errors
-        self._running = asyncio.Semaphore(size)
-        self._jobs = 0
-
-    @property
-    def waiting(self) -> int:
-        return max(0, self._jobs - self.size)
-
-    @property
-    def busy(self) -> bool:
-        return self._jobs > 0
-
-    @property
-    def idle(self) -> int:
-        return max(0, self.size - self._jobs)
-
-    async def run(self, job: Callable[[*Args], T], *args: *Args) -> T:
-        """Call `job` in a worker, and return its result or raise its error."""
-        if self._jobs >= self.size + self._max_waiting:
-            raise self._errors.full()
-        self._jobs += 1
-        message = min(math.ceil(self._timeout_s) + _ORPHAN_S, 2**31 - 1), job, args
-        try:
-            # The job's own clock starts once it has a worker.
-            async with self._running, asyncio.timeout(self._timeout_s):
-                if (outcome := await self._processes.run(message)) is None:
-                    # It may have been killed from outside, which says nothing of the file.
-                    log.warning("A media worker died, so its job goes to another.")
-                    outcome = await self._processes.run(message)
-        except TimeoutError:
-            raise self._errors.timed_out() from None
-        finally:
-            self._jobs -= 1
-        if outcome is None:
-            raise self._errors.died()
-        result: T
-        result, error = outcome
-        if error:
-            raise error
-        return result
 
 
 def default_size() -> int:

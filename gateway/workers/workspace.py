@@ -6,33 +6,46 @@ so neither a volume's clock nor a laptop's sleep can mislead us.
 """
 
 import asyncio
+import logging
 import os
 import shutil
 import tempfile
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from gateway.core.errors import UnavailableError, is_disk_full
+from gateway.core.principal import ANONYMOUS, Principal
+
+log = logging.getLogger(__name__)
 PREFIX = "omni-gateway-work_"
 _WRITE_BYTES = 1024 * 1024
 in_use: set[Path] = set()  # the folders of this process, which `touch_own_folders` keeps alive
 
 
 class Workspace:
-    """One request's scratch folder, under `parent` or else the system's temporary folder."""
+    """One request's scratch folder, under `parent` or else the system's temporary folder.
 
-    def __init__(self, parent: Path | None) -> None:
+    Its files are its `principal`'s, and so are the jobs and the cache entries made of them.
+    """
+
+    def __init__(self, parent: Path | None, origin: "Workspace | None" = None) -> None:
+        self.principal: Principal = origin.principal if origin else ANONYMOUS
         self._parent = parent
+        self._origin = origin  # whose files its jobs may read
         self._files = 0
         self._siblings: dict[Path, Workspace] = {}
 
     @cached_property
     def folder(self) -> Path:
         """The folder, made on first use so that a small text request never touches the disk."""
-        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=self._parent))
-        in_use.add(folder)
-        return folder
+        try:
+            return _make_folder(self._parent)
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            raise _spool_error(error) from None
 
     def new_path(self) -> Path:
         """Return an unused path in the folder."""
@@ -42,25 +55,43 @@ class Workspace:
 
     def child(self) -> "Workspace":
         """Return a workspace beside this one, which its caller closes when its own work ends."""
-        return Workspace(self._parent)
+        return Workspace(self._parent, self)
 
     def sibling_on(self, parent: Path) -> "Workspace":
         """Return a workspace under `parent` that closes with this one.
 
         It is for hard links, which cannot cross file systems.
         """
-        return self._siblings.setdefault(parent, Workspace(parent))
+        sibling = self._siblings.setdefault(parent, _SiblingWorkspace(parent))
+        sibling.principal = self.principal
+        return sibling
 
-    async def write(self, chunks: AsyncIterable[bytes]) -> Path:
-        """Write a stream to a new file, off the event loop, and return its path."""
+    def explain(self, error: Exception) -> Exception:
+        """Return a 503 in place of `error` if the folder is its cause, and otherwise `error`.
+
+        A decoder calls a file damaged when it has only been deleted.
+        """
+        if self._is_lost():
+            return UnavailableError(
+                "The request's files were deleted while it ran (server.spool_dir). Send it again."
+            )
+        if isinstance(error, OSError) and "folder" in vars(self) and not is_disk_full(error):
+            ours = str(error.filename).startswith(str(self.folder))
+            return _spool_error(error) if ours else error
+        return error
+
+    async def write(
+        self, chunks: AsyncIterable[bytes], on_block: Callable[[bytearray], None] | None = None
+    ) -> Path:
+        """Write a stream to a new file, and return its path. That and `on_block` use a thread."""
         path = self.new_path()
         pending = bytearray()
         async for chunk in chunks:
             pending += chunk
             if len(pending) >= _WRITE_BYTES:
-                await asyncio.to_thread(_append, path, pending)
+                await asyncio.to_thread(_append, path, pending, on_block)
                 pending = bytearray()
-        await asyncio.to_thread(_append, path, pending)
+        await asyncio.to_thread(_append, path, pending, on_block)
         return path
 
     def close(self) -> None:
@@ -71,10 +102,59 @@ class Workspace:
             in_use.discard(self.folder)
             asyncio.get_running_loop().run_in_executor(None, shutil.rmtree, self.folder, True)
 
+    def _is_lost(self) -> bool:
+        made = (each.folder for each in (self, *self._siblings.values()) if "folder" in vars(each))
+        return not all(map(os.path.isdir, made)) or bool(self._origin and self._origin._is_lost())
 
-def _append(path: Path, data: bytearray) -> None:
+
+class _SiblingWorkspace(Workspace):
+    """A workspace outside the spool. It raises OSError, for its folder's owner to explain."""
+
+    @cached_property
+    def folder(self) -> Path:
+        return _make_folder(self._parent)
+
+
+def _make_folder(parent: Path | None) -> Path:
+    """Make a scratch folder, and its parent again if that has been deleted."""
+    try:
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
+    except FileNotFoundError:
+        parent = parent or Path(tempfile.gettempdir())
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        log.warning("The folder %s was missing, and has been made again.", parent)
+        folder = Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent))
+    in_use.add(folder)
+    return folder
+
+
+def _spool_error(error: OSError) -> UnavailableError:
+    log.error("The spool (server.spool_dir) cannot be written: %s", error)
+    return UnavailableError(
+        f"The gateway cannot write to its folder (server.spool_dir): {error.strerror}. "
+        "Try again later."
+    )
+
+
+def _append(path: Path, data: bytearray, on_block: Callable[[bytearray], None] | None) -> None:
     with path.open("ab") as file:
         file.write(data)
+    if on_block:
+        on_block(data)
+
+
+def is_writable(parent: Path | None) -> bool:
+    """Return whether a request could keep a file under `parent`, by trying. Blocks."""
+    try:
+        folder = _make_folder(parent)
+        try:
+            (folder / "check").write_bytes(b"\0")
+        finally:
+            in_use.discard(folder)
+            shutil.rmtree(folder, ignore_errors=True)
+    except OSError:
+        return False
+    return True
 
 
 def touch_own_folders() -> None:

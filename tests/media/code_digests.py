@@ -16,6 +16,7 @@ WATCHED = ("gateway/media/**/*.py", "gateway/families/*.py", "gateway/core/media
 UNWATCHED = (
     "gateway/media/align/aligner.py",
     "gateway/media/cache/",
+    "gateway/media/costs.py",
     "gateway/media/folders.py",
     "gateway/media/jobs.py",
     "gateway/media/runner.py",

@@ -23,7 +23,7 @@ class Worker:
         self.free = asyncio.Event()
         self.free.set()
 
-    async def run(self, message):
+    async def run(self, message, limits):
         _, job, args = message
         name = "load" if job.__name__ == "load_aligner" else args[3][0]
         self.jobs.append(name)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pytest
 
 from gateway.config.media import CacheSettings
+from gateway.core.principal import ANONYMOUS
 from gateway.media.cache.cache import Cache
 from gateway.media.cache.keys import JOB_VERSIONS, key_for, library_versions
 from tests.media.code_digests import RECORD, ROOT, current_digests, digest
@@ -101,9 +102,9 @@ async def test_an_entry_of_an_outdated_type_is_a_miss_and_is_replaced(tmp_path, 
         runs.append("new")
         return NewResult(2, 3)
 
-    await cache.get(key, OldResult, tmp_path / "old", old_job)
+    await cache.get(key, OldResult, tmp_path / "old", old_job, ANONYMOUS)
     for out in (tmp_path / "miss", tmp_path / "hit"):
-        assert await cache.get(key, NewResult, out, new_job) == NewResult(2, 3)
+        assert await cache.get(key, NewResult, out, new_job, ANONYMOUS) == NewResult(2, 3)
         assert out.read_text() == ""
     assert runs == ["new"]
     cache.close()

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from gateway.config.media import CacheSettings
 from gateway.core.errors import MediaError
+from gateway.core.principal import ANONYMOUS
 from gateway.media.cache.cache import Cache, MemoryCache, MemoryEntry
 from gateway.media.cache.disk import DiskCache
 
@@ -68,7 +69,9 @@ class ConcurrentRequests:
         self.outs = [folder / str(number) for number in range(3)]
         self.started, self.outcome = asyncio.Queue(), asyncio.Queue()
         self.tasks = [
-            asyncio.create_task(cache.get("key", int, out, lambda out=out: self._job(out)))
+            asyncio.create_task(
+                cache.get("key", int, out, lambda out=out: self._job(out), ANONYMOUS)
+            )
             for out in self.outs
         ]
 

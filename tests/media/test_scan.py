@@ -328,11 +328,11 @@ def held_scans(monkeypatch):
     """Segments keep their worker until `release` is set. Each is listed when it has one."""
     held, release, run = [], threading.Event(), ProcessPool.run
 
-    async def holding(self, message):
+    async def holding(self, message, limits):
         if message[1].__name__ == "scan_segment":
             held.append(message)
             await asyncio.to_thread(release.wait, 120)
-        return await run(self, message)
+        return await run(self, message, limits)
 
     monkeypatch.setattr(ProcessPool, "run", holding)
     yield held, release

@@ -7,7 +7,7 @@ from string import ascii_lowercase
 
 import pytest
 
-from gateway.workers.pool import WorkerQueue
+from gateway.workers.queue import WorkerQueue
 from tests.support.deployed import Deployed
 from tests.support.serving import running_gateway
 from tests.support.stand_in import StandIn
@@ -113,9 +113,9 @@ def jobs(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     names, run = [], WorkerQueue.run
 
-    async def recorded(self, job, *args):
+    async def recorded(self, job, *args, **options):
         names.append(job.__name__)
-        return await run(self, job, *args)
+        return await run(self, job, *args, **options)
 
     monkeypatch.setattr(WorkerQueue, "run", recorded)
     return names

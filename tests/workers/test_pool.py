@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 
 import psutil
 import pytest
@@ -14,6 +15,7 @@ from gateway.config.media import MediaSettings
 from gateway.core.errors import MediaError, UnavailableError
 from gateway.media.service import worker_queue
 from gateway.workers.pool import ProcessPool
+from gateway.workers.workspace import Workspace
 from tests.support.commands import run
 from tests.support.deployed import has_ended
 from tests.support.serving import wait_until
@@ -23,31 +25,32 @@ from tests.support.serving import wait_until
 def pool(timeout_s=60, **keys):
     settings, before = MediaSettings(**keys), set(psutil.Process().children())
     with closing(ProcessPool(settings.max_worker_bytes)) as processes:
-        yield worker_queue(settings, timeout_s, processes)
+        queue = worker_queue(settings, timeout_s, processes)
+        yield partial(queue.run, workspace=Workspace(None), estimate_s=1)
     wait_until(lambda: all(map(has_ended, set(psutil.Process().children()) - before)))
 
 
 async def test_a_worker_that_crashes_or_outgrows_its_memory_costs_one_job():
-    with pool(workers=1, max_worker_bytes=2**30) as workers:
+    with pool(workers=1, max_worker_bytes=2**30) as work:
         with pytest.raises(MediaError, match="crashed"):
-            await workers.run(os._exit, 1)
-        before = await workers.run(os.getpid)
+            await work(os._exit, 1)
+        before = await work(os.getpid)
         with pytest.raises(MediaError, match="memory"):
-            await workers.run(bytearray, 2**31)
-        assert await workers.run(os.getpid) not in (before, os.getpid())
+            await work(bytearray, 2**31)
+        assert await work(os.getpid) not in (before, os.getpid())
 
 
 async def test_a_job_that_hangs_is_ended_and_the_queue_is_bounded():
-    with pool(0.3, workers=1, max_queue=1) as workers:
-        jobs = [workers.run(time.sleep, 600) for _ in range(3)]
+    with pool(0.3, workers=1, max_queue=1) as work:
+        jobs = [work(time.sleep, 600) for _ in range(3)]
         outcomes = await asyncio.gather(*jobs, return_exceptions=True)
     assert [type(outcome) for outcome in outcomes] == [MediaError, MediaError, UnavailableError]
 
 
 async def test_a_job_that_is_abandoned_while_its_worker_starts_leaves_no_process():
-    with pool() as workers:
+    with pool() as work:
         for delay_s in 0, 0.001, 0.005, 0.02, 0.1:
-            job = asyncio.create_task(workers.run(time.sleep, 600))
+            job = asyncio.create_task(work(time.sleep, 600))
             await asyncio.sleep(delay_s)
             job.cancel()
             await asyncio.wait([job])
@@ -55,25 +58,25 @@ async def test_a_job_that_is_abandoned_while_its_worker_starts_leaves_no_process
 
 
 async def test_idle_workers_that_were_killed_are_not_held_against_a_file():
-    with pool(workers=5) as workers:
-        pids = await asyncio.gather(*(workers.run(os.getpid) for _ in range(5)))
+    with pool(workers=5) as work:
+        pids = await asyncio.gather(*(work(os.getpid) for _ in range(5)))
         for pid in pids:
             os.kill(pid, signal.SIGKILL)
-        assert await workers.run(os.getpid) not in pids
+        assert await work(os.getpid) not in pids
 
 
 async def test_a_job_whose_worker_is_killed_once_is_run_again(tmp_path):
     once = f"test -e {tmp_path}/tried || (touch {tmp_path}/tried; kill -9 $PPID)"
-    with pool() as workers:
-        assert await workers.run(os.system, once) == 0
+    with pool() as work:
+        assert await work(os.system, once) == 0
     assert (tmp_path / "tried").exists()
 
 
 @pytest.mark.parametrize("python", ["/bin/false", "/no/such/python"])
 async def test_a_worker_that_cannot_start_is_the_gateways_fault(monkeypatch, python):
     monkeypatch.setattr(sys, "executable", python)
-    with pool() as workers, pytest.raises(UnavailableError):
-        await workers.run(os.getpid)
+    with pool() as work, pytest.raises(UnavailableError):
+        await work(os.getpid)
 
 
 def test_a_job_that_hangs_ends_itself_when_no_server_is_left_to_end_it():

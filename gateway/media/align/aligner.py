@@ -1,7 +1,7 @@
 """Hand pieces to the aligner's worker. This is the event loop's side, and imports no model.
 
 The model lives in one process of its own, so it is loaded once, and no decoder holds its memory or
-waits behind it. Recordings take turns there, a piece at a time.
+waits behind it. Keys, and each key's recordings, take turns there, a piece at a time.
 """
 
 import asyncio
@@ -10,16 +10,19 @@ import time
 from collections.abc import Coroutine, Sequence
 from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from gateway.config.media import MediaSettings
 from gateway.core.errors import UnavailableError
+from gateway.media.costs import aligning_s
 from gateway.media.jobs import align_words, load_aligner
 from gateway.media.runner import CachedRunner
 from gateway.media.types import AudioInfo
-from gateway.workers.pool import JobErrors, ProcessPool, WorkerQueue, default_size
+from gateway.workers.lane import Lane
+from gateway.workers.pool import ProcessPool, default_size
+from gateway.workers.queue import JobErrors, WorkerQueue
+from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -43,7 +46,7 @@ class Aligner:
         self._processes = ProcessPool(settings.max_worker_bytes)
         self._loader = _queue(settings, self._processes, LOAD_S, "")
         self.queue = _queue(settings, self._processes, settings.timeout_s, " (media.timeout_s)")
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._loading: asyncio.Task[str | None] | None = None
         self._wait_until = self._retry_at = 0.0
@@ -54,7 +57,9 @@ class Aligner:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         self._processes.close()
 
-    async def align(self, sound: AudioInfo, words: Sequence[str], out: Path) -> WordTimes:
+    async def align(
+        self, sound: AudioInfo, words: Sequence[str], workspace: Workspace
+    ) -> WordTimes:
         """Return each word's start and end in the piece, or None if it is not what is said."""
         if not words:
             return []
@@ -62,13 +67,21 @@ class Aligner:
 
         async def job() -> WordTimes:
             await self._loaded()
-            async with self._turns.setdefault(sound.file.digest, asyncio.Lock()):
-                running = self._start(self.queue.run(align_words, *args, self._threads))
+            recording = workspace.principal.name, sound.file.digest
+            async with self._turns.setdefault(recording, asyncio.Lock()):
+                run = self.queue.run(
+                    align_words,
+                    *args,
+                    self._threads,
+                    workspace=workspace,
+                    estimate_s=aligning_s(sound.duration_s),
+                )
+                running = self._start(run)
                 # Cancelling a job ends its worker, and a short piece costs less than a new one.
                 return await (asyncio.shield(running) if sound.duration_s <= _SHORT_S else running)
 
         kind = cast(type[WordTimes], WordTimes)
-        return await self._runner.cached("align_words", args, kind, out, job)
+        return await self._runner.cached("align_words", args, kind, workspace, job)
 
     def _start(self, work: Coroutine[None, None, T]) -> asyncio.Task[T]:
         """Run work that may outlive the request that asked for it, but not the aligner."""
@@ -101,7 +114,9 @@ class Aligner:
     async def _load(self) -> str | None:
         """Load the model in the worker. Return the reason if that fails."""
         try:
-            await self._loader.run(load_aligner, self._model)
+            await self._loader.run(
+                load_aligner, self._model, workspace=Workspace(None), estimate_s=0
+            )
         except UnavailableError as error:
             log.error("%s", error.message)
             self._retry_at = time.monotonic() + RETRY_S
@@ -127,4 +142,4 @@ def _queue(
             "(media.max_worker_bytes).",
         ),
     )
-    return WorkerQueue(processes, 1, settings.max_queue, timeout_s, errors)
+    return WorkerQueue(processes, Lane(1, settings.max_queue), timeout_s, errors)

@@ -14,8 +14,11 @@ from typing import NamedTuple, TypeVar
 
 from gateway.config.media import CacheSettings
 from gateway.core.errors import InvalidRequestError
+from gateway.core.fairness import Tenant
+from gateway.core.principal import Principal
 from gateway.media.cache import keys
 from gateway.media.cache.disk import DiskCache
+from gateway.workers.threads import FileThreads
 
 T = TypeVar("T")
 SWEEP_INTERVAL_S = 600
@@ -70,40 +73,49 @@ class Cache:
         self._disk = None
         if settings.disk_bytes and folder:
             self._disk = DiskCache(folder, settings.disk_bytes, settings.max_idle_s)
+        self._threads = FileThreads()
         self._running: dict[str, Waiters] = {}
         self._sweeper = asyncio.create_task(self._sweep(min(SWEEP_INTERVAL_S, settings.max_idle_s)))
         keys.library_versions()  # now, and not during a request
 
     def close(self) -> None:
         self._sweeper.cancel()
+        self._threads.close()
 
-    async def get(self, key: str, kind: type[T], out: Path, job: Callable[[], Awaitable[T]]) -> T:
-        """Return the result for `key`, running `job` on a miss.
+    async def get(
+        self,
+        key: str,
+        kind: type[T],
+        out: Path,
+        job: Callable[[], Awaitable[T]],
+        principal: Principal,
+    ) -> T:
+        """Return the result for `key` in the principal's scope, running `job` on a miss.
 
         Either way the job's file ends up at `out`, and the caller owns it.
         """
-        result = None
+        key, result = keys.in_scope(key, principal.cache_scope), None
         while result is None:
             if key in self._running:
                 future = self._running[key][out] = asyncio.get_running_loop().create_future()
                 result = await future
             else:
-                result = await self._load_or_run(key, kind, out, job)
+                result = await self._load_or_run(key, kind, out, job, principal.tenant)
         return keys.decode(result, kind, out)
 
     async def _load_or_run(
-        self, key: str, kind: type[T], out: Path, job: Callable[[], Awaitable[T]]
+        self, key: str, kind: type[T], out: Path, job: Callable[[], Awaitable[T]], tenant: Tenant
     ) -> bytes:
         """Load the entry or run the job, and share the outcome with requests that are waiting."""
         waiters = self._running[key] = {}
         try:
-            result = await self._load(key, out)
+            result = await self._load(key, out, tenant)
             if result is not None and not keys.is_decodable(result, kind):
                 await asyncio.to_thread(out.unlink)  # the outdated entry's file
                 result = None
             if result is None:
                 result = keys.encode(await job())
-                await self._store(key, result, out)
+                await self._store(key, result, out, tenant)
             for path, future in waiters.items():
                 with suppress(OSError):  # its request has just ended, or the disk has no links
                     if not future.done():
@@ -122,13 +134,15 @@ class Cache:
                 if not future.done():
                     future.set_result(None)
 
-    async def _load(self, key: str, out: Path) -> bytes | None:
+    async def _load(self, key: str, out: Path, tenant: Tenant) -> bytes | None:
         if entry := self._memory.get(key):
-            await asyncio.to_thread(self._restore, key, entry, out)
+            await self._threads.run(tenant, entry.size, self._restore, key, entry, out)
             return entry.result
-        result = await asyncio.to_thread(self._disk.read, key, out) if self._disk else None
+        if not self._disk or (size := await asyncio.to_thread(self._disk.size, key)) is None:
+            return None
+        result = await self._threads.run(tenant, size, self._disk.read, key, out)
         if result is not None:
-            await self._store_in_memory(key, result, out)
+            await self._store_in_memory(key, result, out, tenant, size)
         return result
 
     def _restore(self, key: str, entry: MemoryEntry, out: Path) -> None:
@@ -136,24 +150,28 @@ class Cache:
         if self._disk:
             self._disk.touch(key)
 
-    async def _store(self, key: str, result: bytes, out: Path) -> None:
-        await asyncio.to_thread(out.touch)  # some jobs write no file
-        await self._store_in_memory(key, result, out)
+    async def _store(self, key: str, result: bytes, out: Path, tenant: Tenant) -> None:
+        size = len(result) + await asyncio.to_thread(_output_size, out)
+        await self._store_in_memory(key, result, out, tenant, size)
         if self._disk:
-            await asyncio.to_thread(self._disk.write, key, result, out)
+            await self._threads.run(tenant, size, self._disk.write, key, result, out)
 
-    async def _store_in_memory(self, key: str, result: bytes, out: Path) -> None:
-        def read() -> bytes | None:
-            fits = self._memory.accepts(len(result) + out.stat().st_size)
-            return out.read_bytes() if fits else None
-
-        if (data := await asyncio.to_thread(read)) is not None:
+    async def _store_in_memory(
+        self, key: str, result: bytes, out: Path, tenant: Tenant, size: int
+    ) -> None:
+        if self._memory.accepts(size):
+            data = await self._threads.run(tenant, size, out.read_bytes)
             self._memory.put(key, MemoryEntry(result, data))
 
     async def _sweep(self, every_s: float) -> None:
         while self._disk:
             await asyncio.to_thread(self._disk.sweep)
             await asyncio.sleep(every_s)
+
+
+def _output_size(out: Path) -> int:
+    out.touch()  # some jobs write no file
+    return out.stat().st_size
 
 
 def default_folder() -> Path | None:

@@ -11,7 +11,8 @@ import re
 import secrets
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -32,7 +33,14 @@ class DiskCache:
         self._max_idle_s = max_idle_s
         self._lock = threading.Lock()
         self._headroom = 0  # what may be written before the folder is measured again
+        self._writing = 0  # the bytes of entries that are not whole yet
         self._failing = False
+
+    def size(self, key: str) -> int | None:
+        """Return the entry's bytes, or None if it is missing."""
+        with suppress(OSError):
+            return self._path(key).stat().st_size
+        return None
 
     def read(self, key: str, out: Path) -> bytes | None:
         """Copy the entry's file to `out` and return its result. None if missing or damaged."""
@@ -65,11 +73,7 @@ class DiskCache:
             )
             if size > self._max_bytes // 2:
                 return
-            with self._lock, file.open("rb") as source:
-                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if size > self._headroom:
-                    self._evict(size)
-                self._headroom -= size
+            with file.open("rb") as source, self._room_for(size):
                 with open(partial, "xb", opener=_open_private) as entry:
                     head = len(result).to_bytes(_LENGTH_BYTES) + result
                     entry.write(bytes(_CHECKSUM_BYTES) + head)
@@ -90,6 +94,21 @@ class DiskCache:
         with self._lock, suppress(OSError):
             self._evict(0)
 
+    @contextmanager
+    def _room_for(self, size: int) -> Iterator[None]:
+        """Keep room for an entry while it is written. The lock is free meanwhile, for others."""
+        with self._lock:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if size > self._headroom:
+                self._evict(size)
+            self._headroom -= size
+            self._writing += size
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._writing -= size
+
     def _evict(self, needed: int) -> None:
         """Delete idle entries, then the least recently used, until `needed` bytes fit."""
         files = []
@@ -97,7 +116,7 @@ class DiskCache:
             with suppress(FileNotFoundError):
                 status = (self._folder / name).stat()
                 files.append((status.st_mtime, name, _size_on_disk(status.st_size)))
-        used, now = sum(size for *_, size in files), time.time()
+        used, now = self._writing + sum(size for *_, size in files), time.time()
         # Some slack, so that a full cache is not measured for every write.
         slack = self._max_bytes // 16
         for used_at, name, size in sorted(files):

@@ -1,7 +1,8 @@
 """Build cache keys, and serialise the results that are stored under them.
 
-A key covers a job's name, its arguments, its output version and the versions of the libraries
-that shape its output. It covers nothing else, so a release keeps every entry that is still right.
+A key covers a job's name, its arguments, its output version, the versions of the libraries that
+shape its output, and whose it is. It covers nothing else, so a release keeps every entry that is
+still right.
 """
 
 import hashlib
@@ -54,6 +55,11 @@ def key_for(name: str, *args: object) -> str:
     job, installed = JOB_VERSIONS[name], library_versions()
     libraries = [installed[library] for library in job.libraries]
     return hashlib.sha256(encode((name, job.output, libraries, args))).hexdigest()
+
+
+def in_scope(key: str, scope: str) -> str:
+    """Return the key as one scope's own, since a hit shows that the content was sent before."""
+    return hashlib.sha256(encode((scope, key))).hexdigest() if scope else key
 
 
 @cache

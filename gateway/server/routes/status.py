@@ -1,5 +1,6 @@
 """Probes and metrics."""
 
+import asyncio
 from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
@@ -12,6 +13,7 @@ from gateway.server.endpoint import ExemptRoute, PlainRoute
 from gateway.server.middleware import authenticate
 from gateway.server.responder import JsonResponse
 from gateway.server.routes.models import visible_to
+from gateway.workers.workspace import is_writable
 
 _probes = APIRouter(tags=["Fleet"], route_class=PlainRoute)
 _guarded = APIRouter(tags=["Fleet"], route_class=ExemptRoute)
@@ -25,10 +27,13 @@ async def health() -> Response:
 
 @_probes.get("/ready", operation_id="ready")
 async def ready(request: Request) -> Response:
-    """Answer 200 while a backend is up and the gateway is not stopping, and otherwise 503."""
+    """Answer 200 while a backend is up, the spool works and the gateway is not stopping."""
     runtime: Runtime = request.state.runtime
     services = runtime.services
-    body: Json = {"ready": services.fleet.ready and not runtime.stopping}
+    spool_works = await asyncio.to_thread(is_writable, services.settings.server.spool_dir)
+    body: Json = {"ready": services.fleet.ready and spool_works and not runtime.stopping}
+    if not spool_works:
+        body["spool"] = "unwritable"
     if runtime.stopping:
         body["stopping"] = True
     if runtime.redis:

@@ -1,13 +1,19 @@
-"""Hand out slots on backends. When every suitable backend is full, requests wait in one queue."""
+"""Hand out slots on backends. While all that suit a request are full, it waits its turn."""
 
 import asyncio
+import itertools
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import attrgetter
+from weakref import WeakKeyDictionary
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.errors import BusyError, UnavailableError
-from gateway.routing.request import RoutingRequest
+from gateway.core.fairness import Tenant
+from gateway.routing.load import Load
+from gateway.routing.queue import OUTPUT_COST, BackendQueue, Place, displaced_by
+from gateway.routing.request import Plans, RoutingRequest
 from gateway.routing.router import Lease, Router
 from gateway.routing.upstream import Upstream
 
@@ -16,68 +22,69 @@ THROTTLE_S, MAX_THROTTLE_S = 0.25, 4  # between tries at one more request on a b
 
 
 @dataclass(eq=False)
-class _Waiter:
-    """A queued request. Its future gets a lease, or None if its plans become outdated."""
+class Waiter:
+    """A queued request. Its future gets a lease, or None if it has to leave without one."""
 
     routing: RoutingRequest
-    wanted: dict[str, Upstream]  # by name, which outlasts a reload
-    since: float
+    tenant: Tenant
+    place: Place
     lease: asyncio.Future[Lease | None]
-
-    def rank(self) -> tuple[int, bool, float]:
-        """Sort key, lowest first. A request that was requeued is not sent to the back."""
-        routing = self.routing
-        return (
-            routing.turn.principal.priority,
-            not routing.requeued,
-            routing.turn.arrived if routing.requeued else self.since,
-        )
+    since: float = field(default_factory=time.monotonic)
+    wanted: dict[Load, Upstream] = field(default_factory=dict)
+    displaced: bool = False  # another key's request took its place in a full queue
 
 
 class Dispatcher:
-    """Owns the router and the queue. It outlasts config reloads, so waiters keep their turn."""
+    """Owns the router and the queues. It outlasts config reloads, and so do keys' counters."""
 
     def __init__(self, settings: RoutingSettings) -> None:
         self._settings = settings
         self.router = Router(settings)
-        self._queue: dict[_Waiter, None] = {}  # in order of rank
+        self.configured_at = 0.0
+        self._waiters: dict[Tenant, set[Waiter]] = {}
+        # By the backend's load, which is the same object under each config that has the backend.
+        self._queues: WeakKeyDictionary[Load, BackendQueue[Waiter]] = WeakKeyDictionary()
+        self._arrivals = itertools.count()
         self._throttled: set[Upstream] = set()
         self._refused: set[Upstream] = set()  # of those, since slots were last added
 
     def configure(self, settings: RoutingSettings) -> None:
-        self._settings = settings
+        """Apply a new config. Waiting requests keep their turn, and are planned again."""
+        self._settings, self.configured_at = settings, time.monotonic()
         self.router.configure(settings)
+        for waiter in self._in_order():
+            self._dismiss(waiter, None)
 
     @property
     def queued(self) -> int:
-        return len(self._queue)
+        return sum(map(len, self._waiters.values()))
 
-    def longest_waits(self, most: int, now: float) -> dict[str, list[float]]:
-        """Return the first waiters' waits in seconds, by the name of each backend they want."""
-        waits: dict[str, list[float]] = {}
-        for waiter in self._queue:
-            for name in waiter.wanted:
-                if len(found := waits.setdefault(name, [])) < most:
-                    found.append(now - waiter.since)
-        return waits
+    def queue_for(self, upstream: Upstream) -> BackendQueue[Waiter]:
+        return self._queue(upstream.load)
+
+    def likely_cost(self, routing: RoutingRequest) -> float:
+        """Return about what a request will add to its key's counter, on any of its backends."""
+        plan = routing.plans[0][1]
+        return plan.prompt_tokens + OUTPUT_COST * self.router.expected_length(routing.request, plan)
 
     def take(self, routing: RoutingRequest) -> Lease | None:
         """Take a slot if one is free. This jumps no queue: `release` serves the waiters first."""
         plans = self.router.shortlist(routing)
         if (preferred := routing.preferred) and preferred.has_free_slot and preferred.state == "up":
             plans = [pair for pair in routing.plans if pair[0] is preferred] or plans
-        return self.router.acquire(routing, plans, time.monotonic())
+        return self._acquire(routing, plans)
 
     async def wait(self, routing: RoutingRequest) -> Lease | None:
         """Wait in the queue for a slot. Returns None as soon as the plans are outdated."""
-        limits = self._settings
-        wanted = {upstream.name: upstream for upstream, _ in self.router.shortlist(routing)}
+        limits, turn = self._settings, routing.turn
+        # A request that was requeued is not sent to the back.
+        place = not routing.requeued, turn.arrived, next(self._arrivals)
         lease = asyncio.get_running_loop().create_future()
-        waiter = _Waiter(routing, wanted, time.monotonic(), lease)
-        if len(self._queue) >= limits.max_queue and not routing.requeued:
-            why = f"{len(self._queue)} requests are waiting (routing.max_queue)"
-            return self._last_resort(waiter, BusyError, why)
-        self._enqueue(waiter)
+        waiter = Waiter(routing, turn.principal.tenant, place, lease)
+        if self.queued >= limits.max_queue and not (routing.requeued or self._make_room(waiter)):
+            return self._last_resort(routing, BusyError, self._why_full())
+        self._waiters.setdefault(waiter.tenant, set()).add(waiter)
+        self._want(waiter, self.router.shortlist(routing))
         waited_s = waiter.since - (routing.busy_since or waiter.since)
         try:
             await asyncio.wait([waiter.lease], timeout=limits.queue_s - waited_s)
@@ -86,27 +93,27 @@ class Dispatcher:
                 self.release(granted)
             raise
         finally:
-            self._queue.pop(waiter, None)
+            if not waiter.lease.done():
+                self._remove(waiter)
+        if waiter.displaced:
+            return self._last_resort(routing, BusyError, self._why_full())
         if waiter.lease.done():
             return waiter.lease.result()
         why = f"no place came free in {limits.queue_s:g} s (routing.queue_s)"
-        return self._last_resort(waiter, UnavailableError, why)
+        return self._last_resort(routing, UnavailableError, why)
 
     def release(self, lease: Lease) -> None:
-        """Free a lease's slot, and offer it to the queue."""
+        """Free a lease's slot, settle its key's charge, and offer the slot to the queue."""
         lease.upstream.load.release(lease.in_flight, time.monotonic())
+        self.queue_for(lease.upstream).finish(lease)
         self.offer(lease.upstream)
 
     def offer(self, upstream: Upstream) -> None:
-        """Give a backend's free slots to the requests that wait for it."""
-        served = []
-        for waiter in self._queue:
-            if not upstream.has_free_slot:
-                break
-            if upstream.name in waiter.wanted and self._serve(waiter):
-                served.append(waiter)
-        for waiter in served:
-            del self._queue[waiter]
+        """Give a backend's free slots to the requests whose turn it is."""
+        queue = self.queue_for(upstream)
+        # Each pass serves a waiter, or finds that it no longer wants this backend.
+        while (waiter := queue.first()) and waiter.wanted[upstream.load].has_free_slot:
+            self._serve(waiter)
 
     def throttle(self, upstream: Upstream) -> None:
         """Count a backend as full, since it has refused a request that still holds a slot there.
@@ -135,32 +142,76 @@ class Dispatcher:
 
     def reconsider(self) -> None:
         """Try every waiting request again, since a backend has come, gone or changed."""
-        self._queue = {waiter: None for waiter in self._queue if not self._serve(waiter)}
+        wanted: dict[Load, Upstream] = {}
+        for waiter in self._in_order():
+            if waiter.routing.outdated:
+                self._dismiss(waiter, None)
+            else:
+                self._want(waiter, self.router.shortlist(waiter.routing))
+                wanted |= waiter.wanted
+        for upstream in wanted.values():
+            self.offer(upstream)
 
-    def _enqueue(self, waiter: _Waiter) -> None:
-        last = next(reversed(self._queue), waiter)
-        self._queue[waiter] = None
-        if waiter.rank() < last.rank():
-            self._queue = dict.fromkeys(sorted(self._queue, key=_Waiter.rank))
+    def _queue(self, load: Load) -> BackendQueue[Waiter]:
+        return self._queues.get(load) or self._queues.setdefault(load, BackendQueue())
 
-    def _serve(self, waiter: _Waiter) -> bool:
-        """Give a waiter a slot if one is free. Returns whether it leaves the queue."""
+    def _in_order(self) -> list[Waiter]:
+        return sorted(itertools.chain(*self._waiters.values()), key=attrgetter("place"))
+
+    def _acquire(self, routing: RoutingRequest, plans: Plans) -> Lease | None:
+        if lease := self.router.acquire(routing, plans, time.monotonic()):
+            self.queue_for(lease.upstream).start(lease)
+        return lease
+
+    def _serve(self, waiter: Waiter) -> None:
+        """Give a waiter a slot on the best backend that it wants and that has one."""
         if waiter.routing.outdated:
-            waiter.lease.set_result(None)
-            return True
-        plans = self.router.shortlist(waiter.routing)
-        if lease := self.router.acquire(waiter.routing, plans, time.monotonic()):
-            waiter.lease.set_result(lease)
-        waiter.wanted = {upstream.name: upstream for upstream, _ in plans}
-        return lease is not None
+            self._dismiss(waiter, None)
+        elif lease := self._acquire(waiter.routing, plans := self.router.shortlist(waiter.routing)):
+            self._dismiss(waiter, lease)
+        else:
+            self._want(waiter, plans)
 
-    def _last_resort(self, waiter: _Waiter, refusal: type[UnavailableError], why: str) -> Lease:
+    def _want(self, waiter: Waiter, plans: Plans) -> None:
+        """Put a waiter in the queues of these backends, and in no others."""
+        before, waiter.wanted = waiter.wanted, {upstream.load: upstream for upstream, _ in plans}
+        for load in before.keys() - waiter.wanted.keys():
+            self._queue(load).remove(waiter)
+        for load in waiter.wanted.keys() - before.keys():
+            self._queue(load).add(waiter)
+
+    def _remove(self, waiter: Waiter) -> None:
+        self._want(waiter, [])
+        self._waiters[waiter.tenant].remove(waiter)
+        if not self._waiters[waiter.tenant]:
+            del self._waiters[waiter.tenant]
+
+    def _dismiss(self, waiter: Waiter, lease: Lease | None) -> None:
+        self._remove(waiter)
+        waiter.lease.set_result(lease)
+
+    def _make_room(self, waiter: Waiter) -> bool:
+        """Turn away the last request of the key that holds most of the queue, if it is another."""
+        held = {tenant: len(own) for tenant, own in self._waiters.items()}
+        if (largest := displaced_by(waiter.tenant, held)) is None:
+            return False
+        last = max(self._waiters[largest], key=attrgetter("place"))
+        last.displaced = True
+        self._dismiss(last, None)
+        return True
+
+    def _why_full(self) -> str:
+        return f"{self.queued} requests are waiting (routing.max_queue)"
+
+    def _last_resort(
+        self, routing: RoutingRequest, refusal: type[UnavailableError], why: str
+    ) -> Lease:
         """Take a slot on a fallback, or refuse the request."""
-        now, routing = time.monotonic(), waiter.routing
         fallbacks = [(u, plan) for u, plan in routing.plans if u.fallback and u.state == "up"]
-        if lease := self.router.acquire(routing, fallbacks, now):
+        if lease := self._acquire(routing, fallbacks):
             return lease
-        per_s = sum(u.max_in_flight / self.router.typical_s(u, now) for u in waiter.wanted.values())
+        now, wanted = time.monotonic(), self.router.shortlist(routing)
+        per_s = sum(u.max_in_flight / self.router.typical_s(u, now) for u, _ in wanted)
         error = refusal(f"Every backend for this request is full, and {why}. Try again later.")
-        error.retry_after_s = min(math.ceil((len(self._queue) + 1) / per_s), MAX_RETRY_AFTER_S)
+        error.retry_after_s = min(math.ceil((self.queued + 1) / per_s), MAX_RETRY_AFTER_S)
         raise error

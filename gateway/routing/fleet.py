@@ -20,6 +20,7 @@ from gateway.routing.router import Lease
 from gateway.routing.upstream import Upstream, serving
 
 FIRST_CHECK_S = 10
+MAX_REMOVED = 256
 STRAGGLER_S = 4  # from start-up, for backends that may suit a request better than the first
 
 
@@ -49,6 +50,7 @@ class Fleet:
         self.dispatcher = dispatcher
         self._peers = peers
         self.successor: Fleet | None = None  # the current fleet, once a reload has replaced this
+        self.removed: list[Upstream] = []  # idle ones too, since a peer may have work on them
         self._began = time.monotonic()
 
     @property
@@ -57,26 +59,62 @@ class Fleet:
 
     @property
     def listed(self) -> list[Upstream]:
-        """The upstreams that an operator is shown."""
-        return self.upstreams
+        """The upstreams that an operator is shown: these, and removed ones that still have work."""
+        queue_for = self.dispatcher.queue_for
+        busy = (u for u in self.removed if u.in_flight or queue_for(u).share.contended)
+        return [*self.upstreams, *busy]
 
     @property
     def ready(self) -> bool:
-        """Whether any backend is up."""
-        return any(upstream.up for upstream in self.upstreams)
+        """Whether any backend is up, and takes new requests."""
+        return any(upstream.up and not upstream.draining for upstream in self.upstreams)
 
     async def pool(self, model: str | None, principal: Principal = ANONYMOUS) -> list[Upstream]:
         """Return the upstreams that serve `model`. Those that are down are still a last resort."""
         await self._wait_for_first_checks(model)
         pool = await self._pool(model or self._only_model(), principal)
+        # A request that began before a reload is not new work.
+        if not (pool := [u for u in pool if not u.draining] or (pool if self.successor else [])):
+            raise UnavailableError("Every backend for this model is draining (backends.drain).")
         # Where another can answer now, the request does not wait for a model to load.
         if (up := [u for u in pool if u.up]) and all(u.needs_loading for u in up):
             await asyncio.wait([start_loading(u) for u in up], return_when=asyncio.FIRST_COMPLETED)
         return pool
 
+    def take_over(self, earlier: Sequence["Fleet"]) -> None:
+        """Become the current fleet. Backends that only the `earlier` ones have begin to drain."""
+        own = self.upstreams
+        loads, servers = {u.load for u in own}, {(u.label, u.url) for u in own}
+        known = (u for fleet in earlier for u in (*fleet.removed, *fleet.upstreams))
+        removed = {u.load: u for u in known if u.load not in loads}
+        self.removed = [u for u in removed.values() if (u.label, u.url) not in servers]
+        del self.removed[:-MAX_REMOVED]
+        labels = {u.label for u in own}
+        for upstream in removed.values():
+            upstream.mark_removed(label_taken=upstream.label in labels)
+        for upstream in own:
+            upstream.mark_configured()
+        for fleet in earlier:
+            fleet.successor = self
+        if self._peers:
+            self._peers.follow([*self.removed, *self.configured])
+
     def after_reload(self, model: str | None, chosen: ChosenBackends) -> list[Upstream]:
-        """Return the backends for a call that was prepared under this fleet's config."""
-        return list(chosen.eligible)
+        """Return the backends for a call that was prepared under this fleet's config.
+
+        Those that were added are among them. So are those that drain, as a last resort, so that a
+        request that was accepted is not lost.
+        """
+        current = (self.successor or self).upstreams
+        by_load = {upstream.load: upstream for upstream in current if upstream.models}
+        kept = [by_load.get(upstream.load, upstream) for upstream in chosen.eligible]
+        model, known = model or chosen.pool[0].names[0], {u.load for u in chosen.pool}
+        added = [u for u in current if model in u.names and u.models and u.load not in known]
+        if chosen.inner or len(chosen.eligible) < len(chosen.pool):
+            # They were picked for what they can do, which only their like is known to do too.
+            shapes = {upstream.capabilities.shape for upstream in chosen.eligible}
+            added = [upstream for upstream in added if upstream.capabilities.shape in shapes]
+        return kept + [upstream for upstream in added if not upstream.draining]
 
     async def _pool(self, model: str | None, principal: Principal) -> list[Upstream]:
         pool = [u for u in self.upstreams if u.models and model in u.names]
@@ -114,7 +152,7 @@ class Fleet:
     @property
     def full(self) -> bool:
         """Whether no backend that is up has a free slot."""
-        return not any(upstream.up and upstream.has_free_slot for upstream in self.upstreams)
+        return not any(u.up and u.has_free_slot and not u.draining for u in self.upstreams)
 
     async def catch_up(self, routing: RoutingRequest) -> None:
         """Sync with other gateway processes, if their latest work could change the choice."""
@@ -124,13 +162,15 @@ class Fleet:
     async def acquire(self, routing: RoutingRequest, on_queued: Callable[[], None]) -> Lease | None:
         """Take a slot on the best backend, waiting for one if need be. It must be released.
 
-        Returns None if a backend's capabilities changed, so that the plans must be made again.
+        Returns None if the config or a backend has changed, so that the plans must be made again.
         """
         peers = self._peers
         await self.catch_up(routing)
-        while not routing.outdated:
+        while not routing.outdated and routing.planned_at >= self.dispatcher.configured_at:
             if (lease := self.dispatcher.take(routing)) is None:
                 on_queued()
+                if peers:
+                    peers.queued()
                 if (lease := await self.dispatcher.wait(routing)) is None:
                     break
             kept = False

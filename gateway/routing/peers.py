@@ -2,16 +2,20 @@
 
 import asyncio
 import logging
+import math
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 
 import msgspec
 
 from gateway.cluster.exchange import EVENTS_PER_SYNC, PeerUpdate, StateExchange
+from gateway.core.fairness import Tenant
 from gateway.routing.affinity import CacheEntries
 from gateway.routing.dispatcher import Dispatcher
 from gateway.routing.fingerprint import KEY_BYTES
+from gateway.routing.peer_shares import BackendUsage, ChargeLog, TenantQueue, slots_to_reserve
 from gateway.routing.request import RoutingRequest
 from gateway.routing.router import Lease, caches_of
 from gateway.routing.upstream import Upstream, serving
@@ -22,14 +26,6 @@ MAX_WAITS = 64
 MAX_MEDIA = 64  # of one request's latest
 # Each key is followed by its tokens. Earlier releases send keys alone, which read as removals.
 PackedEntries = tuple[list[bytes], list[str]]
-
-
-class BackendUsage(msgspec.Struct, array_like=True):
-    """One process's use of one backend. A snapshot maps backend names to these."""
-
-    requests: int = 0
-    sequences: int = 0
-    waits_s: Sequence[float] = ()  # of the requests that have queued longest for it
 
 
 _SNAPSHOT = msgspec.msgpack.Decoder(dict[str, BackendUsage])
@@ -46,17 +42,6 @@ def unpack(packed: PackedEntries) -> CacheEntries:
     prefixes = {each[:KEY_BYTES]: int.from_bytes(each[KEY_BYTES:]) for each in packed[0]}
     pairs = (each.partition(" ") for each in packed[1])
     return CacheEntries(prefixes, {key: int(tokens or 0) for key, _, tokens in pairs})
-
-
-def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> int:
-    """Count peers' queued requests that are older than ours.
-
-    That many slots are left free, to prevent starvation: a busy process would otherwise pass each
-    slot on to its own queue. Peers' waits are a little out of date, so no two processes both give
-    way.
-    """
-    longest_s = max(own.waits_s, default=0)
-    return sum(wait_s >= longest_s for usage in others for wait_s in usage.waits_s)
 
 
 def _may_have_affinity(routing: RoutingRequest) -> bool:
@@ -78,20 +63,16 @@ class Peers:
         self._sync_wanted = asyncio.Event()
         self._next_sync = asyncio.Event()  # set when the next sync to begin has ended
         self._task: asyncio.Task[None] | None = None
-        self._configured: Sequence[Upstream] = ()
+        self._followed: Sequence[Upstream] = ()
+        self._logs: defaultdict[str, ChargeLog] = defaultdict(ChargeLog)
 
     @property
     def _upstreams(self) -> dict[str, Upstream]:
-        return {upstream.name: upstream for upstream in serving(self._configured)}
+        return {upstream.name: upstream for upstream in serving(self._followed)}
 
     def follow(self, upstreams: Sequence[Upstream]) -> None:
         """Share the state of these upstreams from now on, and start syncing on the first call."""
-        loads = {upstream.load for upstream in serving(upstreams)}
-        for gone in (u for u in self._upstreams.values() if u.load not in loads):
-            # Requests may still wait for it, and no more updates will come for it.
-            gone.load.observe_peers(0, 0, 0, time.monotonic())
-            self._dispatcher.offer(gone)
-        self._configured = upstreams
+        self._followed = upstreams
         self._task = self._task or asyncio.create_task(self._run())
 
     async def aclose(self) -> None:
@@ -113,6 +94,10 @@ class Peers:
             return True
         await self._wait_for_sync()
         return upstream.in_flight <= upstream.max_in_flight
+
+    def queued(self) -> None:
+        """Sync soon, so that peers leave a slot for a request that has begun to wait."""
+        self._sync_wanted.set()
 
     def released(self, lease: Lease) -> None:
         """Publish what the lease left cached, and sync soon if its backend has a slot limit."""
@@ -154,7 +139,7 @@ class Peers:
         update = await self._exchange.sync(
             encode(self._snapshot()), encode(events) if events else b""
         )
-        update, now, own = update or PeerUpdate([], []), time.monotonic(), self._snapshot()
+        update, now = update or PeerUpdate([], []), time.monotonic()
         snapshots = [_SNAPSHOT.decode(snapshot) for snapshot in update.snapshots]
         if len(update.events) == EVENTS_PER_SYNC:  # more are waiting, as for a new process
             self._sync_wanted.set()
@@ -166,18 +151,44 @@ class Peers:
                         unpack(packed), caches_of(upstream), now - age_s
                     )
         for name, upstream in upstreams.items():
-            others = [snapshot[name] for snapshot in snapshots if name in snapshot]
-            requests = sum(usage.requests for usage in others)
-            sequences = sum(usage.sequences for usage in others)
-            upstream.load.observe_peers(
-                requests, sequences, slots_to_reserve(own.get(name, BackendUsage()), others), now
-            )
+            self._observe(upstream, [each[name] for each in snapshots if name in each], now)
+        for upstream in upstreams.values():
             self._dispatcher.offer(upstream)
 
+    def _observe(self, upstream: Upstream, others: Sequence[BackendUsage], now: float) -> None:
+        """Count the peers' use of one backend in its load and in its keys' shares."""
+        queue, reserved = self._dispatcher.queue_for(upstream), 0
+        expected: defaultdict[Tenant, float] = defaultdict(float)
+        for tenant, tokens in (pair for usage in others for pair in usage.expected):
+            expected[tenant] += tokens
+        waiting = {each.tenant for usage in others for each in usage.queues}
+        queue.share.observe_peers(waiting, expected, self._logs[upstream.name].read(others))
+        if any(usage.waits_s for usage in others):
+            reserved = slots_to_reserve(self._usage(upstream, now), others)
+        requests = sum(usage.requests for usage in others)
+        sequences = sum(usage.sequences for usage in others)
+        upstream.load.observe_peers(requests, sequences, reserved, now)
+
     def _snapshot(self) -> dict[str, BackendUsage]:
-        waits = self._dispatcher.longest_waits(MAX_WAITS, time.monotonic())
-        return {
-            name: BackendUsage(upstream.load.requests, upstream.load.sequences, waits.get(name, ()))
-            for name, upstream in self._upstreams.items()
-            if upstream.load.requests or name in waits
-        }
+        now, snapshot = time.monotonic(), {}
+        for name, upstream in self._upstreams.items():
+            queue, usage = self._dispatcher.queue_for(upstream), self._usage(upstream, now)
+            if queue.share.contended:  # shares matter only then, and a snapshot should be small
+                usage.expected = list(queue.share.expected.items())
+                usage.charges = self._logs[name].publish(queue.charged, now)
+            queue.charged.clear()
+            if usage.requests or usage.waits_s or usage.charges:
+                snapshot[name] = usage
+        return snapshot
+
+    def _usage(self, upstream: Upstream, now: float) -> BackendUsage:
+        """Return this process's requests on a backend, and the first that wait for it."""
+        queue, queues = self._dispatcher.queue_for(upstream), []
+        for tenant, waiters in queue.waiting.items():
+            first = waiters[: math.ceil(MAX_WAITS / len(queue.waiting))]
+            tokens = self._dispatcher.likely_cost(first[0].routing)
+            waits_s = [now - waiter.since for waiter in first]
+            lead = queue.share.rank(tenant)[1]
+            queues.append(TenantQueue(tenant, lead, tokens / tenant.weight, waits_s))
+        waits_s = [wait_s for each in queues for wait_s in each.waits_s]
+        return BackendUsage(upstream.load.requests, upstream.load.sequences, waits_s, queues)

@@ -25,7 +25,6 @@ class Turn:
 
     principal: Principal = ANONYMOUS
     arrived: float = field(default_factory=time.monotonic)
-    charged: bool = False  # its prompt has been counted against its key's share
 
 
 @dataclass(eq=False)
@@ -43,6 +42,7 @@ class RoutingRequest:
     siblings: Counter[Upstream] | None = None  # where the other calls of its batch have gone
 
     def __post_init__(self) -> None:
+        self.planned_at = time.monotonic()
         self._planned_for = [upstream.capabilities for upstream in self.upstreams]
         self._prompts: dict[int, PlannedPrompt] = {}
 

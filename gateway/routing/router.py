@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gateway.config.settings import RoutingSettings
+from gateway.core.fairness import Tenant
 from gateway.core.request import Request
 from gateway.core.telemetry import BackendCall
 from gateway.planning.capabilities import CacheSizes
@@ -45,6 +46,8 @@ class Lease:
     plan: Plan
     in_flight: InFlightEntry
     request: Request
+    tenant: Tenant
+    expected_tokens: float  # of its reply, over all choices
     prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
     unshared: CacheEntries = field(default_factory=CacheEntries)  # changes that peers lack
     undo: CacheEntries = field(default_factory=CacheEntries)  # for if it is never prefilled
@@ -74,8 +77,8 @@ class Router:
         quality = {key: _quality_rank(routing, plan) for key, plan in distinct.items()}
         # What matters before speed does, in order.
         ranks = [
-            (not u.up, not plan.text_fits, u.breaker.open, u.fallback, quality[id(plan)])
-            for u, plan in plans
+            (not u.up, not p.text_fits, u.breaker.open, u.fallback, u.draining, quality[id(p)])
+            for u, p in plans
         ]
         best = min(ranks)
         return [pair for pair, rank in zip(plans, ranks, strict=True) if rank == best]
@@ -86,7 +89,7 @@ class Router:
         hits = self._hits(routing, plans, now)
         affinity = affinity_tokens(hits)
         distinct = {id(plan): plan for _, plan in plans}
-        lengths = {key: self._expected_length(request, plan) for key, plan in distinct.items()}
+        lengths = {key: self.expected_length(request, plan) for key, plan in distinct.items()}
         optimistic = self._optimistic_costs(routing.upstreams, now)
         candidates = []
         for (upstream, plan), hit in zip(plans, hits, strict=True):
@@ -132,7 +135,9 @@ class Router:
         self._picks += 1
         upstream.load.last_pick = self._picks, now
         in_flight = upstream.load.admit(candidate.new_tokens, routing.request.n, now)
-        lease, caches = Lease(upstream, plan, in_flight, routing.request), caches_of(upstream)
+        request, caches = routing.request, caches_of(upstream)
+        expected = self.expected_length(request, plan) * request.n
+        lease = Lease(upstream, plan, in_flight, request, routing.turn.principal.tenant, expected)
         if routing.may_hit(candidate.plan, caches.sizes):
             lease.prompt = routing.prompt(candidate.plan)
             lease.unshared = entries_for(lease.prompt, candidate.hit, caches.sizes)
@@ -199,7 +204,8 @@ class Router:
                 hits[at] = index.hit(routing.prompt(plan), found, caches_of(upstream), now)
         return hits
 
-    def _expected_length(self, request: Request, plan: Plan) -> float:
+    def expected_length(self, request: Request, plan: Plan) -> float:
+        """Return the likely tokens of each of the request's choices."""
         if plan.max_tokens and request.ignore_eos:
             return plan.max_tokens
         usual = self._reply_lengths[bool(plan.generation.thinking)]

@@ -75,7 +75,8 @@ class Upstream:
         breaker: BreakerSettings,
         detector: Detector | None = None,
     ) -> None:
-        self.name = name
+        self.name = self.label = name  # they differ once another server has taken a removed one's
+        self.url = entry.url if entry else ""
         self.backend = backend
         self.detector = detector  # finds the backend again, when another server has taken the URL
         self.entry = entry
@@ -126,6 +127,8 @@ class Upstream:
 
     @property
     def state(self) -> str:
+        if self.draining:
+            return "draining"
         return "down" if not self.up else "failing" if self.breaker.open else "up"
 
     @property
@@ -175,6 +178,14 @@ class Upstream:
             self.breaker.failed(now, backend_at_fault=isinstance(error, BackendTimeoutError))
         if self.state != before or self.breaker.needs_canary(now):
             self.check_soon.set()
+
+    def mark_removed(self, *, label_taken: bool) -> None:
+        """Drain the backend, since the config no longer has it."""
+        self.draining, self.name = True, self.label + " (removed)" * label_taken
+
+    def mark_configured(self) -> None:
+        """Undo `mark_removed`, for a backend that is put back while it still has work."""
+        self.draining, self.name = bool(self.entry and self.entry.drain), self.label
 
     def mark_down(self, fault: str) -> None:
         """Mark the backend down, logging each new reason once."""

@@ -5,8 +5,9 @@ reused, with what it has learned and cached, and is closed with the last service
 """
 
 import asyncio
+import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
@@ -31,6 +32,7 @@ from gateway.runtime.prefetch import UploadPrefetcher
 from gateway.storage.store import Store
 from gateway.telemetry.metrics import Metrics
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 Closer = Callable[[], Awaitable[None]]
 FIRST_CHECK_S = 60
@@ -95,9 +97,12 @@ class ServiceReloader:
         self._make_current(new)
 
     async def close_idle(self) -> None:
-        """Close the services of earlier configs that no request uses any more."""
-        while idle := [s for s in self.active if s is not self.current and not s.requests]:
-            await self._close(idle[0])
+        """Close the services of earlier configs that no request uses any more.
+
+        The oldest go first, since a request may move to the backends of any later config.
+        """
+        while (oldest := self.active[0]) is not self.current and not oldest.requests:
+            await self._close(oldest)
 
     async def aclose(self) -> None:
         while self.active:
@@ -106,8 +111,9 @@ class ServiceReloader:
     def _make_current(self, services: Services) -> None:
         self.current = services
         self._dispatcher.configure(services.settings.routing)
-        if self._peers:
-            self._peers.follow(services.fleet.configured)
+        services.fleet.take_over([other.fleet for other in self.active if other is not services])
+        if len(services.settings.keys) > 1:
+            _warn_of_unlimited(services.fleet.upstreams)
 
     async def _close(self, old: Services) -> None:
         self.active.remove(old)
@@ -174,7 +180,7 @@ class ServiceReloader:
         """Create and monitor an upstream, which inherits from one of the same name and URL."""
         upstream = create_upstream(entry, settings)
         for old in (old for services in self.active for old in services.fleet.configured):
-            if old.entry and (old.name, old.entry.url) == (upstream.name, entry.url):
+            if old.entry and (old.label, old.url) == (upstream.label, upstream.url):
                 upstream.inherit_state(old)
                 break
         return self._start_monitor(upstream, settings)
@@ -194,3 +200,14 @@ class ServiceReloader:
                 await upstream.backend.close()
 
         return upstream, close
+
+
+def _warn_of_unlimited(upstreams: Sequence[Upstream]) -> None:
+    """Name the servers in whose own queue requests would wait, where keys do not take turns."""
+    servers = (u for u in upstreams if not (u.hosted or u.built_in))
+    if names := [u.name for u in servers if u.resolver.merged.max_in_flight is None]:
+        log.warning(
+            "Keys take fair turns only on a backend with max_in_flight. Set it for %s, to about "
+            "the server's --max-num-seqs.",
+            ", ".join(names),
+        )

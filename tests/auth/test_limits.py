@@ -10,7 +10,6 @@ from gateway.config.auth import KeySettings
 from gateway.config.changes import check_exposure
 from gateway.config.load import load_settings
 from gateway.core.errors import ConfigError
-from gateway.routing.peers import BackendUsage, slots_to_reserve
 from gateway.server.process import worker_settings
 
 SECRET = "sk-SECRET"
@@ -106,10 +105,3 @@ def test_workers_divide_the_media_pool(load, pool, shares):
     )
     parts = [worker_settings(settings, slot).media for slot in range(3)]
     assert [(each.workers, each.cache.memory_bytes) for each in parts] == [(n, 3) for n in shares]
-
-
-def test_a_process_gives_way_only_to_those_that_have_waited_longer():
-    others = [BackendUsage(waits_s=[9, 1]), BackendUsage(waits_s=[5])]
-    assert slots_to_reserve(BackendUsage(waits_s=[]), others) == 3
-    assert slots_to_reserve(BackendUsage(waits_s=[2, 0]), others) == 2
-    assert slots_to_reserve(BackendUsage(waits_s=[10]), others) == 0

@@ -1,37 +1,150 @@
-"""The order in which waiting requests get slots."""
+"""The order in which waiting requests get slots, and what they are charged."""
 
 import asyncio
+from collections import Counter
+from dataclasses import replace
+
+import pytest
 
 from gateway.config.settings import RoutingSettings
+from gateway.core.errors import BackendBusyError, BusyError
 from gateway.core.principal import Principal
 from gateway.core.request import Text
+from gateway.core.telemetry import CANCELLED, BackendCall
 from gateway.engine.attempts import Attempts
 from gateway.engine.interface import PreparedRequest, user_request
 from gateway.routing.dispatcher import Dispatcher
-from tests.support.routing import pool
+from gateway.routing.queue import final_cost
+from tests.support.routing import pool, speed
+
+HEAVY, LIGHT = Principal("heavy"), Principal("light")
+
+
+class Traffic:
+    """Requests whose leases end one at a time, the oldest first, when the test says so."""
+
+    def __init__(self, *entries, **settings):
+        self.upstreams = pool(*entries or [{"max_in_flight": 1}])
+        self.dispatcher = Dispatcher(RoutingSettings(**settings))
+        self.served, self.refused, self.leases, self._tasks = [], [], [], []
+
+    async def send(self, principal, count=1, *, name=None, output=10, retry=False, only=None):
+        upstreams = self.upstreams if only is None else [self.upstreams[only]]
+        prepared = PreparedRequest(user_request(Text("Hi")), upstreams, upstreams)
+        for number in range(count):
+            attempts = Attempts(prepared, principal)
+            routing = [attempts.plan() for _ in range(1 + retry)][-1]
+            asking = self._ask(routing, name or principal.name, number, output)
+            self._tasks.append(asyncio.create_task(asking))
+        await self._settle()
+
+    async def end(self, count=1, at=0):
+        """End some leases, and return whose requests took their slots."""
+        before = len(self.served)
+        for _ in range(count):
+            self.dispatcher.release(self.leases.pop(at))
+            await self._settle()
+        return self.served[before:]
+
+    async def _ask(self, routing, name, number, output):
+        try:
+            lease = self.dispatcher.take(routing) or await self.dispatcher.wait(routing)
+        except BusyError:
+            self.refused.append((name, number))
+            return
+        lease.call = BackendCall("a", "vllm", "chat", "omni", tokens={"text": 20, "output": output})
+        self.served.append(name)
+        self.leases.append(lease)
+
+    async def _settle(self):
+        for _ in range(4):
+            await asyncio.sleep(0)
 
 
 async def test_priority_goes_first_and_then_a_request_that_was_let_in_before():
-    upstreams, dispatcher, served = pool({"max_in_flight": 1}), Dispatcher(RoutingSettings()), []
-    prepared = PreparedRequest(user_request(Text("Hi")), upstreams, upstreams)
+    traffic = Traffic()
+    await traffic.send(HEAVY)
+    await traffic.send(replace(LIGHT, priority=1), name="low")
+    await traffic.send(HEAVY, name="first")
+    await traffic.send(HEAVY, name="second")
+    await traffic.send(HEAVY, name="retry", retry=True)
+    await traffic.send(replace(LIGHT, priority=-1), name="high")
+    assert await traffic.end(5) == ["high", "retry", "first", "second", "low"]
 
-    async def wait(name, priority=0, retry=False):
-        attempts = Attempts(prepared, Principal(priority=priority))
-        routing = [attempts.plan() for _ in range(1 + retry)][-1]
-        lease = await dispatcher.wait(routing)
-        served.append(name)
-        dispatcher.release(lease)
 
-    running = dispatcher.take(Attempts(prepared).plan())
-    waits = (
-        wait("low", 1),
-        wait("first"),
-        wait("second"),
-        wait("retry", retry=True),
-        wait("high", -1),
-    )
-    tasks = list(map(asyncio.create_task, waits))
-    await asyncio.sleep(0)
-    dispatcher.release(running)
-    await asyncio.gather(*tasks)
-    assert served == ["high", "retry", "first", "second", "low"]
+@pytest.mark.parametrize("slots", [1, 8])
+@pytest.mark.parametrize("retry", [False, True])
+async def test_a_light_key_gets_the_next_slot_each_time(slots, retry):
+    traffic = Traffic({"max_in_flight": slots})
+    await traffic.send(HEAVY, 300, retry=retry)
+    for _ in range(5):
+        await traffic.end(2 * slots)
+        await traffic.send(LIGHT)
+        assert await traffic.end() == ["light"]
+
+
+async def test_an_idle_fleet_is_all_one_keys_to_use():
+    traffic = Traffic({"max_in_flight": 3}, {"max_in_flight": 5})
+    await traffic.send(replace(HEAVY, weight=0.01, priority=9), 20)
+    assert len(traffic.leases) == 8
+
+
+@pytest.mark.parametrize("slots", [1, 4])
+async def test_keys_that_both_wait_are_served_by_weight(slots):
+    traffic = Traffic({"max_in_flight": slots})
+    await traffic.send(HEAVY, 200)
+    await traffic.send(replace(LIGHT, weight=3), 200)
+    await traffic.end(20)
+    assert Counter(await traffic.end(160))["light"] == pytest.approx(120, abs=slots)
+
+
+async def test_a_token_of_a_reply_costs_two_of_a_prompt():
+    traffic = Traffic()
+    await traffic.send(HEAVY, 100, output=70)
+    await traffic.send(LIGHT, 100, output=10)
+    assert Counter(await traffic.end(100))["light"] == pytest.approx(80, abs=2)
+
+
+async def test_tokens_on_one_backend_are_no_reason_to_wait_for_another():
+    traffic = Traffic({"max_in_flight": 1}, {"max_in_flight": 1})
+    await traffic.send(HEAVY, 20, only=0)
+    await traffic.send(LIGHT, 20, only=1, output=10_000)
+    await traffic.end(10, at=1)
+    await traffic.send(LIGHT, name="video", only=0)
+    assert await traffic.end() == ["video"]
+
+
+async def test_a_slot_that_is_given_back_unused_costs_no_turn():
+    traffic = Traffic()
+    await traffic.send(HEAVY, 20)
+    await traffic.send(LIGHT)
+    await traffic.end()
+    traffic.leases[0].call = None
+    await traffic.end()
+    assert traffic.dispatcher.queue_for(traffic.upstreams[0]).share.rank(LIGHT.tenant) == (0, 0)
+
+
+async def test_a_full_queue_refuses_the_last_request_of_the_key_that_holds_most():
+    traffic = Traffic(max_queue=5)
+    await traffic.send(HEAVY, 7)
+    assert traffic.refused == [("heavy", 6)]
+    await traffic.send(LIGHT, 4)
+    assert traffic.refused[1:] == [("light", 3), ("heavy", 5), ("heavy", 4), ("heavy", 3)]
+    assert traffic.dispatcher.queued == 5
+
+
+@pytest.mark.parametrize(
+    ("error", "tokens", "cost"),
+    [
+        ("", {"text": 100, "video": 5000, "output": 10}, 5120),
+        (BackendBusyError.code, {}, 0),
+        (CANCELLED, {"text": 100, "output": 3}, 106),
+        (CANCELLED, {"text": 100, "output": 0}, 100 + 2 * 200),  # 2 s of a non-streaming reply
+    ],
+)
+async def test_a_lease_costs_what_its_backend_did(error, tokens, cost):
+    traffic = Traffic(speed(decode=100))
+    await traffic.send(LIGHT)
+    (lease,) = traffic.leases
+    lease.call = replace(lease.call, error=error, tokens=tokens, began=5, ended=7)
+    assert final_cost(lease) == pytest.approx(cost)

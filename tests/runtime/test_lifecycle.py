@@ -99,9 +99,10 @@ def test_a_reload_drops_no_request(launch, stand_ins, threads, workers):
     finally:
         done.set()
     assert all(asker.result() for asker in askers)
-    wait_until(lambda: client.metric("backend_state", backend="a") == 0)
+    wait_until(lambda: client.metric("backend_state", backend="a", state="draining") == 1)
     held.free = True
     assert long.result() == "One two."
+    wait_until(lambda: client.metric("backend_state", backend="a") == 0)
     assert gateway.said("Traceback") == 0
 
 

@@ -65,6 +65,31 @@ class Held:
         return response
 
 
+class Turns:
+    """Answers one request for each `allow`, and records whose it was by the `user` field."""
+
+    def __init__(self):
+        self.users = []
+        self.allowed = 0
+
+    async def __call__(self, request):
+        body = await request.json()
+        self.users.append(body.get("user"))
+        number = len(self.users)
+        while self.allowed < number:  # noqa: ASYNC110
+            await asyncio.sleep(0.002)
+        choice = {"index": 0, "message": {"content": "Hello."}, "finish_reason": "stop"}
+        return web.json_response({"id": "chatcmpl-1", "choices": [choice]})
+
+    def allow(self, more=10**6):
+        self.allowed += more
+
+
+def queued(gateway):
+    """The requests that wait in all of a gateway's workers."""
+    return gateway.metric("queue_depth", queue="backend")
+
+
 def held_stream(gateway):
     """The text of a `Held` answer, or else the code of its error."""
     reply = gateway.chat(stream=True, enable_thinking=False)

@@ -44,10 +44,10 @@ async def list_backends(http: Http) -> Response:
 def visible_to(principal: Principal, fleet: Fleet) -> list[Upstream]:
     """Return the backends that serve a model which this principal may use."""
     if principal.models is None:
-        return list(fleet.upstreams)
+        return fleet.listed
     aliases = fleet.aliases
     names = {aliases[name].model if name in aliases else name for name in principal.models}
-    return [upstream for upstream in fleet.upstreams if names.intersection(upstream.names)]
+    return [upstream for upstream in fleet.listed if names.intersection(upstream.names)]
 
 
 async def _models(http: HttpContext) -> dict[str, Json]:

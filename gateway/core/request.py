@@ -4,12 +4,13 @@ What the gateway acts on is typed. Everything else travels in an `extra`, under 
 vLLM's chat API gives it, and reaches the backend as it came.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from msgspec import Struct, structs  # a conversation from a worker unpickles far faster as these
+import msgspec
+from msgspec import Struct, structs
 
 from gateway.core.media import MediaKind, StoredFile
 from gateway.core.options import NO_GATEWAY_OPTIONS, NO_PART_OPTIONS, GatewayOptions, PartOptions
@@ -17,12 +18,15 @@ from gateway.core.options import NO_GATEWAY_OPTIONS, NO_PART_OPTIONS, GatewayOpt
 Json = dict[str, Any]
 Task = Literal["chat", "completion", "transcription"]
 NO_THINKING_LIMIT = -1
+NO_EXTRA: Json = {}  # never changed; sharing it spares a long conversation two dicts a message
 
 
-class Text(Struct, frozen=True):
+# A conversation from a worker unpickles far faster as structs. They form no cycles, so with
+# gc=False a long one does not lengthen every garbage collection.
+class Text(Struct, frozen=True, gc=False):
     text: str
     quoted: bool = False  # it is from a file or a form field, so a /think in it is no switch
-    extra: Json = {}
+    extra: Json = msgspec.field(default_factory=lambda: NO_EXTRA)
 
 
 @dataclass(frozen=True)
@@ -52,11 +56,11 @@ class Media:
         return f"[An earlier {self.declared or 'file'} could not be read, and was omitted here.]\n"
 
 
-class Reasoning(Struct, frozen=True):
+class Reasoning(Struct, frozen=True, gc=False):
     text: str
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, gc=False):
     """A call that the model made in an earlier turn."""
 
     id: str | None
@@ -69,7 +73,7 @@ class ToolCall(Struct, frozen=True):
 Content = Text | Media
 
 
-class ToolResult(Struct, frozen=True):
+class ToolResult(Struct, frozen=True, gc=False):
     """The one part of a tool message."""
 
     call_id: str | None
@@ -79,32 +83,32 @@ class ToolResult(Struct, frozen=True):
 Part = Text | Media | Reasoning | ToolCall | ToolResult
 
 
-class Message(Struct, frozen=True):
+class Message(Struct, frozen=True, gc=False):
     role: str
     parts: tuple[Part, ...]
     listed: bool = False  # the content is a list, which templates print otherwise than a string
-    extra: Json = {}
+    extra: Json = msgspec.field(default_factory=lambda: NO_EXTRA)
 
     @property
     def content(self) -> list[Content]:
         """The text and media, with those of a tool result."""
         found: list[Content] = []
         for part in self.parts:
-            if isinstance(part, ToolResult):
-                found += part.content
-            elif isinstance(part, Content):
+            if type(part) is Text or type(part) is Media:
                 found.append(part)
+            elif type(part) is ToolResult:
+                found += part.content
         return found
 
     def with_content(self, content: Iterable[Content]) -> "Message":
         """Return a copy with other text and media, and the same reasoning and calls."""
         if self.parts and isinstance(result := self.parts[0], ToolResult):
             return structs.replace(self, parts=(ToolResult(result.call_id, tuple(content)),))
-        others = (part for part in self.parts if not isinstance(part, Content))
+        others = [part for part in self.parts if type(part) in (Reasoning, ToolCall)]
         return structs.replace(self, parts=(*content, *others))
 
 
-class Tool(Struct, frozen=True):
+class Tool(Struct, frozen=True, gc=False):
     name: str
     parameters: Json | None  # a JSON Schema
     extra: Json = {}
@@ -158,6 +162,55 @@ class TranscriptionOptions:
 
 
 @dataclass(frozen=True)
+class Outline:
+    """What planning asks of a conversation, found once, where the request is decoded.
+
+    The event loop could not afford a pass over a very long one for each question.
+    """
+
+    messages: Sequence[Message]
+    media: list[Media]  # each with its place in the conversation
+    indexes: list[int]  # of each of those, in its message's content
+    turns: int  # the messages of the user, the assistant and tools
+    has_answers: bool
+    has_results: bool
+    switches: dict[str, bool | None]  # what `switch_in_text` has found, by pattern
+
+    @classmethod
+    def of(cls, messages: Sequence[Message]) -> "Outline":
+        found: list[tuple[int, int, Media]] = []
+        last_answer, turns, has_results = -1, 0, False
+        for at, message in enumerate(messages):
+            role, parts = message.role, message.parts
+            turns += role in ("user", "assistant", "tool")
+            has_results = has_results or role == "tool"
+            if role == "assistant":
+                last_answer = at
+            elif len(parts) != 1 or type(parts[0]) is not Text:
+                found += [(at, n, p) for n, p in enumerate(message.content) if type(p) is Media]
+        media = [replace(part, message=at, old=at < last_answer) for at, _, part in found]
+        indexes = [index for _, index, _ in found]
+        return cls(messages, media, indexes, turns, last_answer >= 0, has_results, {})
+
+    def with_media(self, new: Mapping[str, Media]) -> "Outline":
+        """Return the outline of a copy of the messages, with these parts, by their `param`."""
+        media = [
+            replace(new.get(part.param, part), message=part.message, old=part.old)
+            for part in self.media
+        ]
+        messages = list(self.messages)
+        contents = {at: messages[at].content for at in {part.message for part in media}}
+        for part, index in zip(media, self.indexes, strict=True):
+            contents[part.message][index] = part
+        for at, content in contents.items():
+            messages[at] = messages[at].with_content(content)
+        return replace(self, messages=messages, media=media)
+
+
+_NO_OUTLINE = Outline.of(())
+
+
+@dataclass(frozen=True)
 class Request:
     messages: Sequence[Message]
     text_tokens: int  # estimated, with the tools; of a completion's prompts, the longest
@@ -178,27 +231,22 @@ class Request:
     media_kwargs: Json = field(default_factory=dict)  # fields that only some servers accept
     notes: tuple[str, ...] = ()  # on what decoding changed
     repairs: tuple[str, ...] = ()  # the kinds of those changes, for metrics
+    text_bytes: int = 0  # of its JSON without the media, by which work on it is offloaded
+    outline: Outline = field(default=_NO_OUTLINE, compare=False, repr=False)
 
-    @cached_property
+    def __post_init__(self) -> None:
+        if self.outline.messages is not self.messages:
+            object.__setattr__(self, "outline", Outline.of(self.messages))
+
+    @property
     def media(self) -> list[Media]:
         """Every media part in order, each with its place in the conversation."""
-        found, last_answer = [], -1
-        for at, message in enumerate(self.messages):
-            if message.role == "assistant":
-                last_answer = at
-            else:
-                found += [(at, part) for part in message.content if isinstance(part, Media)]
-        return [replace(part, message=at, old=at < last_answer) for at, part in found]
+        return self.outline.media
 
     def with_media(self, media: Iterable[Media]) -> Self:
         """Return a copy in which these parts replace those with the same `param`."""
-        new, messages = {part.param: part for part in media}, list(self.messages)
-        for at in {part.message for part in self.media}:
-            messages[at] = messages[at].with_content(
-                new.get(part.param, part) if isinstance(part, Media) else part
-                for part in messages[at].content
-            )
-        return replace(self, messages=messages)
+        outline = self.outline.with_media({part.param: part for part in media})
+        return replace(self, messages=outline.messages, outline=outline)
 
     @property
     def must_call(self) -> bool:

@@ -1,7 +1,9 @@
 """What chat templates read: messages and tools as JSON, think tags, and switch words."""
 
+import re
 from collections.abc import Callable, Sequence
 
+from gateway.core.patterns import find_words
 from gateway.core.request import (
     Json,
     Media,
@@ -84,18 +86,24 @@ def prefill_text(request: Request) -> str:
     return "".join(texts_of(last)) if last.role == "assistant" else ""
 
 
-def switch_in_text(messages: Sequence[Message], family: Family) -> bool | None:
+def switch_in_text(request: Request, family: Family) -> bool | None:
     """Return the last /think or /no_think in user or system text, which the template lets win."""
-    if family.switch_word is None:
+    if (word := family.switch_word) is None:
         return None
+    known = request.outline.switches
+    if word.pattern not in known:
+        known[word.pattern] = _last_switch(request.messages, word)
+    return known[word.pattern]
+
+
+def _last_switch(messages: Sequence[Message], switch: re.Pattern[str]) -> bool | None:
     for message in reversed(messages):
         if message.role in ("user", "system"):
-            words = {
-                word[0]
-                for part in message.parts
-                if isinstance(part, Text) and not part.quoted
-                for word in family.switch_word.finditer(part.text)
-            }
-            if words:
-                return "/think" in words
+            found = None
+            for part in message.parts:
+                if type(part) is Text and "/" in part.text and not part.quoted:
+                    for word in find_words(switch, part.text):
+                        found = found or word[0] == "/think"
+            if found is not None:
+                return found
     return None

@@ -17,10 +17,10 @@ _DIGITS = b"0123456789"
 _PUNCTUATION = bytes(byte for byte in range(33, 127) if not chr(byte).isalnum())
 
 
-def estimate_message_tokens(messages: Sequence[Message], tools: object = None) -> int:
-    """Estimate a conversation's text, with the JSON of its tools."""
+def estimate_message_tokens(messages: Sequence[Message]) -> int:
+    """Estimate a conversation's text."""
     written = [template_message(message) for message in messages]
-    return estimate_prompt_tokens(msgspec.json.encode([written, tools]))
+    return estimate_prompt_tokens(msgspec.json.encode([written, None]))
 
 
 def estimate_prompt_tokens(encoded: bytes) -> int:

@@ -10,11 +10,14 @@ from typing import Literal
 from gateway.core.errors import InvalidRequestError
 from gateway.core.media import is_sequence
 from gateway.core.request import Json, Media, Message, Request, Tool, Tools
+from gateway.families import FAMILIES
+from gateway.families.template import switch_in_text
 from gateway.formats.fields import optional, positive, required
 from gateway.formats.history import repair_history
 from gateway.formats.media_options import parse_options
 from gateway.formats.repairs import NOTES, Repair
 from gateway.formats.thinking import parse_thinking
+from gateway.workers.offload import SMALL_BYTES
 
 MAX_CHOICES = 1024
 MAX_STOPS, MAX_STOP_CHARS = 64, 256
@@ -25,6 +28,7 @@ def build_request(
     messages: list[Message],
     media: list[Media],
     text_tokens: int,
+    text_bytes: int,
     notes: Sequence[str],
     repairs: Sequence[Repair],
 ) -> Request:
@@ -45,7 +49,7 @@ def build_request(
         del settings["n"]
     # These two stay, as `stop` does, so that the backend gets the client's own spelling.
     limits = [positive(settings.get(key), key) for key in ("max_completion_tokens", "max_tokens")]
-    return Request(
+    request = Request(
         messages=messages,
         text_tokens=text_tokens,
         model=take_model(settings),
@@ -62,7 +66,19 @@ def build_request(
         media_kwargs=media_kwargs,
         notes=tuple(notes),
         repairs=tuple(repairs),
+        text_bytes=text_bytes,
     )
+    if text_bytes > SMALL_BYTES:
+        _work_ahead(request)
+    return request
+
+
+def _work_ahead(request: Request) -> None:
+    """Fill a large request's caches in its worker, so that the event loop need not."""
+    for family in FAMILIES.values():
+        switch_in_text(request, family)
+    if request.tools:
+        _ = request.tools.schemas
 
 
 def take_model(settings: Json) -> str | None:

@@ -30,7 +30,7 @@ def plan_generation(
     request: Request, backend: Capabilities, prompt_tokens: int, max_tokens: int | None
 ) -> GenerationSettings:
     """Decide the settings. A switch in the text beats the request's, which beats the default."""
-    in_text = switch_in_text(request.messages, backend.family)
+    in_text = switch_in_text(request, backend.family)
     thinking, notes = _decide_thinking(request, backend, in_text, prompt_tokens)
     asked = request.thinking
     if thinking is False and backend.family.fixed_thinking and not _grammar_first(request, backend):
@@ -112,7 +112,8 @@ def _thinking_budget(asked: ThinkingOptions, max_tokens: int | None, *, hinted: 
 
 def _sampling_defaults(request: Request, recommended: dict[str, float]) -> Json:
     """Return the family's recommended sampling, except where it would override the client's."""
-    given = {key for key, value in request.extra.items() if value is not None}
+    keys = (*recommended, *_RANDOMNESS, *_PENALTIES)
+    given = {key for key in keys if request.extra.get(key) is not None}
     if request.extra.get("use_beam_search"):
         return {}
     defaults = {key: value for key, value in recommended.items() if key not in given}
@@ -126,7 +127,7 @@ def _sampling_defaults(request: Request, recommended: dict[str, float]) -> Json:
 
 
 def _template_kwargs(request: Request, backend: Capabilities, *, hint: int | None) -> Json:
-    in_tool_loop = request.tools or any(message.role == "tool" for message in request.messages)
+    in_tool_loop = request.tools or request.outline.has_results
     given = request.extra.get("chat_template_kwargs") or {}
     defaults: Json = dict(backend.family.tool_loop_kwargs if in_tool_loop else ())
     if request.thinking.keep_history:

@@ -64,6 +64,7 @@ def make_plan(
 
     `cautious` doubles the estimate for text, for a retry after a backend has said "too long".
     """
+    _check_turns(request, backend)
     drop_old = request.options.overflow == "drop_oldest"
     admitted = {
         entry.part.param for entry in within_item_limits(probed, backend, drop_old=drop_old)
@@ -122,6 +123,27 @@ def make_plan(
         text_fits=left > 0,
         max_tokens_fits=not max_tokens or max_tokens <= left,
     )
+
+
+def text_bytes(request: Request, plan: Plan) -> int:
+    """Return about how much text a payload for this plan holds, with that of its files."""
+    return request.text_bytes + 4 * sum(each.tokens for each in plan.parts if each.kind == "text")
+
+
+def _check_turns(request: Request, backend: Capabilities) -> None:
+    """Refuse more messages than the context has tokens, with no estimate that could be wrong."""
+    turns, context, extra = request.outline.turns, backend.max_model_len, request.extra
+    # A request that is to be counted has no tokens yet.
+    if not context or min(turns, request.text_tokens) <= context:
+        return
+    if extra.get("truncate_prompt_tokens") is None and not extra.get("chat_template"):
+        raise ContextError(
+            f"messages: there are {turns} messages, and the maximum context length of backend "
+            f"{backend.name!r} is {context} tokens. Send fewer.",
+            "messages",
+            tokens=request.text_tokens,
+            limit=context,
+        )
 
 
 def _without_webp(planned: PlannedPart) -> PlannedPart:

@@ -2,23 +2,28 @@
 
 Long base64 strings are lifted out before the JSON is parsed, and decoded a block at a time, so
 memory does not grow with the files. If one turns out not to be media, the body is parsed whole.
+The rest is measured as it is read, so that far too much text is refused unparsed.
 """
 
+import gc
 import re
 import secrets
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from gateway.core.errors import MediaError, error_param
+from gateway.core.errors import BodyTooLargeError, MediaError, error_param
 from gateway.core.media import is_data_url
 from gateway.formats.base import Decoded
+from gateway.formats.json_size import JsonMeter, check_unparsed_size
 from gateway.media.data_urls import store_base64, store_data_url
 
 _BLOCK = 1024 * 1024
+_MEASURED_BYTES = 2 * _BLOCK  # less is harmless to parse
 _WINDOW, _OVERLAP = 64 * 1024, 8 * 1024
 # An unescaped quote after a letter ends a string, so this is a key and the start of its value.
 _LONG_VALUE = re.compile(
@@ -33,10 +38,24 @@ def decode_spooled(
     path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded]
 ) -> Decoded:
     """Decode the body in this file, and store each of its data URLs in a file beside it."""
+    gc.disable()  # JSON has no cycles, and collecting would take much of the time
+    try:
+        with suppress(MemoryError):
+            return _decode(path, max_text_bytes, decode)
+    finally:
+        gc.enable()
+    raise BodyTooLargeError(
+        f"The body is {path.stat().st_size} bytes, and reading it needs more memory than a worker "
+        "has (media.max_worker_bytes). Send less text, and upload files to /v1/files."
+    )
+
+
+def _decode(path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded]) -> Decoded:
     with path.open("rb") as body:
-        rest, lifted = _lift(body)
+        rest, lifted = _lift(body, JsonMeter(max_text_bytes))
         decoded = decode(rest, max_text_bytes)
-        if lifted.keys() - {_payload(part.source) for part in decoded.media}:
+        if texts := lifted.keys() - {_payload(part.source) for part in decoded.media}:
+            check_unparsed_size(sum(len(lifted[marker]) for marker in texts), max_text_bytes)
             decoded, lifted = decode(path.read_bytes(), max_text_bytes), {}
         stored = []
         for number, part in enumerate(decoded.media):
@@ -56,22 +75,27 @@ def _payload(source: object) -> str:
     return source[:512].partition(",")[2] if isinstance(source, str) and is_data_url(source) else ""
 
 
-def _lift(body: BinaryIO) -> tuple[bytes, dict[str, range]]:
+def _lift(body: BinaryIO, meter: JsonMeter) -> tuple[bytes, dict[str, range]]:
     """Return the body with a marker in place of each long value, and where each value is."""
-    pieces, lifted, at = [], {}, 0
+    rest, lifted, at, measured = bytearray(), {}, 0, 0
     while window := body.read(_WINDOW):
         match = _LONG_VALUE.search(window)
         taken = match.end() if match else len(window) - _OVERLAP * (len(window) == _WINDOW)
-        pieces.append(window[:taken])
+        rest += window[:taken]
         at += taken
         if match:
             span = range(at, _string_end(body, at))
             if span:
                 marker = secrets.token_hex(16)
-                pieces.append(marker.encode())
+                rest += marker.encode()
                 lifted[marker], at = span, span.stop
+        if len(rest) - measured > _MEASURED_BYTES:
+            meter.feed(rest[measured:])
+            measured = len(rest)
         body.seek(at)
-    return b"".join(pieces), lifted
+    if measured:
+        meter.feed(rest[measured:], last=True)
+    return bytes(rest), lifted
 
 
 def _string_end(body: BinaryIO, start: int) -> int:

@@ -11,6 +11,7 @@ from gateway.core.media import StoredFile, Upload
 from gateway.core.request import Json, Request
 from gateway.storage.filesystem import EntryKey
 from gateway.storage.store import Store, new_id
+from gateway.workers.offload import offload
 
 
 class FileStore:
@@ -63,7 +64,9 @@ class FileStore:
                     upload = await self.open(part.file_id)
                 name = part.name or upload.name
                 attached.append(replace(part, source=upload.file, mime=upload.mime, name=name))
-        return request.with_media(attached) if attached else request
+        if not attached:
+            return request
+        return await offload(request.text_bytes, request.with_media, attached)
 
     async def delete(self, file_id: str) -> None:
         """Delete an upload, or raise UnknownFileError."""

@@ -10,7 +10,7 @@ from gateway.backends.escape import SpecialTokenEscaper
 from gateway.core.errors import BackendError, InvalidRequestError
 from gateway.core.media import is_data_url
 from gateway.core.options import pages_in, parse_pages, write_pages
-from gateway.core.request import Message, Text
+from gateway.core.request import Message, Request, Text
 from gateway.families.omni import Omni
 from gateway.families.template import switch_in_text
 from gateway.formats.chat.decode import decode_chat
@@ -130,7 +130,7 @@ def user_text(data, folder):
     obeyed = any("/think" in p for p in pieces) or (
         False if any("/no_think" in p for p in pieces) else None
     )
-    assert obeyed == switch_in_text([message], Omni())
+    assert obeyed == switch_in_text(Request([message], 0), Omni())
     prompt = "</think>".join(p.replace("/think", "").replace("/no_think", "") for p in pieces)
     assert not re.search(r"<image>|<video>|<so_embedding>|<\|im_(start|end)\|>", prompt)
 

@@ -10,10 +10,12 @@ from gateway.core.errors import InvalidRequestError
 from gateway.core.media import Upload
 from gateway.core.request import Json, Request
 from gateway.families.tokens import estimate_prompt_tokens
+from gateway.formats.base import INLINE_BYTES
 from gateway.formats.chat.messages import MediaByIndex, read_messages
 from gateway.formats.chat.tools import FUNCTION_CALLS, CallFormat, translate_tools
 from gateway.formats.fields import check_text_size, optional, parse_object, required, unused_notes
 from gateway.formats.form import Form
+from gateway.formats.json_size import JsonMeter, check_objects
 from gateway.formats.parts import CHAT_MEDIA_TYPES, check_count, read_chat_media
 from gateway.formats.past_reasoning import is_reasoning
 from gateway.formats.repairs import Repair
@@ -58,14 +60,14 @@ def _request(fields: Json, max_text_bytes: int, repairs: list[Repair]) -> ChatCo
     if not given:
         raise InvalidRequestError("messages is empty; send at least one.", "messages")
     # The media comes out first, so that the text is measured before any more is spent on it.
-    found, notes = _take_media(given)
+    found, notes = _take_media(given, max_text_bytes)
     media = list(found.values())
-    check_text_size([given, fields], media, max_text_bytes)
+    size = check_text_size([given, fields], media, max_text_bytes)
     call_format = translate_tools(fields, notes)
     notes += _ignored_notes(fields)
     text_tokens = estimate_prompt_tokens(msgspec.json.encode([given, fields.get("tools")]))
     messages = read_messages(given, found, notes)
-    request = build_request(fields, messages, media, text_tokens, notes, repairs)
+    request = build_request(fields, messages, media, text_tokens, size, notes, repairs)
     return ChatCompletionRequest(**vars(request), call_format=call_format)
 
 
@@ -75,17 +77,19 @@ def _ignored_notes(fields: Json) -> list[str]:
     return unused_notes(names)
 
 
-def _take_media(messages: list[Any]) -> tuple[MediaByIndex, list[str]]:
+def _take_media(messages: list[Any], max_text_bytes: int) -> tuple[MediaByIndex, list[str]]:
     """Empty each media part of `messages`, and return what they held, with notes."""
     found: MediaByIndex = {}
-    notes = []
+    notes, parts = [], 0
     for at, message in enumerate(messages):
         where = f"messages[{at}]"
         role = required(required(message, dict, where).get("role"), str, f"{where}.role")
         content = message.get("content")
         if content is None or isinstance(content, str):
             continue
-        for index, part in enumerate(required(content, list, f"{where}.content")):
+        parts += len(required(content, list, f"{where}.content"))
+        check_objects(parts, max_text_bytes)  # a bare string is a part too
+        for index, part in enumerate(content):
             param = f"{where}.content[{index}]"
             if isinstance(part, str) or (role == "assistant" and is_reasoning(part)):
                 continue
@@ -134,7 +138,10 @@ def decode_form(form: Form, max_text_bytes: int) -> ChatCompletionRequest:
             unknown[0],
         )
     repairs = list(form.repairs)
-    fields = parse_object((form.text("request") or "{}").encode(), repairs, "request")
+    given = (form.text("request") or "{}").encode()
+    if len(given) > INLINE_BYTES:
+        JsonMeter(max_text_bytes).feed(given, last=True)
+    fields = parse_object(given, repairs, "request")
     shortcuts = {"model": form.text("model") or None, "stream": form.switch("stream")}
     for name, value in shortcuts.items():
         if value is not None:

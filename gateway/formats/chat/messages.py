@@ -1,8 +1,10 @@
 """Type a chat request's messages, once their roles are checked and their media is taken out."""
 
 import json
+import sys
 
 from gateway.core.request import (
+    NO_EXTRA,
     Content,
     Json,
     Media,
@@ -50,7 +52,7 @@ def read_messages(given: list[Json], media: MediaByIndex, notes: list[str]) -> l
             parts += [*_reasoning(keys, reasoning), *calls]
             if "" in reasoning and NO_TEXT_NOTE not in notes:
                 notes.append(NO_TEXT_NOTE)
-        messages.append(Message(role, tuple(parts), listed, keys))
+        messages.append(Message(sys.intern(role), tuple(parts), listed, keys or NO_EXTRA))
     return messages
 
 
@@ -73,7 +75,7 @@ def _content(
             key = spelling if spelling in ("refusal", "thinking") else "text"
             text = required(part.pop(key, None), str, f"{param}.{key}")
             part.pop("text", None)
-            content.append(Text(text, extra=part))
+            content.append(Text(text, extra=part or NO_EXTRA))
     return content, reasoning
 
 

@@ -19,7 +19,7 @@ _REFUSED = {
 def decode_completion(body: bytes, max_text_bytes: int) -> Request:
     repairs: list[Repair] = []
     fields = parse_object(body, repairs)
-    check_text_size(fields, [], max_text_bytes)
+    size = check_text_size(fields, [], max_text_bytes)
     for name, advice in _REFUSED.items():
         if fields.get(name):
             raise InvalidRequestError(f"{name} is not accepted here. {advice}", name)
@@ -49,6 +49,7 @@ def decode_completion(body: bytes, max_text_bytes: int) -> Request:
         extra=fields,
         notes=tuple(notes),
         repairs=tuple(repairs),
+        text_bytes=size,
     )
 
 

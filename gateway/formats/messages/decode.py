@@ -34,14 +34,14 @@ def decode_messages(body: bytes, max_text_bytes: int, *, needs_max_tokens: bool)
         raise InvalidRequestError("messages is empty; send at least one.", "messages")
     if needs_max_tokens and fields.get("max_tokens") is None:
         required(None, int, "max_tokens")
-    check_text_size([system, given, fields], reader.media, max_text_bytes)
+    size = check_text_size([system, given, fields], reader.media, max_text_bytes)
     display = translate(fields, unused)
     translate_tools(fields, reader.loaded_tools, notes, unused, claude_code=BILLING_NOTE in notes)
     if _is_prefill(messages[-1]):
         fields |= {"continue_final_message": True, "add_generation_prompt": False}
     text_tokens = estimate_prompt_tokens(msgspec.json.encode([system, given, fields["tools"]]))
     notes = [*dict.fromkeys(notes), *unused_notes(unused)]
-    request = build_request(fields, messages, reader.media, text_tokens, notes, repairs)
+    request = build_request(fields, messages, reader.media, text_tokens, size, notes, repairs)
     # Off unless asked for, since such a client takes the reply's first block for its text.
     thinking = replace(request.thinking, default=False, keep_history=display.keep_history)
     request = replace(request, thinking=thinking)

@@ -23,7 +23,7 @@ from gateway.core.request import (
     ToolResult,
 )
 from gateway.families.template import template_message
-from gateway.families.tokens import estimate_message_tokens
+from gateway.families.tokens import estimate_prompt_tokens
 from gateway.formats.custom_tools import custom_arguments
 from gateway.formats.fields import check_text_size, optional, parse_object
 from gateway.formats.parts import check_count
@@ -103,9 +103,10 @@ def request_for(
     settings = decoded.settings | offer.settings
     if any(item["type"] == "reasoning" and not _reasoning_of(item) for item in items):
         notes.append(NO_TEXT_NOTE)
-    check_text_size([list(map(template_message, messages)), settings], media, max_text_bytes)
-    text_tokens = estimate_message_tokens(messages, settings.get("tools"))
-    request = build_request(settings, messages, media, text_tokens, notes, decoded.repairs)
+    written = list(map(template_message, messages))
+    size = check_text_size([written, settings], media, max_text_bytes)
+    text_tokens = estimate_prompt_tokens(msgspec.json.encode([written, settings.get("tools")]))
+    request = build_request(settings, messages, media, text_tokens, size, notes, decoded.repairs)
     if decoded.echo["reasoning"]["context"] == "all_turns":
         request = replace(request, thinking=replace(request.thinking, keep_history=True))
     return request, offer.names

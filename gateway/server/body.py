@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect
 from gateway.core.errors import BodyTooLargeError, InvalidRequestError, SlowBodyError
 from gateway.formats.base import INLINE_BYTES, Decoded, WireFormat
 from gateway.formats.form import Form
+from gateway.formats.in_worker import decode_in_worker
 from gateway.server.context import HttpContext
 from gateway.server.multipart import FormReader
 from gateway.server.spooled import decode_spooled
@@ -36,9 +37,11 @@ async def read_request(http: HttpContext, wire: WireFormat[Decoded]) -> Decoded:
         return await _read_json(http, wire, limit)
     if wire.form_texts is None:
         raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")
-    form = await read_form(http, http.context.workspace, wire.form_texts)
-    if sum(len(value) for _, value in form.entries if isinstance(value, str)) > INLINE_BYTES:
-        return await http.services.media.parse(wire.decode_form, form, limit)
+    media, workspace = http.services.media, http.context.workspace
+    form = await read_form(http, workspace, wire.form_texts)
+    size = sum(len(value) for _, value in form.entries if isinstance(value, str))
+    if size > INLINE_BYTES:
+        return await decode_in_worker(media, workspace, size, wire.decode_form, form, limit)
     return wire.decode_form(form, limit)
 
 
@@ -47,9 +50,10 @@ async def _read_json(http: HttpContext, wire: WireFormat[Decoded], max_text_byte
     async for chunk in chunks:
         head += chunk
         if len(head) > INLINE_BYTES:
-            path = await http.context.workspace.write(_joined(bytes(head), chunks))
-            parse = http.services.media.parse
-            decoded = await parse(decode_spooled, path, max_text_bytes, wire.decode)
+            media, workspace = http.services.media, http.context.workspace
+            path = await workspace.write(_joined(bytes(head), chunks))
+            size, args = path.stat().st_size, (path, max_text_bytes, wire.decode)
+            decoded = await decode_in_worker(media, workspace, size, decode_spooled, *args)
             await asyncio.to_thread(path.unlink)
             return decoded
     return wire.decode(bytes(head), max_text_bytes)

@@ -5,18 +5,16 @@ memory does not grow with the files. If one turns out not to be media, the body 
 The rest is measured as it is read, so that far too much text is refused unparsed.
 """
 
-import gc
 import re
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
 
-from gateway.core.errors import BodyTooLargeError, MediaError, error_param
+from gateway.core.errors import MediaError, error_param
 from gateway.core.media import is_data_url
 from gateway.formats.base import Decoded
 from gateway.formats.json_size import JsonMeter, check_unparsed_size
@@ -38,19 +36,6 @@ def decode_spooled(
     path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded]
 ) -> Decoded:
     """Decode the body in this file, and store each of its data URLs in a file beside it."""
-    gc.disable()  # JSON has no cycles, and collecting would take much of the time
-    try:
-        with suppress(MemoryError):
-            return _decode(path, max_text_bytes, decode)
-    finally:
-        gc.enable()
-    raise BodyTooLargeError(
-        f"The body is {path.stat().st_size} bytes, and reading it needs more memory than a worker "
-        "has (media.max_worker_bytes). Send less text, and upload files to /v1/files."
-    )
-
-
-def _decode(path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded]) -> Decoded:
     with path.open("rb") as body:
         rest, lifted = _lift(body, JsonMeter(max_text_bytes))
         decoded = decode(rest, max_text_bytes)

@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from gateway.core.errors import MediaError
-from gateway.workers.pool import WorkerQueue
+from gateway.media.videos import VideoAnalyser
 from tests.support import media, scenes
 from tests.support.agents import call, result
 from tests.support.media import part, user
@@ -122,14 +122,11 @@ def test_a_follow_up_decodes_only_its_own_time(gateway, jobs):
 
 def test_a_time_that_cannot_be_decoded_costs_only_a_note(gateway, monkeypatch):
     planned(gateway, user(long_video()))
-    run = WorkerQueue.run
 
-    async def damaged(self, job, *args):
-        if job.__name__ == "analyse_video":
-            raise MediaError("None of the video's frames can be decoded.")
-        return await run(self, job, *args)
+    async def damaged(*_, **__):
+        raise MediaError("None of the video's frames can be decoded.")
 
-    monkeypatch.setattr(WorkerQueue, "run", damaged)
+    monkeypatch.setattr(VideoAnalyser, "_sparse", damaged)
     plan = planned(gateway, user(long_video(), text="At 3:33?"))
     assert "in the question could not be read. None of the video's" in plan["notes"][0]
 

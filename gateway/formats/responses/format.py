@@ -11,6 +11,7 @@ from gateway.core.errors import BodyTooLargeError, GatewayError
 from gateway.core.events import Chunk
 from gateway.core.request import Json, Media, Request
 from gateway.formats.base import INLINE_BYTES, Encoder, FormatServices, WireFormat
+from gateway.formats.in_worker import decode_in_worker
 from gateway.formats.responses.decode import (
     ResponsesRequest,
     decode_responses,
@@ -37,7 +38,7 @@ class ResponsesFormat(WireFormat[ResponsesRequest]):
         if conversation.options is not None:  # a copy, since building the request takes it apart
             options = copy.deepcopy(conversation.options)
             decoded = replace(decoded, settings=decoded.settings | {"gateway": options})
-        request, names = await _request(decoded, conversation.items, services)
+        request, names = await _request(decoded, conversation.items, services, context)
         return request, _SavingEncoder(request, names, decoded, conversation, store, context)
 
 
@@ -91,7 +92,7 @@ async def _conversation(decoded: ResponsesRequest, store: ResponseStore) -> Conv
 
 
 async def _request(
-    decoded: ResponsesRequest, items: list[Json], services: FormatServices
+    decoded: ResponsesRequest, items: list[Json], services: FormatServices, context: RequestContext
 ) -> tuple[Request, ToolNames]:
     limit = services.settings.server.max_text_bytes
     check_items(len(items))
@@ -102,6 +103,7 @@ async def _request(
             f"{limit} bytes (server.max_text_bytes). Start a new one.",
             "input",
         )
-    if decoded.text_bytes + chars > INLINE_BYTES:
-        return await services.media.parse(request_for, decoded, items, limit)
+    if (size := decoded.text_bytes + chars) > INLINE_BYTES:
+        args = decoded, items, limit
+        return await decode_in_worker(services.media, context.workspace, size, request_for, *args)
     return request_for(decoded, items, limit)

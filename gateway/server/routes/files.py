@@ -48,7 +48,7 @@ async def upload_file(http: Http, files: Files) -> Response:
     fault = await _fault(http, upload)
     created = await files.create(upload, purpose, ttl_s, fault)
     if not fault:
-        http.services.prefetcher.enqueue(http.context.principal, created["id"])
+        http.services.prefetcher.enqueue(http.context.principal, created["id"], upload.size)
     return JsonResponse(created)
 
 

@@ -8,6 +8,7 @@ import asyncio
 import secrets
 import time
 from collections import defaultdict
+from functools import partial
 from importlib.resources import files
 
 from gateway.auth.rates import BucketState, Charge, apply_charge, cost_s, limit_error, rate_headers
@@ -15,10 +16,21 @@ from gateway.cluster.redis import RedisConnection
 from gateway.core.errors import RateLimitError
 from gateway.core.principal import Principal
 
+# Makes one process's leases those that it lists: first those that it holds, which are renewed, and
+# then those that it has asked for, which are left as they are.
 _RENEW = """
-local lease_s = tonumber(ARGV[1])
-local clock = redis.call('TIME')
-for i = 2, #ARGV do redis.call('ZADD', KEYS[1], clock[1] + clock[2] / 1e6 + lease_s, ARGV[i]) end
+local lease_s, process, held = tonumber(ARGV[1]), ARGV[2], tonumber(ARGV[3])
+local clock, listed = redis.call('TIME'), {}
+local expires = clock[1] + clock[2] / 1e6 + lease_s
+for i = 4, #ARGV do
+  listed[ARGV[i]] = true
+  if i < 4 + held then redis.call('ZADD', KEYS[1], expires, ARGV[i]) end
+end
+for _, lease in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do
+  if not listed[lease] and string.sub(lease, 1, #process) == process then
+    redis.call('ZREM', KEYS[1], lease)
+  end
+end
 return redis.call('EXPIRE', KEYS[1], math.ceil(lease_s))
 """
 
@@ -31,7 +43,12 @@ class RateLimiter:
         self._script = files("gateway.auth").joinpath("limiter.lua").read_text()
         self._buckets: dict[str, tuple[BucketState, float]] = {}
         self._leases: defaultdict[str, set[str]] = defaultdict(set)
-        self._renewer = asyncio.create_task(self._renew(redis)) if redis else None
+        self._asked_for: defaultdict[str, set[str]] = defaultdict(set)  # and not yet answered
+        self._process = secrets.token_hex(8)  # starts the name of each of its leases
+        self._unsure_until = 0.0
+        self._renewer = asyncio.create_task(self._keep_renewing(redis)) if redis else None
+        if redis:
+            redis.on_return = partial(self._recover, redis)
 
     async def aclose(self) -> None:
         if self._renewer:
@@ -41,7 +58,7 @@ class RateLimiter:
         self, key: Principal, lease: str, charge: Charge, *, ends: bool = False
     ) -> BucketState:
         """Apply a charge and return the buckets' new state. `ends` frees the lease's slot."""
-        leases = self._leases[key.name]
+        leases, lease = self._leases[key.name], self._process + lease
         # A debt is in seconds, which mean nothing under another limit.
         name = f"{key.name}:{key.requests_per_minute}:{key.tokens_per_minute}"
         if ends:
@@ -50,7 +67,11 @@ class RateLimiter:
         if redis := self._redis:
             keys = f"key:{name}:debts", f"key:{key.name}:leases"
             args = lease, int(ends), redis.lease_s, *charge, *self._bucket(name)[:2]
-            reply = await redis.run(self._script, keys, args)
+            self._asked_for[key.name].add(lease)
+            try:
+                reply = await redis.run(self._script, keys, args)
+            finally:
+                self._asked_for[key.name].discard(lease)
         if reply:
             bucket = BucketState(float(reply[0]), float(reply[1]), reply[2].decode())
         else:
@@ -64,18 +85,32 @@ class RateLimiter:
         bucket, at = self._buckets.get(name, (BucketState(), 0))
         return bucket.after(time.monotonic() - at)
 
-    async def _renew(self, redis: RedisConnection) -> None:
+    def _recover(self, redis: RedisConnection) -> None:
+        """Free the slots of requests that ended while Redis was away, and restore the others.
+
+        A script that timed out may yet arrive and take a slot, so this is repeated for a while.
+        """
+        self._unsure_until = time.monotonic() + redis.lease_s
+        self._renew(redis)
+
+    async def _keep_renewing(self, redis: RedisConnection) -> None:
         """Renew this process's leases, often, since that also refills a restarted Redis."""
         while True:
             await asyncio.sleep(min(1, redis.lease_s / 4))
-            # Scripts run in order, so this cannot bring back a lease that ends after it.
-            await asyncio.gather(
-                *(
-                    redis.run(_RENEW, [f"key:{name}:leases"], [redis.lease_s, *leases])
-                    for name, leases in self._leases.items()
-                    if leases
-                )
+            await asyncio.gather(*self._renew(redis))
+
+    def _renew(self, redis: RedisConnection) -> list[asyncio.Future[object]]:
+        # Scripts run in order, so this cannot bring back a lease that ends after it.
+        unsure = time.monotonic() < self._unsure_until
+        return [
+            redis.run(
+                _RENEW,
+                [f"key:{name}:leases"],
+                [redis.lease_s, self._process, len(held), *held, *self._asked_for[name]],
             )
+            for name, held in self._leases.items()
+            if held or unsure
+        ]
 
 
 class Account:
@@ -115,15 +150,16 @@ class Account:
         charge = Charge(tokens_s=tokens_s, needs_s=0 if self._reserved else tokens_s)
         await self._charge(charge, tokens)
 
-    async def settle(self, used: int) -> None:
-        """Correct the charge to the tokens really `used`, and free the slot.
+    async def settle(self, used: int, *, ends: bool) -> None:
+        """Correct the charge to the tokens really `used`, and free the slot if the request `ends`.
 
         The answer's tokens are known only now, and may leave the key in debt.
         """
         owed_s = cost_s(used - self._reserved, self._key.tokens_per_minute)
-        if owed_s or self._holds_slot:
+        self._reserved = used
+        if owed_s or (ends and self._holds_slot):
             charge = Charge(tokens_s=owed_s)
-            self._bucket = await self._limiter.charge(self._key, self._lease, charge, ends=True)
+            self._bucket = await self._limiter.charge(self._key, self._lease, charge, ends=ends)
 
     async def _charge(self, charge: Charge, tokens: int = 0) -> None:
         self._bucket = await self._limiter.charge(self._key, self._lease, charge)

@@ -15,7 +15,7 @@ import uvloop
 from gateway.config.changes import check_exposure
 from gateway.config.settings import Settings
 from gateway.core.errors import ConfigError
-from gateway.runtime.control import ConfigWatcher
+from gateway.runtime.control import ConfigWatcher, WorkerSockets
 from gateway.telemetry.log import logging_to_stderr
 
 log = logging.getLogger(__name__)
@@ -88,15 +88,13 @@ def _raise_open_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, limit), hard))
 
 
-def _worker_main(
-    index: int, listener: socket.socket, commands: socket.socket, exchange: socket.socket
-) -> None:
+def _worker_main(index: int, sockets: WorkerSockets) -> None:
     """Run one supervised worker. This is the entry point of its process."""
     # A terminal signals the whole group, and only the supervisor should act on that.
     for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    for end in (listener, commands, exchange):
+    for end in sockets:
         end.set_inheritable(False)  # a media worker that held one would hide this process's death
     from gateway.server.process import run_supervised
 
-    run_supervised(index, listener, commands, exchange)
+    run_supervised(index, sockets)

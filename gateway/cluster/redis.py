@@ -6,7 +6,7 @@ After a failure every script is answered with None at once, until a probe's writ
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gateway.config.settings import RedisSettings
@@ -35,6 +35,7 @@ class RedisConnection:
         self._sender: asyncio.Task[None] | None = None
         self.lease_s = settings.lease_s
         self.up: bool | None = None
+        self.on_return: Callable[[], object] | None = None  # its scripts run before any other
 
     async def open(self) -> None:
         """Probe Redis and start sending. If it is down, it is probed until it is back."""
@@ -94,7 +95,9 @@ class RedisConnection:
             return None
         if not self.up:
             log.info("Redis is connected, so limits and in-flight work are shared.")
-        self.up = True
+            self.up = True
+            if self.on_return:
+                self.on_return()
         return results
 
     def _redact(self, error: Exception) -> str:

@@ -11,6 +11,7 @@ RESTART_KEYS = (
     "server.port",
     "server.workers",
     "server.stall_s",
+    "server.trusted_proxies",
     "local",
     "redis",
     "telemetry.traces",

@@ -11,6 +11,7 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     DirectoryPath,
     Field,
+    IPvAnyNetwork,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -48,7 +49,7 @@ class ServerSettings(StrictModel):
     """The largest body, not counting its media."""
 
     max_requests: PositiveInt = 4096
-    """Requests at once, before a 503."""
+    """Requests at once, before a 503. Keys [share them](keys.md#a-full-gateway)."""
 
     spool_dir: DirectoryPath | None = None
     """Where bodies and media wait. A request's files go when it ends.
@@ -78,7 +79,19 @@ class ServerSettings(StrictModel):
     """The number of [server processes](operations.md#workers-and-replicas)."""
 
     stall_s: Annotated[float, Field(ge=0.1, le=86400)] = 120
-    """The longest wait for a client's headers, or for it to take more of a reply."""
+    """The longest wait for a client's headers, or for it to take more of a reply. A body may
+    stall for this long too, up to 60 s.
+    """
+
+    min_body_bytes_per_s: NonNegativeInt = 500
+    """A body that arrives [more slowly](operations.md#limits) is a 408. 0 allows any rate."""
+
+    trusted_proxies: list[IPvAnyNetwork] | None = None
+    """The addresses and networks whose [`X-Forwarded-For`](operations.md#behind-a-proxy) is
+    believed, such as `[10.0.0.0/8]`.
+
+    Default: `FORWARDED_ALLOW_IPS`, or else loopback.
+    """
 
     notice_s: NonNegativeFloat = 0
     """For how long new requests are still served after [SIGTERM](operations.md#stopping)."""

@@ -20,7 +20,7 @@ GatewayError                    becomes an OpenAI error body
     ForbiddenError              403, the key may not use this route
         ModelForbiddenError     nor this model
         SiteForbiddenError      there is no key, and another site or host is asking
-    RateLimitError              429, the key is over one of its limits
+    RateLimitError              429, the key is over one of its limits, or the address is guessing
     BackendError                502, another backend may do better
         BackendDownError        503, no connection; the backend is marked down
         BackendTimeoutError     504

@@ -1,15 +1,16 @@
 """Telemetry for one request: counts, times and the operator's names, and never a user's text."""
 
+import math
 import re
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 CLIENT_LEFT, CANCELLED = "client_left", "cancelled"  # of a request, and of a call to a backend
+_MEDIA_STAGES = ("probe", "analyse", "render")
 
 
 @dataclass(eq=False, slots=True)
@@ -29,6 +30,21 @@ class BackendCall:
     tokens: dict[str, int] = field(default_factory=dict)  # by modality, with "output"
     tokens_saved: int = 0
     frames: Mapping[str, int] = field(default_factory=dict)  # by fate
+
+
+@dataclass(eq=False, slots=True)
+class Stage:
+    """One run of a stage of a request. As a context manager, it ends with the block."""
+
+    name: str
+    began: float
+    ended: float = 0  # while it runs
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self.ended = time.monotonic()
 
 
 class Trace:
@@ -66,26 +82,42 @@ class RequestTelemetry:
     began: float = field(default_factory=time.monotonic)
     ended: float = 0
     first_token_s: float | None = None
-    stages: list[tuple[str, float, float]] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
     calls: list[BackendCall] = field(default_factory=list)
     repairs: set[str] = field(default_factory=set)
 
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        """Time the block as a stage of the request."""
-        began = time.monotonic()
-        try:
-            yield
-        finally:
-            self.stages.append((name, began, time.monotonic()))
+    def stage(self, name: str) -> Stage:
+        """Begin a stage of the request, for a `with` block."""
+        self.stages.append(stage := Stage(name, time.monotonic()))
+        return stage
+
+    def server_timing(self, now: float) -> str:
+        """Return the `Server-Timing` header: the wall time on media, in the queue and on backends.
+
+        A moment counts once, however many calls run in it: for a backend if any call is on one,
+        and otherwise for media before the queue.
+        """
+        spans = [(call.began, call.ended or now) for call in self.calls]
+        backend = _covered_ms(spans)
+        media = [(s.began, s.ended or now) for s in self.stages if s.name in _MEDIA_STAGES]
+        working = _covered_ms(spans + media) if media else backend
+        queue = [(s.began, s.ended or now) for s in self.stages if s.name == "queue"]
+        total = _covered_ms(spans + media + queue)
+        return (
+            f"media;dur={max(0, working - backend):.1f}, queue;dur={max(0, total - working):.1f}, "
+            f"backend;dur={backend:.1f}"
+        )
 
     @property
     def stage_seconds(self) -> dict[str, float]:
         """The seconds in each stage, summed if it ran several times, as for a transcript."""
         seconds: dict[str, float] = {}
-        calls = (("backend", call.began, call.ended) for call in self.calls)
-        for name, began, ended in (*self.stages, *calls):
-            seconds[name] = seconds.get(name, 0) + ended - began
+        for stage in self.stages:
+            took_s = (stage.ended or self.ended) - stage.began
+            seconds[stage.name] = seconds.get(stage.name, 0) + took_s
+        for call in self.calls:
+            took_s = (call.ended or self.ended) - call.began
+            seconds["backend"] = seconds.get("backend", 0) + took_s
         return seconds
 
     @property
@@ -95,3 +127,13 @@ class RequestTelemetry:
         for call in self.calls:
             total.update(call.tokens)
         return total
+
+
+def _covered_ms(spans: list[tuple[float, float]]) -> float:
+    """Return the milliseconds that at least one of the spans covers."""
+    covered_s, reached = 0.0, -math.inf
+    for began, ended in sorted(spans):
+        if ended > reached:
+            covered_s += ended - (began if began > reached else reached)
+            reached = ended
+    return covered_s * 1000

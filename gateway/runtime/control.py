@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import signal
+import socket
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gateway.config.changes import check_exposure, check_reload
 from gateway.config.settings import Settings
@@ -17,6 +18,15 @@ log = logging.getLogger(__name__)
 # end; "abort" running requests and exit now.
 ControlCommand = Settings | Literal["refused", "drain", "abort"]
 POLL_S = 0.25
+
+
+class WorkerSockets(NamedTuple):
+    """What a supervisor hands to a worker: the listener, and its end of each channel to it."""
+
+    listener: socket.socket
+    commands: socket.socket
+    exchange: socket.socket
+    usage: socket.socket
 
 
 class ConfigWatcher:

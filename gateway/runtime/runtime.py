@@ -11,6 +11,8 @@ from contextlib import AsyncExitStack, aclosing, asynccontextmanager, closing, c
 from pathlib import Path
 
 from gateway.auth.limiter import RateLimiter
+from gateway.auth.slots import RequestSlots
+from gateway.auth.throttle import KeyThrottle
 from gateway.backends.base import Backend
 from gateway.backends.hosted.backend import load_litellm_for
 from gateway.cluster.exchange import RedisExchange, StateExchange
@@ -22,6 +24,12 @@ from gateway.routing.peers import Peers
 from gateway.runtime.services import ServiceReloader, Services
 from gateway.telemetry.log import AsyncLogWriter, format_request_line
 from gateway.telemetry.metrics import GaugeValues, Metrics
+from gateway.telemetry.usage_stores import (
+    MemoryUsageStore,
+    RedisUsageStore,
+    UsageRecorder,
+    UsageStore,
+)
 from gateway.workers.workspace import Janitor, touch_own_folders
 
 log = logging.getLogger(__name__)
@@ -39,6 +47,9 @@ class Runtime:
         self._local = local
         self._deadlines: set[asyncio.Timeout] = set()
         self.exchange: StateExchange | None = None  # set for one of several workers
+        self.usage_store: UsageStore = MemoryUsageStore()  # or its supervisor's
+        self.slots = RequestSlots()
+        self.throttle = KeyThrottle()
         self.start_trace: Callable[[Mapping[str, str]], Trace] = Trace
         self.config_ok = True
         self.stopping_since = math.inf
@@ -58,13 +69,14 @@ class Runtime:
                 traces = Traces()
                 self.start_trace = traces.start
                 stack.push_async_callback(asyncio.to_thread, traces.close)
-            exchange, self._redis = self.exchange, None
+            exchange, usage_store, self._redis = self.exchange, self.usage_store, None
             if settings.redis:
                 self._redis = await stack.enter_async_context(
                     aclosing(RedisConnection(settings.redis))
                 )
                 await self._redis.open()
-                exchange = RedisExchange(self._redis)
+                exchange, usage_store = RedisExchange(self._redis), RedisUsageStore(self._redis)
+            self.usage = await stack.enter_async_context(aclosing(UsageRecorder(usage_store)))
             self.limiter = await stack.enter_async_context(aclosing(RateLimiter(self._redis)))
             dispatcher = Dispatcher(settings.routing)
             peers = Peers(exchange, dispatcher) if exchange else None
@@ -90,7 +102,7 @@ class Runtime:
 
     @property
     def running(self) -> int:
-        """The number of requests being served."""
+        """The number of requests that are still at work on their replies."""
         return len(self._deadlines)
 
     @property
@@ -140,7 +152,7 @@ class Runtime:
 
     def _update_gauges(self) -> None:
         own = {
-            "requests_running": self.running,
+            "requests_running": self.slots.taken,
             "config_ok": self.config_ok,
             "log_lines_dropped": self._log.dropped,
         }

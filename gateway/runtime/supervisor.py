@@ -14,21 +14,21 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from gateway.cluster.exchange import LocalExchangeServer
 from gateway.core.errors import ConfigError
-from gateway.runtime.control import ConfigWatcher, ControlCommand
+from gateway.runtime.control import ConfigWatcher, ControlCommand, WorkerSockets
+from gateway.telemetry.usage_stores import MemoryUsageStore
 from gateway.workers.channel import Channel
 from gateway.workers.workspace import Workspace, touch_own_folders
 
 log = logging.getLogger(__name__)
 RESTART_S = 1
 POLL_S = 0.1
-# Takes the worker's index, the listener, and its sockets for commands and for the state exchange.
-WorkerMain = Callable[[int, socket.socket, socket.socket, socket.socket], None]
+WorkerMain = Callable[[int, WorkerSockets], None]  # takes the worker's index
 
 
 class Supervisor:
     """Starts the workers, relays signals and reloads to them, and replaces any that dies.
 
-    It also serves the state exchange that they use when there is no Redis.
+    It also serves the state exchange and the usage totals that they use when there is no Redis.
     """
 
     def __init__(self, watcher: ConfigWatcher, listener: socket.socket, main: WorkerMain) -> None:
@@ -36,6 +36,7 @@ class Supervisor:
         self._watcher = watcher
         self._listener = listener
         self._exchange = LocalExchangeServer()
+        self._usage = MemoryUsageStore()
         self._workers: set[Channel] = set()
         self._stop_command: ControlCommand | None = None
         self._last_command: ControlCommand | None = None
@@ -88,22 +89,26 @@ class Supervisor:
         """Run one worker process to its end. Return its id and exit status."""
         commands, their_commands = socket.socketpair()
         exchange, their_exchange = socket.socketpair()
-        with their_commands, their_exchange:
-            args = index, self._listener, their_commands, their_exchange
+        usage, their_usage = socket.socketpair()
+        with their_commands, their_exchange, their_usage:
+            args = index, WorkerSockets(self._listener, their_commands, their_exchange, their_usage)
             process = multiprocessing.get_context("spawn").Process(target=self._main, args=args)
             process.start()
         with (
             closing(await Channel.over(commands)) as worker,
             closing(await Channel.over(exchange)) as exchange_channel,
+            closing(await Channel.over(usage)) as usage_channel,
         ):
             worker.send(self._watcher.settings)
             if isinstance(last := self._stop_command or self._last_command, str):
                 worker.send(last)
             self._workers.add(worker)
-            exchanging = asyncio.create_task(self._exchange.serve(exchange_channel))
+            serving = asyncio.gather(
+                self._exchange.serve(exchange_channel), self._usage.serve(usage_channel)
+            )
             while await worker.receive():
                 self._has_served = True
             self._workers.remove(worker)
             await asyncio.to_thread(process.join)
-            await exchanging
+            await serving
         return process.pid, process.exitcode

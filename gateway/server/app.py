@@ -14,7 +14,7 @@ from gateway.core.request import Json
 from gateway.runtime.runtime import Runtime
 from gateway.server.middleware import AuthMiddleware, TelemetryMiddleware
 from gateway.server.responder import JsonResponse
-from gateway.server.routes import files, inference, models, pages, responses, status
+from gateway.server.routes import files, inference, models, pages, responses, status, usage
 
 # Routes are tried in order, so inference comes first.
 ROUTES: list[BaseRoute] = [
@@ -22,6 +22,7 @@ ROUTES: list[BaseRoute] = [
     *responses.router.routes,
     *files.router.routes,
     *models.router.routes,
+    *usage.router.routes,
     *status.routes,
     *pages.routes,
 ]

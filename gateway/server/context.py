@@ -11,20 +11,27 @@ from fastapi import Depends, Request
 from starlette.types import Receive, Scope
 
 from gateway.core.context import Progress, RequestContext
+from gateway.core.errors import UnavailableError
 from gateway.formats.base import Encoder, progress_comment
 from gateway.runtime.services import Services
+from gateway.server.pacing import PacedBody
 from gateway.server.responder import Responder
 
 
-@dataclass
+@dataclass(eq=False)
 class HttpContext:
     scope: Scope
-    receive: Receive
+    connection: Receive  # the server's own, with no limits
     out: Responder
     services: Services
     context: RequestContext
     timeout: asyncio.Timeout  # ends the request: at its deadline, or when its client leaves
     watcher: asyncio.Task[None] | None = None
+    refusal: UnavailableError | None = None  # if it had to give up its slot
+    refusable: bool = False  # its handler is running
+
+    def __post_init__(self) -> None:
+        self.receive = PacedBody(self.connection, self.services.settings.server).receive
 
     def header(self, name: str) -> str:
         headers: dict[str, str] = self.scope["state"]["headers"]
@@ -32,7 +39,16 @@ class HttpContext:
 
     def watch_for_disconnect(self) -> None:
         """End the request if its client leaves. Call this once the body has been read."""
-        self.watcher = asyncio.create_task(_expire_on_disconnect(self.receive, self.timeout))
+        self.watcher = asyncio.create_task(_expire_on_disconnect(self.connection, self.timeout))
+
+    def refuse(self, error: UnavailableError) -> bool:
+        """End the request with this error, unless it has reached a backend or begun its reply."""
+        too_late = self.context.admitted or self.out.started or self.timeout.expired()
+        if too_late or not self.refusable:
+            return False
+        self.refusal = error
+        self.timeout.reschedule(0)
+        return True
 
     def stream(self, events: bytes) -> Awaitable[None]:
         """Send server-sent events, after the headers if these are the first."""

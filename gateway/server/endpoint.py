@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 from fastapi.routing import APIRoute
@@ -32,6 +32,7 @@ from gateway.core.telemetry import CLIENT_LEFT
 from gateway.runtime.runtime import Runtime
 from gateway.server.context import HttpContext
 from gateway.server.responder import Responder
+from gateway.telemetry.usage import request_counts
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -69,36 +70,49 @@ class Endpoint:
         out = Responder(scope, send, account)
         timeout = asyncio.timeout(settings.timeouts.request_s)
         http = state["http"] = HttpContext(scope, receive, out, services, context, timeout)
-        services.requests += 1
+        try:
+            await self._answer(http, runtime, account)
+            if telemetry.error != CLIENT_LEFT and out.must_wait:
+                if account:  # for the headers
+                    await account.settle(telemetry.tokens.total(), ends=False)
+                out.describe(context)
+                await _send_in_time(out.send_all_but_tail(), http)
+        finally:
+            # Before the last bytes, since the client may send its next request at once.
+            runtime.slots.release(principal.name, http)
+            if account:
+                await account.settle(telemetry.tokens.total(), ends=True)
+        if telemetry.error != CLIENT_LEFT:
+            out.describe(context)
+            await _send_in_time(out.finish(), http)
+
+    async def _answer(self, http: HttpContext, runtime: Runtime, account: Account | None) -> None:
+        """Run the handler, turn its failure into the reply, and clean up after it."""
+        context, telemetry = http.context, http.context.telemetry
+        http.services.requests += 1
         try:
             await self._serve(http, runtime, account)
         except ClientDisconnect:
             telemetry.error = CLIENT_LEFT
-            return
         except Exception as error:
             explained = drop_traceback(_explain(error, context.id))
             telemetry.error = explained.code
-            out.fail(explained)
+            http.out.fail(explained)
         finally:
-            services.requests -= 1
-            del state["http"]  # it refers to the scope, and the cycle would keep its media alive
+            http.services.requests -= 1
+            del http.scope["state"]["http"]  # that cycle would keep the request's media alive
             context.workspace.close()
-            # Before the last bytes, since the client may send its next request at once.
-            if account:
-                await account.settle(telemetry.tokens.total())
-        out.describe(context)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(LAST_WRITE_S):
-                await out.finish()
+            if self._runs_model and telemetry.model and (not telemetry.error or telemetry.tokens):
+                counts = request_counts(telemetry.calls, None if telemetry.error else context.usage)
+                runtime.usage.record(context.principal.name, telemetry.model, counts)
 
     async def _serve(self, http: HttpContext, runtime: Runtime, account: Account | None) -> None:
         settings = http.services.settings
         if self._limited and runtime.refusing:
             raise StoppingError("This gateway is shutting down. Try again.")
-        if self._limited and runtime.running >= (most := settings.server.max_requests):
-            raise UnavailableError(
-                f"{most} requests are already running (server.max_requests). Try again shortly."
-            )
+        if self._limited:
+            runtime.slots.acquire(http.context.principal.name, http, settings.server.max_requests)
+        http.refusable = True
         try:
             async with http.timeout:
                 with runtime.counting(http.timeout) if self._limited else nullcontext():
@@ -110,6 +124,8 @@ class Endpoint:
         except TimeoutError:
             if http.watcher and http.watcher.done():
                 raise ClientDisconnect from None
+            if http.refusal:
+                raise http.refusal from None
             if runtime.aborted:
                 raise StoppingError(
                     "The gateway shut down before the request had ended (server.drain_s). "
@@ -119,6 +135,7 @@ class Endpoint:
                 f"The request took over {settings.timeouts.request_s:g} s (timeouts.request_s)."
             ) from None
         finally:
+            http.refusable = False
             if http.watcher:
                 http.watcher.cancel()
 
@@ -163,6 +180,17 @@ class ExemptRoute(LimitedRoute):
     """Counts against no limit, so that it answers when it is most needed."""
 
     exempt_from_limits = True
+
+
+async def _send_in_time(sending: Awaitable[None], http: HttpContext) -> None:
+    """Wait for a write, and close the connection if its client takes it too slowly."""
+    try:
+        # Some time even past the deadline, for the error that says so.
+        async with asyncio.timeout(max(LAST_WRITE_S, http.context.deadline - time.monotonic())):
+            await sending
+    except TimeoutError:
+        http.context.telemetry.error = DeadlineError.code
+        await http.out.abort()
 
 
 def _explain(error: Exception, request_id: str) -> GatewayError:

@@ -4,12 +4,14 @@ Both are plain ASGI, since every streamed chunk passes them. Any path that is no
 is guarded.
 """
 
+import asyncio
 import re
 import secrets
 import socket
 import time
 from collections.abc import Awaitable, Mapping
 from functools import cache
+from ipaddress import IPv6Address, ip_address
 from typing import Any
 
 from fastapi.routing import APIRoute
@@ -19,17 +21,18 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gateway.auth.keys import identify
 from gateway.auth.sites import check_site
 from gateway.config.settings import Settings
-from gateway.core.errors import GatewayError
+from gateway.core.errors import GatewayError, KeyRefusedError, RateLimitError, drop_traceback
 from gateway.core.principal import Principal
 from gateway.core.telemetry import CLIENT_LEFT, RequestTelemetry
 from gateway.formats.base import WireFormat
 from gateway.runtime.runtime import Runtime
 from gateway.server.responder import Responder
 
-_OPEN = ("/health", "/ready", "/", "/docs")
+_READY = "/ready"  # open, but it shows more to a key
+_OPEN = ("/health", _READY, "/", "/docs")
 _EXPOSED = (
     *("x-request-id", "request-id"),
-    *("x-gateway-backend", "x-gateway-media-tokens", "x-gateway-notes"),
+    *("x-gateway-backend", "x-gateway-media-tokens", "x-gateway-notes", "server-timing"),
     *("retry-after", "retry-after-ms", "x-should-retry", "content-disposition"),
     *(
         f"x-ratelimit-{what}-{unit}"
@@ -49,15 +52,32 @@ def is_open(path: str) -> bool:
 def authenticate(
     settings: Settings, headers: Mapping[str, str], wire: WireFormat[Any]
 ) -> Principal:
-    """Return who sent the request, or raise. This is the only place that reads a credential."""
+    """Return who sent the request, or raise. Only this module reads a credential."""
     # A browser adds no API key by itself, so with keys no other site can use the gateway.
     if not settings.keys:
         server = settings.server
         hosts = *server.allowed_hosts, server.host.lower(), *_own_names()
         check_site(headers, hosts, server.cors_origins)
         return identify((), wire.credential(headers))
-    # Only here on every route: with no keys, it would move a client's files to another owner.
-    return identify(settings.keys, wire.credential(headers) or headers.get("x-api-key", "").strip())
+    return identify(settings.keys, _api_key(headers, wire))
+
+
+def _api_key(headers: Mapping[str, str], wire: WireFormat[Any]) -> str:
+    # Only with keys on every route: with none, it would move a client's files to another owner.
+    return wire.credential(headers) or headers.get("x-api-key", "").strip()
+
+
+def _client_address(scope: Scope) -> str:
+    """Return the address that a trusted proxy gave, if it is one, and otherwise the peer's."""
+    peer: str = scope["state"]["peer"]
+    given = (scope.get("client") or (peer,))[0]
+    if given == peer or "%" in given:  # any text may follow that in an IPv6 address
+        return peer
+    try:
+        address = ip_address(given)
+    except ValueError:
+        return peer
+    return str((isinstance(address, IPv6Address) and address.ipv4_mapped) or address)
 
 
 @cache
@@ -99,14 +119,59 @@ class AuthMiddleware:
         wire = state["format"] = self._formats.get(scope["path"]) or self._of_client(
             state["headers"]
         )
-        if not is_open(scope["path"]):
-            try:
-                principal = authenticate(state["runtime"].services.settings, state["headers"], wire)
-            except GatewayError as error:
-                state["telemetry"].error, out = error.code, Responder(scope, send)
-                out.fail(error)
-                return out.finish()
-            state["principal"], state["telemetry"].key = principal, principal.name
+        if is_open(scope["path"]) and scope["path"] != _READY:
+            return self._app(scope, receive, send)
+        runtime: Runtime = state["runtime"]
+        throttle, address, wait_s = runtime.throttle, state["telemetry"].client, 0.0
+        verdict: Principal | GatewayError
+        try:
+            verdict = authenticate(runtime.services.settings, state["headers"], wire)
+        except GatewayError as error:
+            verdict = drop_traceback(error)
+            if isinstance(error, KeyRefusedError) and (key := _api_key(state["headers"], wire)):
+                wait_s = throttle.wait_s(address, time.monotonic())
+                throttle.charge(address, key, time.monotonic())
+        else:
+            if verdict.name and not throttle.knows(address, verdict.owner):
+                wait_s = throttle.wait_s(address, time.monotonic())
+        if wait_s:
+            return self._proceed_after(wait_s, verdict, scope, receive, send)
+        return self._proceed(verdict, scope, receive, send)
+
+    async def _proceed_after(
+        self,
+        wait_s: float,
+        verdict: Principal | GatewayError,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        """Hold back the verdict on a key from a throttled address."""
+        await asyncio.sleep(wait_s)
+        # Or a guesser could hang up at once, and look later for a key that no longer waits.
+        if scope["state"]["transport"].is_closing():
+            scope["state"]["telemetry"].error = CLIENT_LEFT
+            await asyncio.sleep(0)  # for the server to see that too
+            return
+        if isinstance(verdict, GatewayError):
+            verdict = RateLimitError(
+                f"{verdict.message} Too many wrong keys have come from this address, so each now "
+                "waits. Check the key before you try again."
+            )
+        await self._proceed(verdict, scope, receive, send)
+
+    def _proceed(
+        self, verdict: Principal | GatewayError, scope: Scope, receive: Receive, send: Send
+    ) -> Awaitable[None]:
+        state, telemetry = scope["state"], scope["state"]["telemetry"]
+        if isinstance(verdict, Principal):
+            state["principal"], telemetry.key = verdict, verdict.name
+            if verdict.name:
+                state["runtime"].throttle.accept(telemetry.client, verdict.owner)
+        elif scope["path"] != _READY:
+            telemetry.error, out = verdict.code, Responder(scope, send)
+            out.fail(verdict)
+            return out.finish()
         return self._app(scope, receive, send)
 
     def _of_client(self, headers: Mapping[str, str]) -> WireFormat[Any]:
@@ -125,6 +190,15 @@ def _with_cors(app: ASGIApp, origins: list[str]) -> ASGIApp:
         allow_private_network=True,
         expose_headers=_EXPOSED,
     )
+
+
+def _add_timing(
+    headers: list[tuple[bytes, bytes]], telemetry: RequestTelemetry, *, cross_origin: bool
+) -> None:
+    headers.append((b"server-timing", telemetry.server_timing(time.monotonic()).encode()))
+    # A browser's Performance API does not go by the CORS headers.
+    if cross_origin and (allowed := dict(headers).get(b"access-control-allow-origin")):
+        headers.append((b"timing-allow-origin", allowed))
 
 
 class TelemetryMiddleware:
@@ -147,7 +221,7 @@ class TelemetryMiddleware:
         # The client's own id goes into logs and upstream headers, so only a plain one is kept.
         offered = headers.get("x-request-id", "")
         telemetry.id = offered if _USABLE.fullmatch(offered) else secrets.token_hex(16)
-        telemetry.method, telemetry.client = scope["method"], (scope.get("client") or ("",))[0][:64]
+        telemetry.method, telemetry.client = scope["method"], _client_address(scope)
         scope["state"].update(runtime=runtime, telemetry=telemetry, headers=headers)
 
         def send_with_id(message: Message) -> Awaitable[None]:
@@ -156,6 +230,8 @@ class TelemetryMiddleware:
                 names = scope["state"].get("format", WireFormat).id_headers
                 ids = ((name, telemetry.id.encode()) for name in names)
                 message["headers"] = [*message["headers"], *ids]
+                if scope["method"] == "POST":
+                    _add_timing(message["headers"], telemetry, cross_origin="origin" in headers)
                 if runtime.stopping:  # so that the client's next request goes elsewhere
                     message["headers"].append((b"connection", b"close"))
             return send(message)

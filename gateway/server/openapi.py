@@ -37,6 +37,10 @@ _KEY = (
 )
 _ERROR = "An error. In a stream that has begun, the same object is an event."
 _METADATA_HEADERS = {
+    "server-timing": {
+        "description": "Milliseconds on `media`, in the `queue` and on the `backend`",
+        "schema": {"type": "string"},
+    },
     "x-gateway-backend": {"schema": {"type": "string"}},
     "x-gateway-media-tokens": {"schema": {"type": "integer"}},
     "x-gateway-notes": {

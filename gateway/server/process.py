@@ -4,7 +4,6 @@ import asyncio
 import gc
 import logging
 import signal
-import socket
 import time
 from types import FrameType
 
@@ -16,11 +15,12 @@ from gateway.cluster.exchange import LocalExchangeClient
 from gateway.config.backends import LocalSettings
 from gateway.config.settings import Settings
 from gateway.core.errors import ConfigError
-from gateway.runtime.control import ControlCommand
+from gateway.runtime.control import ControlCommand, WorkerSockets
 from gateway.runtime.runtime import Runtime
 from gateway.server.app import create_app
 from gateway.server.protocol import bounded_protocol
 from gateway.telemetry.log import logging_to_stderr
+from gateway.telemetry.usage_stores import SupervisorUsageStore
 from gateway.workers.channel import Channel
 from gateway.workers.pool import default_size
 
@@ -40,9 +40,11 @@ class Server(uvicorn.Server):
         self._next_settings: Settings | None = None
         self._reload: asyncio.Task[None] | None = None
         self._aborting = self._announced = False
+        proxies = settings.server.trusted_proxies
         config = uvicorn.Config(
             create_app(self.runtime),
             http=bounded_protocol(settings.server.stall_s),
+            forwarded_allow_ips=None if proxies is None else [str(each) for each in proxies],
             log_config=None,
             access_log=False,
             server_header=False,
@@ -140,23 +142,20 @@ def worker_settings(settings: Settings, index: int) -> Settings:
     return settings.model_copy(update={"media": media})
 
 
-def run_supervised(
-    index: int, listener: socket.socket, commands: socket.socket, exchange: socket.socket
-) -> None:
+def run_supervised(index: int, sockets: WorkerSockets) -> None:
     """Serve as a worker until the supervisor says to stop, or dies."""
     with logging_to_stderr():
-        uvloop.run(_serve(index, listener, commands, exchange))
+        uvloop.run(_serve(index, sockets))
 
 
-async def _serve(
-    index: int, listener: socket.socket, commands: socket.socket, exchange: socket.socket
-) -> None:
-    supervisor = await Channel.over(commands)
+async def _serve(index: int, sockets: WorkerSockets) -> None:
+    supervisor = await Channel.over(sockets.commands)
     if (settings := await supervisor.receive()) is None:
         return
     server = _SupervisedServer(worker_settings(settings, index))
     tune_gc()
-    server.runtime.exchange = LocalExchangeClient(await Channel.over(exchange))
+    server.runtime.exchange = LocalExchangeClient(await Channel.over(sockets.exchange))
+    server.runtime.usage_store = SupervisorUsageStore(await Channel.over(sockets.usage))
 
     async def relay_commands() -> None:
         while not server.started:  # noqa: ASYNC110
@@ -169,5 +168,5 @@ async def _serve(
         server.handle_command("drain")  # the supervisor was killed
 
     relaying = asyncio.create_task(relay_commands())
-    await server.serve([listener])
+    await server.serve([sockets.listener])
     relaying.cancel()

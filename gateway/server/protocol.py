@@ -24,6 +24,9 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
+            # Each request's state starts as a copy of this. A proxy's headers replace its `client`.
+            peer = self.client[0] if self.client else ""
+            self.app_state = {**self.app_state, "transport": transport, "peer": peer}
             self._expect_request(stall_s)
 
         def connection_lost(self, exc: Exception | None) -> None:

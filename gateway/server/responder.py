@@ -17,6 +17,7 @@ from gateway.core.errors import GatewayError
 from gateway.formats.base import Encoder, WireFormat
 
 MAX_NOTES_HEADER = 2048  # proxies commonly allow 4 KiB for all headers
+TAIL_BYTES = 64 * 1024  # enough for a stream's last events, at any of which a client may stop
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -40,6 +41,8 @@ class Responder:
         self._send = send
         self._send_chunk: Send = scope["send_chunk"]
         self._wire: WireFormat[Any] = scope["state"]["format"]
+        self._transport: asyncio.Transport = scope["state"]["transport"]
+        self._has_body = scope["method"] != "HEAD"
         self._account = account
         self._status = 200
         self._headers: dict[str, str] = {}
@@ -86,13 +89,12 @@ class Responder:
             if message["type"] == "http.response.start":
                 self._status = message["status"]
                 self._headers |= {k.decode(): v.decode() for k, v in message["headers"]}
-            elif not message.get("more_body"):
-                self._last = message.get("body", b"")
-            else:
-                if not self.started:
+            elif self._has_body and (body := message.get("body")):
+                # A block behind, since the one that completes the body may not say so.
+                earlier, self._last = self._last, body
+                if earlier:
                     self.describe(context)
-                    await self._start()
-                await self._send(message)
+                    await self._write(earlier)
 
         await app(scope, receive, send)
 
@@ -116,11 +118,36 @@ class Responder:
         else:
             self._broken = True  # a download, which only a closed connection can show to be cut
 
+    @property
+    def must_wait(self) -> bool:
+        """Whether there is more to send than the connection is sure to take at once."""
+        return len(self._last) + self._transport.get_write_buffer_size() > TAIL_BYTES
+
+    async def send_all_but_tail(self) -> None:
+        """Send what `finish` need not, and wait until the connection has taken nearly all of it."""
+        if self._broken:
+            return
+        last, self._last = self._last, self._last[-TAIL_BYTES:]
+        if len(last) > TAIL_BYTES:
+            await self._write(memoryview(last)[:-TAIL_BYTES])
+        if self.started:
+            await self._write(b"")  # the server waits for its buffer before a write, and not after
+
+    async def abort(self) -> None:
+        """Close the connection, and drop what it has not taken."""
+        self._transport.abort()
+        await asyncio.sleep(0)  # for the server to see that, or it would log an unfinished reply
+
     async def finish(self) -> None:
         if not self.started:
             await self._start()
         if not self._broken:
             await self._send({"type": "http.response.body", "body": self._last})
+
+    async def _write(self, body: bytes | memoryview) -> None:
+        if not self.started:
+            await self._start()
+        await self._send_chunk({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _start(self) -> None:
         self.started = True

@@ -156,6 +156,31 @@ class FleetSchema(Schema):
     queued: Count
 
 
+class InputModalities(Schema):
+    text_tokens: Count
+    image_tokens: Count
+    audio_tokens: Count
+    video_tokens: Count
+
+
+class KeyUsage(Schema):
+    """What one key has used of one model."""
+
+    key: str = Field(description="Its name, which is empty on a gateway that has no keys")
+    model: str = Field(description="The name that was asked for, which may be an alias")
+    requests: Count
+    input_tokens: Count
+    input_tokens_details: InputModalities
+    output_tokens: Count
+
+
+class UsageList(Schema):
+    object: Literal["list"]
+    since: Count = Field(description="The Unix time from which these totals count")
+    until: Count
+    data: list[KeyUsage]
+
+
 class Health(Schema):
     status: Literal["ok"]
 
@@ -186,6 +211,7 @@ BODIES = {  # by each route's operation_id
     "listModels": Bodies("Every name that `model` may hold", {JSON: ModelList}),
     "getModel": Bodies("The model", {JSON: ModelSchema}),
     "listBackends": Bodies("The fleet", {JSON: FleetSchema}),
+    "getUsage": Bodies("The totals of all workers and replicas", {JSON: UsageList}),
     "metrics": Bodies("Those of all this gateway's workers", {"text/plain": str}),
     "health": Bodies("It lives", {JSON: Health}),
     "ready": Bodies(

@@ -60,9 +60,10 @@ class _RequestSpans(Trace):
         return headers or self.context
 
     def end(self, telemetry: RequestTelemetry) -> None:
-        for name, began, ended in telemetry.stages:
-            span = self._tracer.start_span(name, self._root_context, start_time=self._ns(began))
-            span.end(self._ns(ended))
+        for stage in telemetry.stages:
+            began_ns = self._ns(stage.began)
+            span = self._tracer.start_span(stage.name, self._root_context, start_time=began_ns)
+            span.end(self._ns(stage.ended or telemetry.ended))
         for call, span in self._calls.items():
             failed = call.error not in ("", CANCELLED)
             self._close(span, _call_attributes(call), call.ended, failed=failed)

@@ -25,7 +25,7 @@ OPERATION_IDS = {
     "Responses": "createResponse getResponse deleteResponse listInputItems countInputTokens",
     "Audio": "transcribe",
     "Files": "createFile listFiles getFile deleteFile getFileContent",
-    "Fleet": "listModels getModel listBackends metrics health ready",
+    "Fleet": "listModels getModel listBackends getUsage metrics health ready",
 }
 COMPONENTS = """
     ChatChunk ChatCompletion ChatRequest Completion CompletionRequest Deleted Error File Fleet
@@ -154,6 +154,7 @@ def test_real_requests_and_replies_match_the_description_and_the_sdk(gateway, ba
         check(chunk, "ChatChunk", ChatCompletionChunk)
     check(gateway.send("/v1/gateway/plan?filmstrip=true", body).json, "Plan")
     check(gateway.send("/v1/gateway/backends").json, "Fleet")
+    check(gateway.send("/v1/gateway/usage").json, "UsageList")
     check(gateway.send("/v1/models").json, "ModelList")
     check(gateway.send("/health").json, "Health")
     check(gateway.send("/ready").json, "Ready")

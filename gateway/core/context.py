@@ -73,6 +73,7 @@ class RequestContext:
     parent: "RequestContext | None" = None
 
     def __post_init__(self) -> None:
+        self.workspace.principal = self.principal  # for its media's turns and cache scope
         self.usage: Usage | None = None  # of the model calls that have ended, children's too
         self.call = ResponseMetadata()  # of the latest attempt, so a failover replaces it
         self.sampling: dict[str, object] = {}  # that attempt's settings, with their defaults

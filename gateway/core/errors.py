@@ -7,6 +7,7 @@ GatewayError                    becomes an OpenAI error body
             EmptyClipError      start_s, end_s or pages select nothing
         MediaLimitError         too many items, or one too large
             CallLimitError      reading it in parts takes too many model calls
+            TextTooLargeError   413, a text file is too large even to be read
         ContextError            the prompt cannot be made to fit
         UnknownModelError       404
         UnknownFileError        404
@@ -85,6 +86,10 @@ class MediaLimitError(InvalidRequestError):
 
 class CallLimitError(MediaLimitError):
     pass
+
+
+class TextTooLargeError(MediaLimitError):
+    status = 413
 
 
 class ContextError(InvalidRequestError):

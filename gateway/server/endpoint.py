@@ -95,7 +95,7 @@ class Endpoint:
         except ClientDisconnect:
             telemetry.error = CLIENT_LEFT
         except Exception as error:
-            explained = drop_traceback(_explain(error, context.id))
+            explained = drop_traceback(_explain(context.workspace.explain(error), context.id))
             telemetry.error = explained.code
             http.out.fail(explained)
         finally:

@@ -12,7 +12,7 @@ from gateway.formats.responses.schema import InputTokens, Item, Response, Respon
 from gateway.formats.schema import FORM, JSON, Bodies, Count, Notes, Schema, optional
 from gateway.server.routes.files import PURPOSES
 
-State = Literal["up", "failing", "down"]
+State = Literal["up", "failing", "down", "draining"]
 
 
 class FileForm(Schema):
@@ -189,6 +189,7 @@ class Ready(Schema):
     ready: bool
     stopping: bool = optional()
     redis: Literal["up", "down"] = optional()
+    spool: Literal["unwritable"] = optional()
     backends: dict[str, State] = optional("Shown only to a key")
 
 
@@ -215,6 +216,8 @@ BODIES = {  # by each route's operation_id
     "metrics": Bodies("Those of all this gateway's workers", {"text/plain": str}),
     "health": Bodies("It lives", {JSON: Health}),
     "ready": Bodies(
-        "A backend is up", {JSON: Ready}, statuses={503: "None is up, or the gateway is stopping"}
+        "A backend is up",
+        {JSON: Ready},
+        statuses={503: "None is up, the spool is unwritable, or the gateway is stopping"},
     ),
 }

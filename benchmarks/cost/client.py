@@ -75,11 +75,13 @@ class Driver:
         check_words(response.status, reply, words)
         return reply
 
-    async def stream(self, server: RunningServer, words: int, route: Route = CHAT) -> list[float]:
+    async def stream(
+        self, server: RunningServer, words: int, route: Route = CHAT, *, key: str = KEY
+    ) -> list[float]:
         """When each read ended."""
         times, reads = [], []
         body = chat_body(stream=True, max_tokens=words, **route.fields)
-        async with self.post(server, body, route) as response:
+        async with self.post(server, body, route, key) as response:
             async for data in response.content.iter_any():
                 times.append(time.monotonic())
                 reads.append(data)
@@ -117,9 +119,10 @@ class Driver:
         async with self.http.post(f"{backend.url}/step", data=str(step_s)) as response:
             response.raise_for_status()
 
-    def post(self, server: RunningServer, body: bytes, route: Route = CHAT) -> Any:
+    def post(self, server: RunningServer, body: bytes, route: Route = CHAT, key: str = KEY) -> Any:
         data = BytesIO(body) if len(body) > 2**20 else body  # which aiohttp sends in pieces
-        return self.http.post(server.url + route.path, data=data, headers=_JSON)
+        headers = _JSON | {"Authorization": f"Bearer {key}"}
+        return self.http.post(server.url + route.path, data=data, headers=headers)
 
 
 async def cost_of(server: RunningServer, work: Awaitable[T]) -> tuple[Cost, T]:

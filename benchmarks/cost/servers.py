@@ -98,8 +98,8 @@ def configured_gateway(config: dict[str, Any], start_s: float = START_S) -> Iter
     """With an empty cache and store, and otherwise its defaults: metrics and the log are on."""
     with tempfile.TemporaryDirectory() as folder:
         config = config | {
-            "keys": [{"name": "benchmark", "key": KEY}],
-            "server": {"spool_dir": folder},
+            "keys": [{"name": "benchmark", "key": KEY}, *config.get("keys", ())],
+            "server": {"spool_dir": folder, **config.get("server", {})},
             "store": {"dir": f"{folder}/store"},
             "media": {"cache": {"dir": f"{folder}/cache"}, **config["media"]},
         }

@@ -12,7 +12,7 @@ from gateway.config.settings import RoutingSettings
 from gateway.core.errors import BusyError, UnavailableError
 from gateway.core.fairness import Tenant
 from gateway.routing.load import Load
-from gateway.routing.queue import OUTPUT_COST, BackendQueue, Place, displaced_by
+from gateway.routing.queue import BackendQueue, Place, displaced_by
 from gateway.routing.request import Plans, RoutingRequest
 from gateway.routing.router import Lease, Router
 from gateway.routing.upstream import Upstream
@@ -61,11 +61,6 @@ class Dispatcher:
 
     def queue_for(self, upstream: Upstream) -> BackendQueue[Waiter]:
         return self._queue(upstream.load)
-
-    def likely_cost(self, routing: RoutingRequest) -> float:
-        """Return about what a request will add to its key's counter, on any of its backends."""
-        plan = routing.plans[0][1]
-        return plan.prompt_tokens + OUTPUT_COST * self.router.expected_length(routing.request, plan)
 
     def take(self, routing: RoutingRequest) -> Lease | None:
         """Take a slot if one is free. This jumps no queue: `release` serves the waiters first."""

@@ -5,6 +5,7 @@ token a step for every running sequence.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gateway.routing.latency import Costs, LatencyModel, Work
@@ -42,7 +43,8 @@ class Load:
         self.last_pick: tuple[int, float] | None = None  # the router's count then, and the time
         self.external_sequences = 0  # sequences that did not come through this process
         self.peer_requests = 0  # requests that other gateway processes have in flight
-        self.reserved_for_peers = 0  # slots left for their requests that have waited longer
+        self.reserved_for_peers = 0  # slots left for their requests whose turn comes first
+        self._later_reserves: Iterator[int] = iter(())  # after each of our next requests
         self._server_excess = self._peer_sequences = 0
         self.tokens_sent = self._tokens_read = 0.0  # prompt tokens, sent and prefilled
         self._recent_tokens = 0.0  # prompt tokens, decaying over RECENT_S
@@ -73,6 +75,7 @@ class Load:
         """Count a request as in flight. It must be released."""
         self._advance(now)
         self.requests += 1
+        self.reserved_for_peers = next(self._later_reserves, self.reserved_for_peers)
         self.sequences += sequences
         self._peaks[1] = max(self._peaks[1], self.sequences)
         self.tokens_sent += prompt_tokens
@@ -144,12 +147,12 @@ class Load:
             self._peaks, self._peaks_since = [self._peaks[1], self.sequences], now
 
     def observe_peers(
-        self, requests: int, sequences: int, reserved_for_peers: int, now: float
+        self, requests: int, sequences: int, reserves: Sequence[int], now: float
     ) -> None:
         """Record the work that other gateway processes have on this backend."""
         self._advance(now)
         self.peer_requests, self._peer_sequences = requests, sequences
-        self.reserved_for_peers = reserved_for_peers
+        self.reserved_for_peers, self._later_reserves = reserves[0], iter(reserves[1:])
         self.external_sequences = max(self._server_excess, self._peer_sequences)
 
     def _advance(self, now: float) -> None:

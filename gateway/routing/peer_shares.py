@@ -49,15 +49,17 @@ class BackendUsage(msgspec.Struct, array_like=True):
     charges: Sequence[ChargeRun] = ()
 
 
-def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> int:
-    """Count peers' queued requests whose turn comes before any of ours.
+def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> list[int]:
+    """Count the peers' queued requests that go before our first, our second, and so on.
 
     That many slots are left free: a busy process would otherwise pass each slot on to its own
-    queue. Peers' waits are a little out of date, so of one tenant's requests no two both give way.
+    queue. The last count is for a request that has yet to arrive. Peers' waits are a little out of
+    date, so of one tenant's requests no two both give way.
     """
-    if not own.waits_s or any(usage.waits_s and not usage.queues for usage in others):
+    theirs = [wait_s for usage in others for wait_s in usage.waits_s]
+    if any(usage.waits_s and not usage.queues for usage in others):
         longest_s = max(own.waits_s, default=0)  # the order of arrival, as earlier releases have it
-        return sum(wait_s >= longest_s for usage in others for wait_s in usage.waits_s)
+        return [sum(wait_s >= longest_s for wait_s in theirs)]
     by_tenant: defaultdict[Tenant, list[tuple[TenantQueue, bool]]] = defaultdict(list)
     for usage in (own, *others):
         for queue in usage.queues:
@@ -71,7 +73,8 @@ def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> int:
             (tenant.priority, lead + number * step, *request)
             for number, request in enumerate(oldest_first)
         ]
-    return next(at for at, (*_, ours) in enumerate(sorted(turns)) if ours)
+    places = (at for at, (*_, ours) in enumerate(sorted(turns)) if ours)
+    return [*(at - number for number, at in enumerate(places)), len(theirs)]
 
 
 @dataclass

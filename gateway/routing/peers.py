@@ -157,7 +157,7 @@ class Peers:
 
     def _observe(self, upstream: Upstream, others: Sequence[BackendUsage], now: float) -> None:
         """Count the peers' use of one backend in its load and in its keys' shares."""
-        queue, reserved = self._dispatcher.queue_for(upstream), 0
+        queue, reserved = self._dispatcher.queue_for(upstream), [0]
         expected: defaultdict[Tenant, float] = defaultdict(float)
         for tenant, tokens in (pair for usage in others for pair in usage.expected):
             expected[tenant] += tokens
@@ -186,9 +186,8 @@ class Peers:
         queue, queues = self._dispatcher.queue_for(upstream), []
         for tenant, waiters in queue.waiting.items():
             first = waiters[: math.ceil(MAX_WAITS / len(queue.waiting))]
-            tokens = self._dispatcher.likely_cost(first[0].routing)
             waits_s = [now - waiter.since for waiter in first]
-            lead = queue.share.rank(tenant)[1]
-            queues.append(TenantQueue(tenant, lead, tokens / tenant.weight, waits_s))
+            lead, step = queue.share.rank(tenant)[1], queue.usual_cost(tenant) / tenant.weight
+            queues.append(TenantQueue(tenant, lead, step, waits_s))
         waits_s = [wait_s for each in queues for wait_s in each.waits_s]
         return BackendUsage(upstream.load.requests, upstream.load.sequences, waits_s, queues)

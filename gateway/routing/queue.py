@@ -4,11 +4,12 @@ Each backend has counters of its own. Backends differ in speed and in what they 
 on one are no reason to wait longer for another.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from gateway.core.errors import BackendBusyError
 from gateway.core.fairness import FairShare, Tenant
@@ -16,8 +17,19 @@ from gateway.core.telemetry import CANCELLED
 from gateway.routing.router import Lease
 
 OUTPUT_COST = 2  # of a token of the reply, in tokens of a prompt
+COST_WEIGHT = 0.25  # of each request in the moving average of its key's costs
 Place = tuple[bool, float, int]  # among one tenant's requests, the lowest goes first
 _place = attrgetter("place")
+
+
+class Cost(NamedTuple):
+    """What a request adds to its key's counter, in tokens of a prompt."""
+
+    prompt: float
+    reply: float
+
+
+_FREE = Cost(0, 0)
 
 
 class Waiting(Protocol):
@@ -35,6 +47,7 @@ class BackendQueue(Generic[W]):
         self.share = FairShare()
         self.waiting: dict[Tenant, list[W]] = {}  # each in order of place
         self.charged: defaultdict[Tenant, float] = defaultdict(float)  # since peers were told
+        self._usual: dict[Tenant, Cost] = {}
 
     def add(self, waiter: W) -> None:
         self.share.join(waiter.tenant)
@@ -55,35 +68,49 @@ class BackendQueue(Generic[W]):
         _, own = min(self.waiting.items(), key=lambda at: (rank(at[0]), len(at[1]), at[1][0].place))
         return own[0]
 
+    def usual_cost(self, tenant: Tenant) -> float:
+        """Return what the tenant's recent requests have cost, or 1 before any has ended."""
+        return max(1, sum(self._usual.get(tenant, ())))
+
     def start(self, lease: Lease) -> None:
-        """Charge a lease's prompt with its media, and count its likely reply until it ends."""
-        self.share.start(lease.tenant, prompt_cost(lease), OUTPUT_COST * lease.expected_tokens)
-        self.charged[lease.tenant] += prompt_cost(lease)
+        """Charge a lease's prompt with its media, and count its likely reply until it ends.
+
+        A key could otherwise take every slot for long replies before it was charged for one.
+        """
+        tenant, prompt = lease.tenant, planned_cost(lease)
+        most = OUTPUT_COST * (lease.plan.max_tokens or math.inf) * lease.request.n
+        lease.expected_cost = min(self._usual.get(tenant, _FREE).reply, most)
+        self.share.start(tenant, prompt, lease.expected_cost)
+        self.charged[tenant] += prompt
 
     def finish(self, lease: Lease) -> None:
         """Correct a lease's charge to what it used."""
-        rest = final_cost(lease) - prompt_cost(lease)
-        self.share.finish(lease.tenant, rest, OUTPUT_COST * lease.expected_tokens)
-        self.charged[lease.tenant] += rest
+        tenant, cost = lease.tenant, final_cost(lease)
+        rest = sum(cost) - planned_cost(lease)
+        self.share.finish(tenant, rest, lease.expected_cost)
+        self.charged[tenant] += rest
+        if cost.reply:
+            pairs = zip(self._usual.get(tenant, cost), cost, strict=True)
+            self._usual[tenant] = Cost(*(old + COST_WEIGHT * (new - old) for old, new in pairs))
 
 
-def prompt_cost(lease: Lease) -> int:
+def planned_cost(lease: Lease) -> int:
     return lease.plan.prompt_tokens + lease.request.other_prompt_tokens
 
 
-def final_cost(lease: Lease) -> float:
+def final_cost(lease: Lease) -> Cost:
     """Return what an ended lease cost: nothing if its backend never took the request."""
     if (call := lease.call) is None or call.error == BackendBusyError.code:
-        return 0
+        return _FREE
     if not call.tokens:
-        return prompt_cost(lease)
+        return Cost(planned_cost(lease), 0)
     written: float = call.tokens["output"]
-    prompt = max(sum(call.tokens.values()) - written, lease.plan.media_tokens, 1)
+    prompt = max(sum(call.tokens.values()) - written, lease.plan.media_tokens)
     if call.error == CANCELLED and not written:
         # A non-streaming reply that was abandoned shows no tokens, though the model wrote them.
         steps = (call.ended - call.began) / lease.upstream.load.latency.costs.step
         written = min(steps, lease.plan.max_tokens or steps) * lease.request.n
-    return prompt + OUTPUT_COST * written
+    return Cost(prompt, OUTPUT_COST * written)
 
 
 def displaced_by(tenant: Tenant, waiting: Mapping[Tenant, int]) -> Tenant | None:

@@ -47,7 +47,7 @@ class Lease:
     in_flight: InFlightEntry
     request: Request
     tenant: Tenant
-    expected_tokens: float  # of its reply, over all choices
+    expected_cost: float = 0  # of its reply, in its key's share
     prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
     unshared: CacheEntries = field(default_factory=CacheEntries)  # changes that peers lack
     undo: CacheEntries = field(default_factory=CacheEntries)  # for if it is never prefilled
@@ -89,7 +89,7 @@ class Router:
         hits = self._hits(routing, plans, now)
         affinity = affinity_tokens(hits)
         distinct = {id(plan): plan for _, plan in plans}
-        lengths = {key: self.expected_length(request, plan) for key, plan in distinct.items()}
+        lengths = {key: self._expected_length(request, plan) for key, plan in distinct.items()}
         optimistic = self._optimistic_costs(routing.upstreams, now)
         candidates = []
         for (upstream, plan), hit in zip(plans, hits, strict=True):
@@ -135,9 +135,8 @@ class Router:
         self._picks += 1
         upstream.load.last_pick = self._picks, now
         in_flight = upstream.load.admit(candidate.new_tokens, routing.request.n, now)
-        request, caches = routing.request, caches_of(upstream)
-        expected = self.expected_length(request, plan) * request.n
-        lease = Lease(upstream, plan, in_flight, request, routing.turn.principal.tenant, expected)
+        lease = Lease(upstream, plan, in_flight, routing.request, routing.turn.principal.tenant)
+        caches = caches_of(upstream)
         if routing.may_hit(candidate.plan, caches.sizes):
             lease.prompt = routing.prompt(candidate.plan)
             lease.unshared = entries_for(lease.prompt, candidate.hit, caches.sizes)
@@ -204,8 +203,7 @@ class Router:
                 hits[at] = index.hit(routing.prompt(plan), found, caches_of(upstream), now)
         return hits
 
-    def expected_length(self, request: Request, plan: Plan) -> float:
-        """Return the likely tokens of each of the request's choices."""
+    def _expected_length(self, request: Request, plan: Plan) -> float:
         if plan.max_tokens and request.ignore_eos:
             return plan.max_tokens
         usual = self._reply_lengths[bool(plan.generation.thinking)]

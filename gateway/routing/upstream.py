@@ -117,7 +117,7 @@ class Upstream:
 
     @property
     def has_free_slot(self) -> bool:
-        """Whether a slot is free, after those that peers hold or have waited longer for."""
+        """Whether a slot is free, after those that peers hold or are next in line for."""
         load = self.load
         return load.requests + load.peer_requests + load.reserved_for_peers < self.slots
 

@@ -105,6 +105,14 @@ async def test_a_token_of_a_reply_costs_two_of_a_prompt():
     assert Counter(await traffic.end(100))["light"] == pytest.approx(80, abs=2)
 
 
+async def test_a_key_with_long_replies_does_not_take_every_slot_before_it_is_charged():
+    traffic = Traffic({"max_in_flight": 8})
+    await traffic.send(HEAVY, 100, output=5000)
+    await traffic.end(8)
+    await traffic.send(LIGHT, 100, output=10)
+    assert Counter(await traffic.end(8))["heavy"] == 0
+
+
 async def test_tokens_on_one_backend_are_no_reason_to_wait_for_another():
     traffic = Traffic({"max_in_flight": 1}, {"max_in_flight": 1})
     await traffic.send(HEAVY, 20, only=0)
@@ -147,4 +155,4 @@ async def test_a_lease_costs_what_its_backend_did(error, tokens, cost):
     await traffic.send(LIGHT)
     (lease,) = traffic.leases
     lease.call = replace(lease.call, error=error, tokens=tokens, began=5, ended=7)
-    assert final_cost(lease) == pytest.approx(cost)
+    assert sum(final_cost(lease)) == pytest.approx(cost)

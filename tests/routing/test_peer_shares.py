@@ -26,18 +26,18 @@ def waiting(*queues):
 def test_one_keys_requests_go_in_order_of_arrival_though_counters_differ(own_s, reserved):
     others = [waiting((HEAVY, 90, 10, [9, 1])), waiting((HEAVY, 0, 10, [5]))]
     own = waiting((HEAVY, 50, 10, own_s)) if own_s else BackendUsage()
-    assert slots_to_reserve(own, others) == reserved
+    assert slots_to_reserve(own, others)[0] == reserved
 
 
 def test_slots_are_left_until_a_peers_key_has_caught_up():
     own, peer = waiting((HEAVY, 25, 10, [9, 8])), waiting((LIGHT, 0, 10, [0.1] * 8))
-    assert slots_to_reserve(own, [peer]) == 3
-    assert slots_to_reserve(peer, [own]) == 0
+    assert slots_to_reserve(own, [peer]) == [3, 4, 8]
+    assert slots_to_reserve(peer, [own])[:3] == [0, 0, 0]
 
 
 def test_a_peers_band_comes_before_our_counter():
     peer = waiting((Tenant("urgent", 1, -1), 10**6, 10, [0, 0]))
-    assert slots_to_reserve(waiting((HEAVY, 0, 10, [9])), [peer]) == 2
+    assert slots_to_reserve(waiting((HEAVY, 0, 10, [9])), [peer])[0] == 2
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -50,13 +50,13 @@ def test_exactly_one_process_gives_way_to_none(seed):
         return tenant, rng.choice([0, 10, 20]), rng.choice([1, 10]), waits_s
 
     usages = [waiting(*map(queue, rng.sample(tenants, rng.randint(1, 3)))) for _ in range(4)]
-    reserved = [slots_to_reserve(own, [u for u in usages if u is not own]) for own in usages]
+    reserved = [slots_to_reserve(own, [u for u in usages if u is not own])[0] for own in usages]
     assert reserved.count(0) == 1
 
 
 def test_beside_an_earlier_release_the_order_is_that_of_arrival():
     earlier = msgspec.msgpack.decode(msgspec.msgpack.encode([1, 1, [9, 1]]), type=BackendUsage)
-    assert slots_to_reserve(waiting((LIGHT, 0, 10, [2])), [earlier]) == 1
+    assert slots_to_reserve(waiting((LIGHT, 0, 10, [2])), [earlier]) == [1]
 
 
 def test_an_earlier_release_can_read_a_snapshot():

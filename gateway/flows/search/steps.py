@@ -351,7 +351,9 @@ class Search:
             request, eligible, eligible, probed, items, inner=True, siblings=siblings
         )
         events = list(events_in(await collect(self._engine.generate(prepared, context))))
-        backend = next(u.capabilities for u in eligible if u.name == context.call.backend)
+        # One that a reload has added is like these.
+        named = (u for u in eligible if u.name == context.call.backend)
+        backend = next(named, eligible[0]).capabilities
         cut_off = finish_reason(events) == "length"
         return _Reply(text_of(events), cut_off, backend.needs_mp4(first=True))
 

@@ -202,13 +202,14 @@ class MediaSettings(StrictModel):
 
     workers: PositiveInt | None = None
     """Decoding jobs at once, divided among `server.workers`. A video is shared among the cores of
-    idle ones. As many again may parse bodies and read headers, and one fewer may run dense scans.
+    idle ones. As many again may run [small jobs](media.md#workers), as many may parse large bodies,
+    and one fewer may run dense scans.
 
     Default: cores, up to 16.
     """
 
     max_queue: PositiveInt = 256
-    """Jobs that may wait in each of those three queues, before a 503."""
+    """Jobs that may wait in each of those four lanes. Then the key with the most gets a 503."""
 
     timeout_s: PositiveFloat = 300
     """The longest that one job may run. Parsing and reading headers get at most 60."""

@@ -19,6 +19,7 @@ from gateway.core.errors import EmptyClipError, MediaError, MediaLimitError
 from gateway.core.media import SAMPLE_RATE, StoredFile
 from gateway.core.options import Clip
 from gateway.media.audio_decode import TrackDecoder
+from gateway.media.audio_length import plays_past, stated_length_s
 from gateway.media.container import (
     LogHints,
     audio_streams,
@@ -50,6 +51,7 @@ _FAINT_PEAK = 0.01  # -40 dBFS: an unused input's hiss
 _LOUDER = 4  # 12 dB
 _MAX_TRACKS = 32  # to try, when the default one is silent
 _NOTED_PEAK = 2**0.5  # loud music often decodes a little over full scale
+_UNSTATED_S = 60  # so much sound beyond a header's length shows that it is wrong
 _FLOAT_BYTES = 4
 _BLOCK_SAMPLES = 64 * LOUDNESS_HOP
 _PAUSE_HOPS = 5  # a quarter of a second: shorter gaps occur inside words
@@ -67,8 +69,11 @@ def analyse_audio(
     clock_s = _video_origin_s(source.path, timeline) if origin_s is None else origin_s
     with out.open("w+b") as file:
         writer = _ClipWriter(file, clip, clock_s, max_duration_s)
-        for timed in timeline.recordings:
-            if timed.has_sound and not writer.is_full:
+        sounding = [timed for timed in timeline.recordings if timed.has_sound]
+        if sounding[1:]:  # no header gives the length of them all
+            writer.check_length(sounding[-1], sounding[0].start_s if clock_s is None else clock_s)
+        for timed in sounding:
+            if not writer.is_full:
                 writer.append(timed)
         peak = max((track.peak for track in writer.tracks), default=0)
         _convert_to_pcm(file, peak)
@@ -145,6 +150,15 @@ class _ClipWriter:
     def is_full(self) -> bool:
         return self.first + self.count == self._last
 
+    def check_length(self, timed: TimedRecording, origin_s: float | None) -> None:
+        """Raise if the recording's packets show that the clip is too long. Decodes next to none."""
+        limit = self.first + self._max_duration_s * SAMPLE_RATE
+        if self._last is not None and self._last <= limit:
+            return
+        own_origin_s = None if origin_s is None else origin_s - timed.shift_s
+        if plays_past(timed.recording, own_origin_s, limit / SAMPLE_RATE):
+            raise duration_limit_error(self._max_duration_s)
+
     def append(self, timed: TimedRecording) -> None:
         """Write the recording's default track, or another if that has no sound to speak of."""
         start = 0
@@ -179,10 +193,15 @@ class _ClipWriter:
             stream = streams[rank]
             decoder = TrackDecoder(container, stream, mixer, own_origin_s)
             blocks = decoder.blocks(self.first / SAMPLE_RATE)
+            stated_s = stated_length_s(container, stream) - self.first / SAMPLE_RATE
+            trusted_s = 0 if stated_s > self._max_duration_s else max(0, stated_s) + _UNSTATED_S
             for block in _clip_blocks(blocks, self.first + self.count, self._last):
                 samples += len(block)
                 if self.count + samples > self._max_duration_s * SAMPLE_RATE:
                     raise duration_limit_error(self._max_duration_s)
+                if samples > trusted_s * SAMPLE_RATE:
+                    self.check_length(timed, self.origin_s)
+                    trusted_s = math.inf
                 peak = max(peak, float(np.abs(block).max()))
                 self._file.write(block.tobytes())
             return _Track(

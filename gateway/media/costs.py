@@ -11,7 +11,8 @@ from gateway.media.types import AudioSpec, ImageSpec, SamplingSpec, VideoSpec
 from gateway.workers.queue import SMALL_S
 
 SCAN_SEGMENT_S = 3
-_HEADERS_S = 0.01  # for FFmpeg to open a file
+_OPENING_S = 0.04  # for FFmpeg to open a file
+_PICTURE_S = 0.002
 
 
 def size_of(file: StoredFile) -> int:
@@ -27,11 +28,11 @@ def copying_s(size: int) -> float:
 
 
 def probing_s(size: int, *, is_image: bool) -> float:
-    return _HEADERS_S / 5 if is_image else _HEADERS_S + size / 1e9
+    return _PICTURE_S if is_image else _OPENING_S + size / 1e9
 
 
 def indexing_s(size: int) -> float:
-    return _HEADERS_S + copying_s(size)
+    return _OPENING_S + copying_s(size)
 
 
 def text_s(size: int) -> float:
@@ -44,11 +45,11 @@ def document_s(size: int) -> float:
 
 def recording_s(size: int) -> float:
     """Return the time to decode an audio file, whose length only that shows."""
-    return _HEADERS_S + size / 5e6
+    return _OPENING_S + size / 5e6
 
 
 def sound_s(duration_s: float) -> float:
-    return _HEADERS_S + duration_s / 300
+    return _OPENING_S + duration_s / 300
 
 
 def frames_s(count: float, size: float) -> float:
@@ -69,7 +70,7 @@ def rendering_s(spec: ImageSpec | VideoSpec | AudioSpec) -> float:
     if isinstance(spec, VideoSpec):
         return len(spec.frames.picks) * (0.005 if spec.shrunk_to else 0.0002)
     # However large, one picture is tried as a small job.
-    return min(SMALL_S, 0.002 + spec.size.area / 50e6)
+    return min(SMALL_S, _PICTURE_S + spec.size.area / 200e6)
 
 
 def aligning_s(duration_s: float) -> float:

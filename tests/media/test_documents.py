@@ -29,6 +29,11 @@ def small(module_start):
     return module_start(spark, b200, media=limits), spark, b200
 
 
+def test_a_text_too_large_to_be_read_at_all_is_a_413(small):
+    reply = small[0].chat(user(file(b"word " * 800_001)), model="b200")
+    assert reply.error == (413, "media_limit_exceeded", "messages[0].content[0]")
+
+
 def test_pages_go_as_images_in_order(send, backend):
     seen, notes = send(file(report(3), "orders.pdf"))
     assert pages_seen(seen) == [1, 2, 3]

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 import sys
 import time
@@ -14,6 +15,8 @@ import pytest
 from gateway.config.media import MediaSettings
 from gateway.core.errors import MediaError, UnavailableError
 from gateway.media.service import worker_queue
+from gateway.workers import queue as queues
+from gateway.workers.lane import Lane
 from gateway.workers.pool import ProcessPool
 from gateway.workers.workspace import Workspace
 from tests.support.commands import run
@@ -22,10 +25,10 @@ from tests.support.serving import wait_until
 
 
 @contextmanager
-def pool(timeout_s=60, **keys):
+def pool(timeout_s=60, small_lane=None, **keys):
     settings, before = MediaSettings(**keys), set(psutil.Process().children())
     with closing(ProcessPool(settings.max_worker_bytes)) as processes:
-        queue = worker_queue(settings, timeout_s, processes)
+        queue = worker_queue(settings, timeout_s, processes, small_lane)
         yield partial(queue.run, workspace=Workspace(None), estimate_s=1)
     wait_until(lambda: all(map(has_ended, set(psutil.Process().children()) - before)))
 
@@ -70,6 +73,70 @@ async def test_a_job_whose_worker_is_killed_once_is_run_again(tmp_path):
     with pool() as work:
         assert await work(os.system, once) == 0
     assert (tmp_path / "tried").exists()
+
+
+async def test_idle_workers_that_were_stopped_are_replaced():
+    with pool(workers=2) as work:
+        pids = await asyncio.gather(*(work(os.getpid) for _ in range(2)))
+        for pid in pids:
+            os.kill(pid, signal.SIGSTOP)
+        assert await work(os.getpid) not in pids
+
+
+@pytest.mark.parametrize("hang", ["kill -STOP $PPID", "tail -f /dev/null --pid=$PPID"])
+async def test_a_job_whose_worker_hangs_once_is_run_again(tmp_path, monkeypatch, caplog, hang):
+    monkeypatch.setattr(queues, "STALL_S", 0.8)
+    with pool() as work:
+        assert await work(os.system, f"! mkdir {tmp_path}/tried || {hang}") == 0
+    assert "A media worker hung, so its job goes to another." in caplog.messages
+
+
+async def test_a_file_is_not_blamed_for_workers_that_are_stopped_every_time():
+    with pool(0.3) as work, pytest.raises(UnavailableError, match="workers hang"):
+        await work(signal.raise_signal, signal.SIGSTOP)
+
+
+async def test_a_job_that_only_waits_is_given_its_time_on_the_second_worker(monkeypatch):
+    monkeypatch.setattr(queues, "STALL_S", 0.1)
+    with pool() as work:
+        assert await work(time.sleep, 0.6) is None
+
+
+async def test_a_job_that_holds_the_interpreter_lock_does_not_hang(monkeypatch, caplog):
+    monkeypatch.setattr(queues, "STALL_S", 0.1)
+    with pool(1) as work, pytest.raises(MediaError, match="took over"):
+        await work(sum, range(10**15))
+    assert caplog.messages == []
+
+
+async def test_a_file_is_not_blamed_for_a_folder_that_was_deleted(tmp_path):
+    with pool() as work, closing(Workspace(tmp_path)) as workspace:
+        path = workspace.new_path()
+        shutil.rmtree(workspace.folder)
+        with pytest.raises(UnavailableError, match="deleted while it ran"):
+            await work(path.read_bytes, workspace=workspace.child())
+
+
+def spin_until(started, end):
+    """A job's arguments: it adds a mark to one file, and uses a core until another exists."""
+    code = "open(started, 'a').write('x')\nwhile not end.exists(): pass"
+    return exec, code, {"started": started, "end": end}
+
+
+@pytest.mark.parametrize(("main_lane_is_busy", "runs"), [(True, "xx"), (False, "x")])
+async def test_a_long_job_that_was_taken_for_small_makes_way(
+    tmp_path, monkeypatch, main_lane_is_busy, runs
+):
+    monkeypatch.setattr(queues, "OVERRUN_S", 0.1)
+    started, end = tmp_path / "started", tmp_path / "end"
+    with pool(small_lane=Lane(1, 9), workers=1) as work:
+        jobs = [work(*spin_until(tmp_path / "long", end)) for _ in range(main_lane_is_busy)]
+        running = asyncio.gather(*jobs, work(*spin_until(started, end), estimate_s=0))
+        await asyncio.to_thread(wait_until, started.exists)
+        assert await work(abs, -1, estimate_s=0) == 1
+        end.touch()
+        await running
+    assert started.read_text() == runs
 
 
 @pytest.mark.parametrize("python", ["/bin/false", "/no/such/python"])

@@ -36,7 +36,7 @@ JOB_VERSIONS = {
     "analyse_video": JobVersion(4, (*_IMAGING, "av", "decord2")),
     "analyse_sequence": JobVersion(4, _IMAGING),
     "analyse_audio": JobVersion(3, ("av", "numpy")),
-    "analyse_text": JobVersion(3, ("charset-normalizer",)),
+    "analyse_text": JobVersion(4, ("charset-normalizer",)),
     "analyse_document": JobVersion(
         3, (*_IMAGING, "pypdfium2", "charset-normalizer", "firecrawl-anydoc", "lxml", "xlrd")
     ),

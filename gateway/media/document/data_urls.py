@@ -22,6 +22,14 @@ _DATA_URL = re.compile(f"(?:{_START}){_DATA}", re.IGNORECASE | re.ASCII)
 # A script's string or an attribute that is nothing but base64.
 _QUOTED = re.compile(r"[\"'`](?P<data>[A-Za-z0-9+/]{1024,}+={0,2})(?=\\?[\"'`])")
 
+# Each byte as "a" if base64 may hold it, as a space if it is a blank or a control, or else as ".".
+_KINDS = bytes(
+    ord(" " if byte <= 32 else "a" if re.match(rb"[\w+/%&#;\\=-]", bytes([byte])) else ".")
+    for byte in range(256)
+)
+_LINE = b"a" * 40
+_BLOCK_BYTES = 65_536
+
 MIN_CHARS_IN_HTML = 64  # less costs hardly more than its marker
 MIN_CHARS_IN_TEXT = 4096  # an icon in a stylesheet or a program is part of its source
 
@@ -29,6 +37,19 @@ MIN_CHARS_IN_TEXT = 4096  # an icon in a stylesheet or a program is part of its 
 def mentions_base64(data: bytes) -> bool:
     """Return False for a file that plainly has no data URL, without decoding it."""
     return any(word in data for word in (b"base64", b"BASE64", b"Base64", b'"image/'))
+
+
+def least_left(data: bytes) -> int:
+    """Return a low estimate of the bytes that `strip_base64` leaves, in a fraction of its time.
+
+    A block with no line of base64 in it is left whole, apart from its blanks.
+    """
+    left = 0
+    for at in range(0, len(data), _BLOCK_BYTES):
+        kinds = data[at : at + _BLOCK_BYTES].translate(_KINDS)
+        if _LINE not in kinds:
+            left += len(kinds) - kinds.count(b" ")
+    return left
 
 
 def strip_base64(text: str, *, is_html: bool) -> tuple[str, tuple[str, ...]]:

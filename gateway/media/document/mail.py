@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from gateway.core.errors import MediaError, MediaLimitError
-from gateway.media.document.data_urls import strip_base64
+from gateway.media.document.data_urls import least_left, strip_base64
 from gateway.media.document.html import readable_text
 from gateway.media.document.mime import (
     MAX_HEADER_CHARS,
@@ -144,6 +144,15 @@ def _check_headers(data: bytes) -> None:
         problem = _TRUNCATED if message.get_boundary() and data.rfind(last) < 0 else ""
     if problem:
         raise MediaError(f"The email is {problem}")
+    is_text = message.get_content_maintype() == "text" and _is_body(message)
+    shrinks = message.header("content-transfer-encoding").lower() == "quoted-printable"
+    if len(data) > MAX_BODY_BYTES and is_text and not shrinks:
+        _check_body_size(least_left(data))
+
+
+def _check_body_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise MediaLimitError(f"The email's text is over {MAX_BODY_BYTES} bytes.")
 
 
 def _why_sealed(part: MimePart) -> str:
@@ -258,8 +267,7 @@ class _Reader:
     def _body(self, part: MimePart) -> str:
         data = self._data(part)
         self._body_bytes += len(data)
-        if self._body_bytes > MAX_BODY_BYTES:
-            raise MediaLimitError(f"The email's text is over {MAX_BODY_BYTES} bytes.")
+        _check_body_size(self._body_bytes)
         text, notes = decode(data, part.parameter("charset"))
         self.notes += notes
         if part.get_content_subtype() == "html":

@@ -17,6 +17,7 @@ from gateway.media.document.office.conversion import (
     one_section,
 )
 from gateway.media.document.office.package import DAMAGED
+from gateway.media.document.text import check_text_size
 
 # Groups: a control word and its number, which are empty for text and braces.
 _TOKEN = re.compile(
@@ -104,6 +105,7 @@ class _Rewriter:
         self._symbol_fonts: dict[bytes, str] = {}  # their names, by number
         self._collected_font = b""
         self._fallback_left = 0
+        self._text_bytes = 0  # a low count of the words so far
         self._word_art = False  # the next value of a shape's property is its text
 
     def feed(self, token: bytes, word: bytes, number: bytes) -> bool:
@@ -151,6 +153,9 @@ class _Rewriter:
         if group.skipped:
             self._word_art |= token.strip() == b"gtextUNICODE"
             return token
+        if not self._taken and not word and b" " in token:  # an object's hex has no spaces
+            self._text_bytes += len(token) - sum(map(token.count, b" \r\n"))
+            check_text_size(self._text_bytes, self._conversion.max_text_bytes)
         if (font := self._symbol_fonts.get(group.font, "")) or group.height:
             typed = _characters(token, word, number)
             shown = in_font(font, typed)

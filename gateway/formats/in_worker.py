@@ -5,7 +5,7 @@ import pickle
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, TypeVar, TypeVarTuple
 
 from gateway.core.errors import BodyTooLargeError
 from gateway.workers.offload import offload, unpickle
@@ -26,8 +26,8 @@ async def decode_in_worker(
     *args: *Args,
 ) -> T:
     """Return `decode(*args)`, from a worker. `size` is about how many bytes it reads."""
-    job = update_wrapper(partial(_pickled_result, size, decode), decode)
-    data = await media.parse(job, *args, workspace=workspace, size=size)
+    job: Any = update_wrapper(partial(_pickled_result, size, decode), decode)
+    data: bytes = await media.parse(job, *args, workspace=workspace, size=size)
     decoded: T = await offload(len(data), unpickle, data)
     return decoded
 

@@ -1,7 +1,7 @@
 """Read a request body. A large one goes to disk and is parsed in a worker, off the event loop."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 
 from starlette.requests import ClientDisconnect
 
@@ -59,14 +59,24 @@ async def _read_json(http: HttpContext, wire: WireFormat[Decoded], max_text_byte
     return wire.decode(bytes(head), max_text_bytes)
 
 
-async def read_form(http: HttpContext, workspace: Workspace, texts: Collection[str] = ()) -> Form:
-    """Read a form, and write its files to `workspace`. Fields in `texts` are never files."""
+async def read_form(
+    http: HttpContext,
+    workspace: Workspace,
+    texts: Collection[str] = (),
+    check: Callable[[int], Awaitable[None]] | None = None,
+) -> Form:
+    """Read a form, and write its files to `workspace`. Fields in `texts` are never files.
+
+    `check` is told how many bytes have arrived, before they are written, and may refuse them.
+    """
     if not _is_form(http):
         raise InvalidRequestError("This route takes a multipart form, as in curl -F file=@NAME.")
     max_text_bytes = http.services.settings.server.max_text_bytes
     reader = FormReader(http.header("content-type"), workspace, texts, max_text_bytes)
-    block = bytearray()
+    block, arrived = bytearray(), 0
     async for chunk in _bounded(http, "max_upload_bytes"):
+        if check:
+            await check(arrived := arrived + len(chunk))
         block += chunk
         if len(block) >= _BLOCK_BYTES:
             await asyncio.to_thread(reader.feed, bytes(block))

@@ -50,10 +50,11 @@ class FileStore:
         """Return an upload, whose path stays readable until the request ends even if deleted."""
         record = await self._record(file_id)
         public, digest = record["object"], record["sha256"]
-        path = await self._store.checkout(self._key(file_id), digest, self._workspace)
-        if path is None:
+        paths = await self._store.checkout([(self._key(file_id), digest)], self._workspace)
+        if paths is None:
             raise _unknown(file_id)
-        return Upload(public["filename"], record["mime"], StoredFile(path, digest), public["bytes"])
+        file = StoredFile(paths[0], digest)
+        return Upload(public["filename"], record["mime"], file, public["bytes"])
 
     async def attach(self, request: Request) -> Request:
         """Return the request with the upload's content in each part that names a file_id."""

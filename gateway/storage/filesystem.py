@@ -2,37 +2,50 @@
 
 docs/storage.md gives the format. An entry is built in `work` and renamed into place, so it is
 either complete or absent. It ends when its meta.json is unlinked, which needs no space on a full
-disk. Each entry holds its own hard links to its files, so none depends on another.
+disk.
+
+A response holds only its own turn, and needs the one before it. Order keeps that safe, not locks:
+
+- A writer puts a marker in the previous response, and then checks that this has not ended.
+- A deleter ends a response, and then looks for markers.
+
+So one always sees the other. The writer stores the whole conversation instead, or the deleter keeps
+the turn, in `history`, until its last marker goes. A crash can leave too much, never too little.
 """
 
 import logging
+import math
 import os
 import re
 import shutil
 import tempfile
 import time
-from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
 from gateway.core.errors import GatewayError
+from gateway.storage import disk
+from gateway.storage.disk import names_in, size_on_disk
+from gateway.storage.turns import Turn
 
 log = logging.getLogger(__name__)
-FORMATS = (1, 2, 3)  # that this release opens; an entry is written in the first that can hold it
+CHAINED = 4  # the format of a response that needs another, or that another needs
+FORMATS = (1, 2, 3, CHAINED)  # that this release opens; an entry has the first that can hold it
 EntryKind = Literal["files", "responses"]
 _KINDS: tuple[EntryKind, ...] = ("files", "responses")
-_META, _RECORD = "meta.json", "record.json"
+_HISTORY, _CONTENT = "history", "content"
+_META, _RECORD, _NEXT = "meta.json", "record.json", "next-"
 # Nothing with another name is ever deleted.
 _OWNER, _DIGEST = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{64}")
 ENTRY_ID = re.compile(r"(?:file-|resp_)[0-9a-f]{34}")
+_MARKER = re.compile(_NEXT + ENTRY_ID.pattern)
 _DRAFT_PREFIX = "omni-gateway-"
-_ABANDONED_S = 86400
-_BLOCK_BYTES = 4096  # a small file still takes this much
+Stamp = tuple[int, ...]
 
 
 class _Meta(msgspec.Struct):
@@ -49,6 +62,39 @@ class EntryKey:
     id: str
 
 
+@dataclass(frozen=True)
+class NewEntry:
+    """What is to be stored under a key."""
+
+    record: bytes
+    files: Mapping[str, Path]  # by their SHA-256
+    expires_at: int
+    format: int = 1
+    previous: str | None = None  # the response that it needs, which its record names too
+
+
+@dataclass
+class Holdings:
+    """What one owner was found to have on disk."""
+
+    bytes: int = 0
+    content_sizes: set[int] = field(default_factory=set)  # on disk, so there are few
+    next_expiry: float = math.inf
+    stamp: Stamp = ()
+
+
+@dataclass
+class Freed:
+    """The space that a deletion gave back."""
+
+    bytes: int = 0
+    exact: bool = True  # if not, there may be more: some content had other links
+
+
+class PreviousEndedError(Exception):
+    """The response that a new one was to need has been deleted, or has expired."""
+
+
 class FilesystemStore:
     """Reads and writes the entries under one folder."""
 
@@ -61,44 +107,44 @@ class FilesystemStore:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.work.mkdir(mode=0o700, exist_ok=True)
 
-    def cost(self, owner: str, record: bytes, files: Mapping[str, Path]) -> int:
-        """Return the bytes that `put` would add. An owner's equal files are kept once."""
-        new = (
-            path for digest, path in files.items() if not self._shared_path(owner, digest).exists()
-        )
-        return (
-            _BLOCK_BYTES
-            + _size_on_disk(len(record))
-            + sum(_size_on_disk(path.stat().st_size) for path in new)
-        )
+    def cost(self, owner: str, new: NewEntry) -> tuple[int, set[int]]:
+        """Return the bytes that `put` would add, and the sizes of the content among them.
 
-    def put(
-        self,
-        key: EntryKey,
-        record: bytes,
-        files: Mapping[str, Path],
-        expires_at: int,
-        version: int,
-    ) -> None:
-        """Write an entry atomically and durably. `files` maps SHA-256 digests to paths."""
-        self.prepare()
+        An owner's equal files are kept once.
+        """
+        sizes = [
+            size_on_disk(path.stat().st_size)
+            for digest, path in new.files.items()
+            if not self._shared_path(owner, digest).exists()
+        ]
+        return disk.BLOCK_BYTES + size_on_disk(len(new.record)) + sum(sizes), set(sizes)
+
+    def put(self, key: EntryKey, new: NewEntry) -> None:
+        """Write an entry atomically and durably, or raise PreviousEndedError."""
         entry = self._path(key)
-        draft = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=self.work))
-        try:
-            for digest, source in files.items():
-                _link_or_copy(self._shared_path(key.owner, digest), source, draft / digest)
-            (draft / _RECORD).write_bytes(record)
-            (draft / _META).write_bytes(msgspec.json.encode(_Meta(version, expires_at)))
+        with self._draft() as draft:
+            for digest, source in new.files.items():
+                disk.link_or_copy(draft / digest, self._shared_path(key.owner, digest), source)
+            (draft / _RECORD).write_bytes(new.record)
+            (draft / _META).write_bytes(msgspec.json.encode(_Meta(new.format, new.expires_at)))
             for path in (*draft.iterdir(), draft):
-                _fsync(path)
+                disk.fsync(path)
             (self._folder / key.owner).mkdir(mode=0o700, exist_ok=True)
             entry.parent.mkdir(exist_ok=True)
-            draft = draft.rename(entry)
-            _fsync(entry.parent)
-        except BaseException:
-            shutil.rmtree(draft, ignore_errors=True)
-            raise
-        for digest in files:
+            try:
+                if new.previous:
+                    self._mark(entry.with_name(new.previous), key.id)
+                draft.rename(entry)
+                disk.fsync(entry.parent)
+            except BaseException:
+                with suppress(OSError):
+                    shutil.rmtree(entry, ignore_errors=True)
+                    if new.previous:
+                        self._remove_unneeded(
+                            self._unmark(key.owner, new.previous, key.id), Freed()
+                        )
+                raise
+        for digest in new.files:
             with suppress(OSError):  # it is there already, or the disk has no links
                 self._shared_path(key.owner, digest).parent.mkdir(exist_ok=True)
                 os.link(entry / digest, self._shared_path(key.owner, digest))
@@ -117,80 +163,213 @@ class FilesystemStore:
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def checkout(self, key: EntryKey, digest: str, link: Path | None) -> Path | None:
-        """Return a path to an entry's file, hard-linked at `link` if possible.
+    def get_earlier(self, key: EntryKey) -> bytes | None:
+        """Return the record of a response that a later one needs, even if it has ended."""
+        for entry in self._places(key.owner, key.id) if ENTRY_ID.fullmatch(key.id) else ():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                return (entry / _RECORD).read_bytes()
+        return None
 
-        The link outlasts the entry. Where none can be made, the entry's own file is returned, so
-        None means that the file is gone.
+    def checkout(self, key: EntryKey, digest: str, link: Path | None) -> Path | None:
+        """Return a path to an entry's file, at `link` if possible, or None if the file is gone.
+
+        The link outlasts the entry. Where none can be made, a response's file is copied, since it
+        may move to `history`, and an upload's own file is returned.
         """
-        own = self._path(key) / digest
-        if link:
-            with suppress(OSError):
-                os.link(own, link)
-                return link
-        return own if own.exists() else None
+        is_upload = key.kind == "files"
+        for entry in [self._path(key)] if is_upload else self._places(key.owner, key.id):
+            own = entry / digest
+            if link:
+                with suppress(OSError):
+                    os.link(own, link) if is_upload else disk.link_or_copy(link, own)
+                    return link
+            if own.exists():
+                return own
+        return None
 
     def ids(self, owner: str, kind: EntryKind) -> list[str]:
         """Return an owner's ids of one kind, oldest first. Some may have expired."""
-        return sorted(path.name for path in _list_matching(self._folder / owner / kind, ENTRY_ID))
+        return names_in(self._folder / owner / kind, ENTRY_ID)
 
-    def delete(self, key: EntryKey) -> None:
-        """Delete an entry, and any shared content that no other entry links to."""
-        entry = self._path(key)
-        digests = [path.name for path in _list_matching(entry, _DIGEST)]
-        (entry / _META).unlink(missing_ok=True)
+    def owners(self) -> list[str]:
+        return names_in(self._folder, _OWNER)
+
+    def stamp(self, owner: str) -> Stamp:
+        """Return a value that changes when any process adds or removes an entry of this owner."""
+        found = (disk.stat_of(self._folder / owner / name) for name in (*_KINDS, _HISTORY))
+        return tuple(each.st_mtime_ns if each else 0 for each in found)
+
+    def delete(self, key: EntryKey) -> Freed:
+        """End an entry, and delete all that no other entry needs, of it and of those before it."""
+        entry, freed = self._path(key), Freed()
+        with suppress(FileNotFoundError):
+            (entry / _META).unlink()
+            freed.bytes += disk.BLOCK_BYTES
+        if names_in(entry, _MARKER):
+            with suppress(OSError):  # on a full disk it stays where it is, which readers allow
+                entry = entry.rename(self._places(key.owner, key.id)[1])
+                self._trim(entry, freed)
+        self._remove_unneeded(entry, freed)
+        return freed
+
+    def sweep_drafts(self) -> None:
+        """Delete the entries that a crash left half built."""
+        for name in names_in(self.work, re.compile(rf"{_DRAFT_PREFIX}\w+")):
+            if disk.is_abandoned(self.work / name):
+                shutil.rmtree(self.work / name, ignore_errors=True)
+
+    def sweep(self, owner: str) -> Holdings:
+        """Delete what has expired of an owner's, or was left by a crash, and measure the rest."""
+        folder, held = self._folder / owner, Holdings()
+        for kind in _KINDS:
+            for name in reversed(self.ids(owner, kind)):  # newest first, so that few are kept
+                with _skipping(name):
+                    held.next_expiry = min(
+                        held.next_expiry, self._expire(EntryKey(owner, kind, name))
+                    )
+        for name in reversed(names_in(folder / _HISTORY, ENTRY_ID)):
+            with _skipping(name):
+                self._sweep_history(owner, folder / _HISTORY / name)
+        for digest in names_in(folder / _CONTENT, _DIGEST):
+            disk.drop_if_unused(folder / _CONTENT / digest)
+        held.stamp = self.stamp(owner)
+        _measure(folder, held)
+        for path in (*(folder / name for name in (*_KINDS, _HISTORY, _CONTENT)), folder):
+            if not held.bytes and disk.is_abandoned(path):
+                with suppress(OSError):  # not empty
+                    path.rmdir()
+        return held
+
+    def _expire(self, key: EntryKey) -> float:
+        """Delete an entry if it has ended. Return when it will, if that is still to come."""
+        try:
+            meta = _read_meta(self._path(key))
+        except FileNotFoundError:  # half deleted, or half copied back from a backup
+            meta = _Meta(CHAINED) if disk.is_abandoned(self._path(key)) else None
+        if meta is None or meta.format not in FORMATS:
+            return math.inf
+        if meta.expires_at > time.time():
+            return meta.expires_at
+        self.delete(key)
+        return math.inf
+
+    def _sweep_history(self, owner: str, entry: Path) -> None:
+        """Delete a kept turn that has only the markers of writers that crashed, or none."""
+        if not disk.is_abandoned(entry):
+            return
+        for marker in names_in(entry, _MARKER):
+            if any(map(disk.stat_of, self._places(owner, marker.removeprefix(_NEXT)))):
+                return
+            # Its ctime, since a backup that is being copied back keeps its old mtime.
+            if time.time() - (entry / marker).stat().st_ctime <= disk.ABANDONED_S:
+                return
+            (entry / marker).unlink()
+        self._remove_unneeded(entry, Freed())
+
+    def _mark(self, previous: Path, name: str) -> None:
+        """Record durably that the response `name` needs this one, or raise PreviousEndedError."""
+        (previous.parent.parent / _HISTORY).mkdir(exist_ok=True)  # while there is space for it
+        try:
+            (previous / f"{_NEXT}{name}").touch()
+            if (meta := _read_meta(previous)) is None:
+                raise PreviousEndedError
+            if meta.format < CHAINED:  # or a release that knows no markers could delete it
+                self._replace(
+                    previous / _META, msgspec.json.encode(_Meta(CHAINED, meta.expires_at))
+                )
+            disk.fsync(previous)
+        except FileNotFoundError:
+            raise PreviousEndedError from None
+
+    def _unmark(self, owner: str, previous: str, name: str) -> Path | None:
+        """Remove the marker of `name` from a response. Return its folder if it has ended."""
+        live, kept = self._places(owner, previous)
+        for entry in live, kept:
+            (entry / f"{_NEXT}{name}").unlink(missing_ok=True)
+        if disk.stat_of(live / _META):
+            return None
+        return live if disk.stat_of(live) else kept
+
+    def _remove_unneeded(self, entry: Path | None, freed: Freed) -> None:
+        """Delete an entry that has ended, unless it has markers, and so on up its chain."""
+        while entry and not names_in(entry, _MARKER):
+            owner, previous = entry.parent.parent.name, _previous_of(entry)
+            earlier = self._unmark(owner, previous, entry.name) if previous else None
+            self._remove(owner, entry, freed)
+            entry = earlier
+
+    def _remove(self, owner: str, entry: Path, freed: Freed) -> None:
+        files = disk.files_in(entry)
+        for name, file in files.items():
+            shared = disk.stat_of(self._shared_path(owner, name)) if file.st_nlink > 1 else None
+            if file.st_nlink <= 1 + bool(shared and shared.st_ino == file.st_ino):
+                freed.bytes += size_on_disk(file.st_size)
+            else:
+                freed.exact = False
         shutil.rmtree(entry, ignore_errors=True)
-        for digest in digests:
-            _drop_if_unused(self._shared_path(key.owner, digest))
+        for digest in filter(_DIGEST.fullmatch, files):
+            disk.drop_if_unused(self._shared_path(owner, digest))
 
-    def sweep(self) -> Counter[str]:
-        """Delete what has expired or was left by a crash, and return each owner's bytes."""
-        used: Counter[str] = Counter()
-        for path in _list_matching(self.work, re.compile(rf"{_DRAFT_PREFIX}\w+")):
-            if _is_abandoned(path):
-                shutil.rmtree(path, ignore_errors=True)
-        for folder in _list_matching(self._folder, _OWNER):
-            sizes: dict[int, int] = {}
-            for entry in (
-                entry for kind in _KINDS for entry in _list_matching(folder / kind, ENTRY_ID)
-            ):
-                sizes |= _sweep_entry(entry)
-            for path in _list_matching(folder / "content", _DIGEST):
-                _drop_if_unused(path)
-            used[folder.name] = sum(sizes.values())
-            for path in (*(folder / name for name in (*_KINDS, "content")), folder):
-                if not sizes and _is_abandoned(path):
-                    with suppress(OSError):  # not empty
-                        path.rmdir()
-        return used
+    def _trim(self, entry: Path, freed: Freed) -> None:
+        """Cut an ended response's record to what later ones need."""
+        record = (entry / _RECORD).read_bytes()
+        with suppress(msgspec.DecodeError):
+            trimmed = msgspec.json.encode(Turn.of(record))
+            self._replace(entry / _RECORD, trimmed)
+            freed.bytes += size_on_disk(len(record)) - size_on_disk(len(trimmed))
+
+    def _replace(self, path: Path, data: bytes) -> None:
+        with self._draft() as draft:
+            (draft / path.name).write_bytes(data)
+            disk.fsync(draft / path.name)
+            (draft / path.name).replace(path)
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        """Yield a new folder in `work`, and then delete it unless it was renamed."""
+        self.prepare()
+        draft = Path(tempfile.mkdtemp(prefix=_DRAFT_PREFIX, dir=self.work))
+        try:
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
 
     def _path(self, key: EntryKey) -> Path:
-        return self._folder / key.owner / key.kind / key.id
+        return self._folder.joinpath(key.owner, key.kind, key.id)
+
+    def _places(self, owner: str, name: str) -> tuple[Path, Path]:
+        """Return where a response may be. It moves only onwards, so look in this order."""
+        folder = self._folder / owner
+        return folder.joinpath("responses", name), folder.joinpath(_HISTORY, name)
 
     def _shared_path(self, owner: str, digest: str) -> Path:
-        return self._folder / owner / "content" / digest
+        return self._folder.joinpath(owner, _CONTENT, digest)
 
 
-def _sweep_entry(entry: Path) -> dict[int, int]:
-    """Delete an entry if it has ended. Return the sizes of its remaining files, by inode."""
+def _measure(folder: Path, held: Holdings) -> None:
+    """Add the files of an owner's entries to `held`, each once however many links it has."""
+    linked: set[int] = set()
+    for kind in (*_KINDS, _HISTORY):
+        for entry in names_in(folder / kind, ENTRY_ID):
+            with _skipping(entry):
+                for name, file in disk.files_in(folder.joinpath(kind, entry)).items():
+                    size = size_on_disk(file.st_size)
+                    held.bytes += size * (file.st_ino not in linked)
+                    if file.st_nlink > 1:
+                        linked.add(file.st_ino)
+                    if _DIGEST.fullmatch(name):
+                        held.content_sizes.add(size)
+
+
+@contextmanager
+def _skipping(name: str) -> Iterator[None]:
+    """Let a sweep go on past an entry that another process has deleted, or that cannot be read."""
     try:
-        if _has_ended(entry):
-            (entry / _META).unlink(missing_ok=True)
-            shutil.rmtree(entry, ignore_errors=True)
-        return {s.st_ino: _size_on_disk(s.st_size) for s in map(Path.stat, entry.iterdir())}
+        yield
     except FileNotFoundError:
-        return {}
+        pass
     except OSError as error:
-        log.warning("The store's entry %s cannot be read: %s", entry, error)
-        return {}
-
-
-def _has_ended(entry: Path) -> bool:
-    try:
-        meta = _read_meta(entry)
-    except FileNotFoundError:  # half deleted, or half copied back from a backup
-        return _is_abandoned(entry)
-    return meta is not None and meta.format in FORMATS and meta.expires_at <= time.time()
+        log.warning("The store's entry %s cannot be read: %s", name, error)
 
 
 def _read_meta(entry: Path) -> _Meta | None:
@@ -201,41 +380,10 @@ def _read_meta(entry: Path) -> _Meta | None:
         return None
 
 
-def _link_or_copy(shared: Path, source: Path, target: Path) -> None:
-    for path in (shared, source):
-        with suppress(OSError):
-            os.link(path, target)
-            return
-    shutil.copyfile(source, target)
-
-
-def _fsync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def _previous_of(entry: Path) -> str | None:
+    """Return the id of the response that an entry needs, if it names one."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _drop_if_unused(shared: Path) -> None:
-    with suppress(OSError):
-        if shared.stat().st_nlink == 1:
-            shared.unlink()
-
-
-def _is_abandoned(path: Path) -> bool:
-    try:
-        return time.time() - path.stat().st_mtime > _ABANDONED_S
-    except OSError:
-        return False
-
-
-def _list_matching(folder: Path, pattern: re.Pattern[str]) -> list[Path]:
-    try:
-        return [path for path in folder.iterdir() if pattern.fullmatch(path.name)]
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-
-
-def _size_on_disk(size: int) -> int:
-    return -(-size // _BLOCK_BYTES) * _BLOCK_BYTES
+        previous = Turn.of((entry / _RECORD).read_bytes()).previous
+    except (FileNotFoundError, msgspec.DecodeError):  # an upload's record is no turn
+        return None
+    return previous if previous and ENTRY_ID.fullmatch(previous) else None

@@ -5,26 +5,34 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 import msgspec
 
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import DiskFullError, GatewayError, UnavailableError, is_disk_full
 from gateway.core.request import Json
-from gateway.storage.filesystem import EntryKey, EntryKind, FilesystemStore
+from gateway.storage.filesystem import (
+    EntryKey,
+    EntryKind,
+    FilesystemStore,
+    NewEntry,
+)
 from gateway.storage.quota import Quota
+from gateway.storage.turns import Turn, TurnCache
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 SWEEP_S = 600
-THREADS = 8
+THREADS, OWNER_THREADS = 64, 8  # in all, and the most that one owner's calls take
 Pick = Callable[[list[str], Callable[[str], Json | None]], T]
 
 
@@ -39,9 +47,11 @@ class Store:
     def __init__(self, settings: StoreSettings) -> None:
         self.ttl_s = settings.ttl_s
         self._filesystem = FilesystemStore(settings.dir or _default_folder())
-        self._quota = Quota(settings, self._filesystem.sweep)
+        self._quota = Quota(settings, self._filesystem)
+        self._turns = TurnCache()
         # Its own, so that a slow volume cannot hold up requests that store nothing.
         self._threads = ThreadPoolExecutor(THREADS, "store")
+        self._lanes: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._sweeper = asyncio.create_task(self._sweep(min(SWEEP_S, settings.ttl_s)))
 
     @property
@@ -53,10 +63,18 @@ class Store:
         self._sweeper.cancel()
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
 
-    async def check_quota(self, owner: str, size: int) -> None:
-        """Raise if an upload could not be kept, so that it is refused before it arrives."""
-        await self._on_thread(self._quota.check, owner, size)
-        await self._on_thread(self._filesystem.prepare)
+    async def check_upload(self, owner: str, size: int, *, whole: bool) -> int:
+        """Raise if an upload of `size` bytes, `whole` or so far, could not be kept.
+
+        Return the size up to which it may go on arriving before it is checked again.
+        """
+
+        def check() -> int:
+            allowed = self._quota.check_upload(owner, size, whole=whole)
+            self._filesystem.prepare()
+            return allowed
+
+        return await self._on_thread(owner, check)
 
     async def put(
         self,
@@ -66,29 +84,51 @@ class Store:
         expires_at: int,
         version: int = 1,
     ) -> None:
-        """Store a record with its files, which are keyed by SHA-256, or raise QuotaError."""
+        """Store a record with its files, which are keyed by SHA-256, or raise QuotaError.
+
+        A `previous` response that the record names is kept for it. Raises PreviousEndedError if it
+        is too late for that.
+        """
 
         def put() -> None:
             encoded = msgspec.json.encode(record)
-            with self._quota.reserve(key.owner, self._filesystem.cost(key.owner, encoded, files)):
-                self._filesystem.put(key, encoded, files, expires_at, version)
+            new = NewEntry(encoded, files, expires_at, version, record.get("previous"))
+            with self._quota.reserve(key.owner, *self._filesystem.cost(key.owner, new)):
+                self._filesystem.put(key, new)
 
-        await self._on_thread(put)
+        await self._on_thread(key.owner, put)
 
     async def get(self, key: EntryKey) -> Json | None:
         """Return an entry's record, or None if it is absent or has expired."""
-        return await self._on_thread(self._read, key)
+        return await self._on_thread(key.owner, self._read, key)
 
-    async def checkout(self, key: EntryKey, digest: str, workspace: Workspace) -> Path | None:
-        """Return a path to an entry's file that lasts as long as `workspace`, if it exists."""
-        link = None
+    async def chain(self, key: EntryKey) -> dict[str, Turn]:
+        """Return a response's turn after all that it needs, by id, or none if it has ended."""
+        return await self._on_thread(key.owner, self._read_chain, key)
+
+    async def checkout(
+        self, files: Sequence[tuple[EntryKey, str]], workspace: Workspace
+    ) -> list[Path] | None:
+        """Return paths that last as long as `workspace` to one owner's files, if all exist.
+
+        Each is named by its entry and its digest.
+        """
+        if not files:
+            return []
+        links: list[Path | None] = [None] * len(files)
         with suppress(OSError):  # the disk is full or read-only
-            link = workspace.sibling_on(self.work).new_path()
-        return await self._on_thread(self._filesystem.checkout, key, digest, link)
+            links = [workspace.sibling_on(self.work).new_path() for _ in files]
+
+        def check_out() -> list[Path] | None:
+            pairs = zip(files, links, strict=True)
+            paths = [path for file, to in pairs if (path := self._filesystem.checkout(*file, to))]
+            return paths if len(paths) == len(files) else None
+
+        return await self._on_thread(files[0][0].owner, check_out)
 
     async def delete(self, key: EntryKey) -> None:
-        await self._on_thread(self._filesystem.delete, key)
-        self._quota.changed()
+        delete = partial(self._filesystem.delete, key)
+        await self._on_thread(key.owner, self._quota.release, key.owner, delete)
 
     async def find(self, owner: str, kind: EntryKind, pick: Pick[T]) -> T:
         """Run `pick` off the event loop, with the ids, oldest first, and a way to read each."""
@@ -98,24 +138,65 @@ class Store:
                 return self._read(EntryKey(owner, kind, name))
             return None
 
-        return await self._on_thread(lambda: pick(self._filesystem.ids(owner, kind), read))
+        def find() -> T:
+            return pick(self._filesystem.ids(owner, kind), read)
 
-    async def _on_thread(self, work: Callable[[*Args], T], *args: *Args) -> T:
+        # One at a time, since a long listing also keeps the interpreter busy.
+        return await self._on_thread(f"{owner} listing", find, threads=1)
+
+    async def _on_thread(
+        self, lane: str, work: Callable[[*Args], T], *args: *Args, threads: int = OWNER_THREADS
+    ) -> T:
+        """Call `work` on one of the threads of `lane`, which is an owner's, once one is free."""
+        loop = asyncio.get_running_loop()
+        free = self._lanes.get(lane) or self._lanes.setdefault(lane, asyncio.Semaphore(threads))
+        await free.acquire()
+        running = self._threads.submit(work, *args)
+        # Only then, since the work goes on when its client leaves.
+        running.add_done_callback(lambda _: loop.call_soon_threadsafe(free.release))
         with explaining_disk():
-            return await asyncio.get_running_loop().run_in_executor(self._threads, work, *args)
+            return await asyncio.wrap_future(running)
 
     def _read(self, key: EntryKey) -> Json | None:
         record = self._filesystem.get(key)
-        try:
+        with _explaining_damage(key):
             return None if record is None else msgspec.json.decode(record, type=Json)
-        except msgspec.DecodeError:
-            raise GatewayError(f"{key.id} is damaged, so it cannot be opened.") from None
+
+    def _read_chain(self, key: EntryKey) -> dict[str, Turn]:
+        if (record := self._filesystem.get(key)) is None:
+            return {}
+        with _explaining_damage(key):
+            turns = {key.id: (turn := Turn.of(record))}
+            self._turns.add((key.owner, key.id), turn)
+            while name := turn.previous:
+                if name in turns or (earlier := self._read_earlier(key.owner, name)) is None:
+                    if self._filesystem.get(key) is None:  # it was deleted meanwhile
+                        return {}
+                    raise GatewayError(f"{key.id} is damaged: an earlier turn of it is missing.")
+                turn = turns[name] = earlier
+        return dict(reversed(turns.items()))
+
+    def _read_earlier(self, owner: str, name: str) -> Turn | None:
+        if (turn := self._turns.get((owner, name))) is None:
+            if (record := self._filesystem.get_earlier(EntryKey(owner, "responses", name))) is None:
+                return None
+            self._turns.add((owner, name), turn := Turn.of(record))
+        return turn
 
     async def _sweep(self, every_s: float) -> None:
         while True:
-            with suppress(GatewayError):
-                await self._on_thread(self._quota.refresh)
+            for sweep in self._quota.sweep, self._filesystem.sweep_drafts:
+                with suppress(GatewayError):
+                    await self._on_thread("sweeper", sweep)
             await asyncio.sleep(every_s)
+
+
+@contextmanager
+def _explaining_damage(key: EntryKey) -> Iterator[None]:
+    try:
+        yield
+    except msgspec.DecodeError:
+        raise GatewayError(f"{key.id} is damaged, so it cannot be opened.") from None
 
 
 @contextmanager

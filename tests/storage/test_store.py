@@ -116,7 +116,7 @@ def test_a_store_of_format_2_opens_with_each_parts_options(start, tmp_path):
     clip = backend.requests[-2]["messages"][0]["content"][0]["audio_url"]["url"]
     assert len(base64.b64decode(clip.partition(",")[2])) == 44 + 2 * 16_000
     metas = sorted(store.glob("*/responses/*/meta.json"))
-    assert [json.loads(meta.read_text())["format"] for meta in metas] == [2, 2, 1]
+    assert [json.loads(meta.read_text())["format"] for meta in metas] == [4, 4, 1]
 
 
 def test_a_store_of_format_3_opens_with_the_tools_that_were_found(start, tmp_path):
@@ -132,7 +132,7 @@ def test_a_store_of_format_3_opens_with_the_tools_that_were_found(start, tmp_pat
     ]
     assert list(offered(backend)) == ["log", "tide"]
     metas = store.glob("*/responses/*/meta.json")
-    assert [json.loads(meta.read_text())["format"] for meta in metas] == [3, 3]
+    assert [json.loads(meta.read_text())["format"] for meta in metas] == [4, 4]
 
 
 @pytest.mark.parametrize(("meta", "words"), [('{"format": 99}', "newer release"), ("{", "damaged")])
@@ -141,7 +141,7 @@ def test_an_entry_that_cannot_be_read_is_named_and_left_alone(start, tmp_path, m
         odd, sound = upload(sdk, 10), upload(sdk, 20)
         (path,) = tmp_path.glob(f"*/files/{odd.id}/meta.json")
         path.write_text(meta)
-        FilesystemStore(tmp_path).sweep()
+        FilesystemStore(tmp_path).sweep(path.parents[2].name)
         with pytest.raises(openai.InternalServerError, match=words):
             sdk.files.retrieve(odd.id)
         assert sdk.files.list().data == [sound]

@@ -9,7 +9,7 @@ import msgspec
 from gateway.core.context import RequestContext
 from gateway.core.errors import BodyTooLargeError, GatewayError
 from gateway.core.events import Chunk
-from gateway.core.request import Json, Media, Request
+from gateway.core.request import Media, Request
 from gateway.formats.base import INLINE_BYTES, Encoder, FormatServices, WireFormat
 from gateway.formats.in_worker import decode_in_worker
 from gateway.formats.responses.decode import (
@@ -19,11 +19,12 @@ from gateway.formats.responses.decode import (
     text_chars,
 )
 from gateway.formats.responses.encode import ResponseEncoder
-from gateway.formats.responses.items import check_items
+from gateway.formats.responses.items import check_items, media_in
 from gateway.formats.responses.settings import sampling_echo
 from gateway.formats.responses.store import Conversation, ResponseStore
 from gateway.formats.responses.tool_names import ToolNames
 from gateway.storage.store import new_id
+from gateway.workers.offload import offload, pickled
 
 
 class ResponsesFormat(WireFormat[ResponsesRequest]):
@@ -36,9 +37,9 @@ class ResponsesFormat(WireFormat[ResponsesRequest]):
         store = ResponseStore(services.store, context)
         conversation = await _conversation(decoded, store)
         if conversation.options is not None:  # a copy, since building the request takes it apart
-            options = copy.deepcopy(conversation.options)
+            options = await offload(conversation.text_bytes, copy.deepcopy, conversation.options)
             decoded = replace(decoded, settings=decoded.settings | {"gateway": options})
-        request, names = await _request(decoded, conversation.items, services, context)
+        request, names = await _request(decoded, conversation, services, context)
         return request, _SavingEncoder(request, names, decoded, conversation, store, context)
 
 
@@ -84,26 +85,32 @@ async def _conversation(decoded: ResponsesRequest, store: ResponseStore) -> Conv
     """Return the request's items after those of the response that it continues."""
     items, options = await store.resolve(decoded.items), decoded.settings.get("gateway")
     if not (previous := decoded.echo["previous_response_id"]):
-        return Conversation(items, options)
+        return Conversation(items, options, decoded.text_bytes)
     history = await store.history(previous)
-    if not decoded.media and "gateway" not in decoded.settings:
+    has_media = await offload(decoded.text_bytes, any, media_in(decoded.items))
+    if not has_media and "gateway" not in decoded.settings:
         options = history.options  # a follow-up is about the same clip
-    return Conversation(history.items + items, options)
+    size = history.text_bytes + decoded.text_bytes
+    return replace(history, items=history.items + items, options=options, text_bytes=size)
 
 
 async def _request(
-    decoded: ResponsesRequest, items: list[Json], services: FormatServices, context: RequestContext
+    decoded: ResponsesRequest,
+    conversation: Conversation,
+    services: FormatServices,
+    context: RequestContext,
 ) -> tuple[Request, ToolNames]:
-    limit = services.settings.server.max_text_bytes
+    items, limit = conversation.items, services.settings.server.max_text_bytes
     check_items(len(items))
     # Checked before anything is joined, since a short reference can stand for a long item.
-    if (chars := text_chars(items)) > limit:
+    if (chars := await offload(conversation.text_bytes, text_chars, items)) > limit:
         raise BodyTooLargeError(
             f"With what it continues, the conversation has {chars} characters, and the limit is "
             f"{limit} bytes (server.max_text_bytes). Start a new one.",
             "input",
         )
-    if (size := decoded.text_bytes + chars) > INLINE_BYTES:
-        args = decoded, items, limit
-        return await decode_in_worker(services.media, context.workspace, size, request_for, *args)
-    return request_for(decoded, items, limit)
+    size = max(decoded.text_bytes + chars, conversation.text_bytes)
+    if size <= INLINE_BYTES:
+        return request_for(decoded, items, limit)
+    args = await offload(size, lambda: (pickled(replace(decoded, items=[])), pickled(items), limit))
+    return await decode_in_worker(services.media, context.workspace, size, request_for, *args)

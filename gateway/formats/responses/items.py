@@ -69,12 +69,15 @@ def map_media(items: list[Json], change: Callable[[Any], Json]) -> list[Json]:
 
     def changed(part: Json) -> Json:
         rest = {key: value for key, value in part.items() if key != "media"}
-        return rest | change(part["media"]) if "media" in part else part
+        return rest | change(part["media"])
 
-    return [
-        item | {_parts_key(item): list(map(changed, parts))} if (parts := parts_of(item)) else item
-        for item in items
-    ]
+    def with_changes(item: Json) -> Json:
+        parts = parts_of(item)
+        if not any("media" in part for part in parts):
+            return item
+        return item | {_parts_key(item): [changed(p) if "media" in p else p for p in parts]}
+
+    return list(map(with_changes, items))
 
 
 def _parts_key(item: Json) -> str:

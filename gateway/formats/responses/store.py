@@ -1,19 +1,24 @@
-"""Store responses. Each holds its entire conversation, so it outlasts those it continued."""
+"""Store responses. Each holds its own turn, and the store keeps the earlier turns that it needs."""
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+
+import msgspec
 
 from gateway.core.context import RequestContext
 from gateway.core.errors import InvalidRequestError, UnknownPreviousError, UnknownResponseError
 from gateway.core.media import StoredFile
 from gateway.core.options import PartOptions
 from gateway.core.request import Json, Media
-from gateway.formats.responses.items import map_media, media_in
-from gateway.storage.filesystem import EntryKey
+from gateway.formats.responses.items import map_media, parts_of
+from gateway.storage.filesystem import CHAINED, EntryKey, PreviousEndedError
 from gateway.storage.store import Store
+from gateway.storage.turns import Turn
+from gateway.workers.offload import offload
 
 _NOT_FOUND_HINT = (
     "for this API key. It may have expired or been deleted, belong to another key, or have been "
@@ -44,6 +49,9 @@ class Conversation:
 
     items: list[Json]
     options: Json | None  # the `gateway` field that its media is prepared with
+    text_bytes: int  # about how much JSON the items are
+    previous: str | None = None  # the response that it continues
+    inherited: int = 0  # how many of the items are that one's
 
 
 class ResponseStore:
@@ -58,31 +66,16 @@ class ResponseStore:
         self, response: Json, conversation: Conversation, media: Sequence[Media]
     ) -> None:
         """Store a response with its input. `media` is that input's, each part with its file."""
-        files: dict[str, Path] = {}
-        fetched = {part.param: part for part in media}
-
-        def describe(given: Media) -> Json:
-            if (part := fetched.get(given.param)) is None:  # it could not be read
-                return {"type": "input_text", "text": given.unreadable_text}
-            keys: Json = {"kind": part.declared, "name": part.name, "mime": part.mime}
-            if part.options.given:
-                keys["options"] = part.options.model_dump(exclude_none=True)
-            if part.file_id:  # no copy, so that deleting an upload deletes its content
-                keys["file_id"] = part.file_id
-            elif isinstance(given.source, str) and given.source[:7].lower() == "file://":
-                keys["url"] = given.source
-            else:
-                keys["sha256"], files[part.stored.digest] = part.stored.digest, part.stored.path
-            return {"media": keys}
-
-        named = [
-            {"id": item_id(response["id"], item["type"], f"i{at}"), "status": "completed"} | item
-            for at, item in enumerate(map_media(conversation.items, describe))
-        ]
-        record = {"object": response, "input": named, "gateway": conversation.options}
-        expires_at = int(time.time()) + self._store.ttl_s
-        version = _format_for([*named, *response["output"]], media)
-        await self._store.put(self._key(response["id"]), record, files, expires_at, version)
+        key, expires_at = self._key(response["id"]), int(time.time()) + self._store.ttl_s
+        if conversation.previous:
+            args = response, conversation, media
+            record, files = await offload(conversation.text_bytes, _record_for, *args)
+            with suppress(PreviousEndedError):  # it was deleted while this one was being answered
+                return await self._store.put(key, record, files, expires_at, CHAINED)
+        args = response, replace(conversation, previous=None, inherited=0), media
+        record, files = await offload(conversation.text_bytes, _record_for, *args)
+        version = _format_for([*record["input"], *response["output"]], media)
+        return await self._store.put(key, record, files, expires_at, version)
 
     async def describe(self, response_id: str) -> Json:
         """Return a stored response object, or raise UnknownResponseError."""
@@ -96,7 +89,15 @@ class ResponseStore:
             keys = {"file_id": media.get("file_id")}
             return keys if media["kind"] == "image" else keys | {"filename": media["name"] or None}
 
-        return map_media((await self._record(response_id))["input"], public)
+        def listed() -> list[Json]:
+            *earlier, last = turns.values()
+            items = [item for turn in earlier for item in _items_of(turn)]
+            items += msgspec.json.decode(last.input)
+            return [{"status": "completed"} | item for item in map_media(items, public)]
+
+        if not (turns := await self._store.chain(self._key(response_id))):
+            raise _unknown(response_id)
+        return await offload(_size_of(turns), listed)
 
     async def delete(self, response_id: str) -> None:
         """Delete a response, or raise UnknownResponseError."""
@@ -105,11 +106,16 @@ class ResponseStore:
 
     async def history(self, response_id: str) -> Conversation:
         """Return a response's input and then its output."""
-        record = await self._store.get(self._key(response_id))
-        if record is None:
+        if not (turns := await self._store.chain(self._key(response_id))):
             raise _no_previous(response_id)
-        items = await self._check_out_media(response_id, record["input"])
-        return Conversation(items + record["object"]["output"], record["gateway"])
+        size = _size_of(turns)
+        items, holders = await offload(size, _decoded, turns)
+        files = [(self._key(name), digest) for digest, name in holders.items()]
+        if (paths := await self._store.checkout(files, self._workspace)) is None:
+            raise _no_previous(response_id)
+        items = await offload(size, _with_media, items, dict(zip(holders, paths, strict=True)))
+        options = msgspec.json.decode(turns[response_id].gateway)
+        return Conversation(items, options, size, response_id, len(items))
 
     async def resolve(self, items: list[Json]) -> list[Json]:
         """Return the items with each item_reference replaced by the output item that it names."""
@@ -132,41 +138,82 @@ class ResponseStore:
             resolved.append(item)
         return resolved
 
-    async def _check_out_media(self, response_id: str, items: list[Json]) -> list[Json]:
-        """Return stored items with a `Media` for each media part, and its file checked out."""
-        numbers = count()
-
-        def part_for(keys: Json) -> Json:
-            digest = keys.get("sha256")
-            source = StoredFile(Path(), digest) if digest else keys.get("url", "")
-            part = Media(
-                param=f"previous_response.media[{next(numbers)}]",
-                source=source,
-                declared=keys["kind"],
-                options=PartOptions.model_validate(keys.get("options", {})),
-                name=keys["name"],
-                mime=keys["mime"],
-                file_id=keys.get("file_id", ""),
-            )
-            return {"media": part}
-
-        opened = map_media(items, part_for)
-        files: dict[str, Media] = {}
-        for part in media_in(opened):
-            if isinstance(part.source, StoredFile):
-                key, digest = self._key(response_id), part.source.digest
-                if (path := await self._store.checkout(key, digest, self._workspace)) is None:
-                    raise _no_previous(response_id)
-                files[part.param] = replace(part, source=StoredFile(path, digest))
-        return map_media(opened, lambda part: {"media": files.get(part.param, part)})
-
     async def _record(self, response_id: str) -> Json:
         if record := await self._store.get(self._key(response_id)):
             return record
-        raise UnknownResponseError(f"There is no response {response_id[:100]!r} {_NOT_FOUND_HINT}")
+        raise _unknown(response_id)
 
     def _key(self, response_id: str) -> EntryKey:
         return EntryKey(self._owner, "responses", response_id)
+
+
+def _record_for(
+    response: Json, conversation: Conversation, media: Sequence[Media]
+) -> tuple[Json, dict[str, Path]]:
+    """Return a record of the items that are not inherited, and their files by digest."""
+    files: dict[str, Path] = {}
+    fetched = {part.param: part for part in media}
+
+    def describe(given: Media) -> Json:
+        if (part := fetched.get(given.param)) is None:  # it could not be read
+            return {"type": "input_text", "text": given.unreadable_text}
+        keys: Json = {"kind": part.declared, "name": part.name, "mime": part.mime}
+        if part.options.given:
+            keys["options"] = part.options.model_dump(exclude_none=True)
+        if part.file_id:  # no copy, so that deleting an upload deletes its content
+            keys["file_id"] = part.file_id
+        elif isinstance(given.source, str) and given.source[:7].lower() == "file://":
+            keys["url"] = given.source
+        else:
+            keys["sha256"], files[part.stored.digest] = part.stored.digest, part.stored.path
+        return {"media": keys}
+
+    first = conversation.inherited
+    named = [
+        {"id": item_id(response["id"], item["type"], f"i{at}"), "status": "completed"} | item
+        for at, item in enumerate(map_media(conversation.items[first:], describe), first)
+    ]
+    record = {"object": response, "input": named, "gateway": conversation.options}
+    return record | ({"previous": conversation.previous} if conversation.previous else {}), files
+
+
+def _size_of(turns: dict[str, Turn]) -> int:
+    return sum(turn.size for turn in turns.values())
+
+
+def _items_of(turn: Turn) -> list[Json]:
+    return [*msgspec.json.decode(turn.input), *msgspec.json.decode(turn.object.output)]
+
+
+def _decoded(turns: dict[str, Turn]) -> tuple[list[Json], dict[str, str]]:
+    """Return a chain's items, and for each file's digest the id of a response that holds it."""
+    items: list[Json] = []
+    holders: dict[str, str] = {}
+    for name, turn in turns.items():
+        items += (own := _items_of(turn))
+        stored = (part["media"] for item in own for part in parts_of(item) if "media" in part)
+        holders |= {keys["sha256"]: name for keys in stored if "sha256" in keys}
+    return items, holders
+
+
+def _with_media(items: list[Json], paths: dict[str, Path]) -> list[Json]:
+    """Return stored items with a `Media` for each media part. `paths` has their files."""
+    numbers = count()
+
+    def part_for(keys: Json) -> Json:
+        digest = keys.get("sha256")
+        part = Media(
+            param=f"previous_response.media[{next(numbers)}]",
+            source=StoredFile(paths[digest], digest) if digest else keys.get("url", ""),
+            declared=keys["kind"],
+            options=PartOptions.model_validate(keys.get("options", {})),
+            name=keys["name"],
+            mime=keys["mime"],
+            file_id=keys.get("file_id", ""),
+        )
+        return {"media": part}
+
+    return map_media(items, part_for)
 
 
 def _format_for(items: list[Json], media: Sequence[Media]) -> int:
@@ -176,6 +223,9 @@ def _format_for(items: list[Json], media: Sequence[Media]) -> int:
     return 2 if any(part.options.given for part in media) else 1
 
 
+def _unknown(response_id: str) -> UnknownResponseError:
+    return UnknownResponseError(f"There is no response {response_id[:100]!r} {_NOT_FOUND_HINT}")
+
+
 def _no_previous(response_id: str) -> UnknownPreviousError:
-    message = f"There is no response {response_id[:100]!r} {_NOT_FOUND_HINT}"
-    return UnknownPreviousError(message, "previous_response_id")
+    return UnknownPreviousError(_unknown(response_id).message, "previous_response_id")

@@ -1,5 +1,6 @@
 """The Files API."""
 
+from functools import partial
 from typing import Annotated
 from urllib.parse import quote
 
@@ -98,10 +99,17 @@ async def download_file(files: Files, file_id: str) -> Response:
 async def _read_upload(http: HttpContext) -> Form:
     store, context, size = http.services.store, http.context, promised_bytes(http)
     check_size(http, size, "max_upload_bytes")
-    await store.check_quota(context.principal.owner, size)
+    check = partial(store.check_upload, context.principal.owner)
+    allowed = await check(size, whole=size > 0)
+
+    async def check_so_far(arrived: int) -> None:
+        nonlocal allowed
+        if not size and arrived > allowed:  # it came with no length
+            allowed = await check(arrived, whole=False)
+
     # Beside the store, so that keeping the file takes a link and no copy.
     with explaining_disk():
-        return await read_form(http, context.workspace.sibling_on(store.work))
+        return await read_form(http, context.workspace.sibling_on(store.work), check=check_so_far)
 
 
 def _lifetime(form: Form, most_s: int) -> int:

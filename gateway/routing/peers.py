@@ -48,7 +48,7 @@ def _may_have_affinity(routing: RoutingRequest) -> bool:
     """Whether a request has media or earlier turns that one of several backends could hold."""
     return (
         routing.had_choice
-        and (bool(routing.probed) or any(m.role == "assistant" for m in routing.request.messages))
+        and (bool(routing.probed) or routing.request.outline.has_answers)
         and any(routing.may_hit(plan, caches_of(u).sizes) for u, plan in routing.plans)
     )
 

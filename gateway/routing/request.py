@@ -13,6 +13,7 @@ from gateway.planning.capabilities import CacheSizes
 from gateway.planning.plan import Plan
 from gateway.routing.fingerprint import Fingerprint, PlannedPrompt, fingerprint, locate
 from gateway.routing.upstream import Upstream
+from gateway.workers.offload import SMALL_BYTES, offload
 
 Plans = list[tuple[Upstream, Plan]]  # backends of one shape share a plan
 LONG_PROMPT_TOKENS = 2048  # a hit on a shorter one changes its prefill time too little to matter
@@ -59,6 +60,12 @@ class RoutingRequest:
     @cached_property
     def fingerprint(self) -> Fingerprint:
         return fingerprint(self.request, self.probed, self.turn.principal.cache_scope)
+
+    async def hash_ahead(self) -> None:
+        """Take a long prompt's fingerprint off the event loop, before the router asks for it."""
+        if (size := self.request.text_bytes) > SMALL_BYTES and "fingerprint" not in vars(self):
+            scope = self.turn.principal.cache_scope
+            self.fingerprint = await offload(size, fingerprint, self.request, self.probed, scope)
 
     def may_hit(self, plan: Plan, sizes: CacheSizes) -> bool:
         """Whether caches of these sizes could hold enough of a plan to be worth hashing it."""

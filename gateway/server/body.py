@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 
 from starlette.requests import ClientDisconnect
 
-from gateway.core.errors import BodyTooLargeError, InvalidRequestError, SlowBodyError
+from gateway.core.errors import BodyTooLargeError, InvalidRequestError
 from gateway.formats.base import INLINE_BYTES, Decoded, WireFormat
 from gateway.formats.form import Form
 from gateway.formats.in_worker import decode_in_worker
@@ -14,7 +14,6 @@ from gateway.server.multipart import FormReader
 from gateway.server.spooled import decode_spooled
 from gateway.workers.workspace import Workspace
 
-SILENCE_S = 60
 _BLOCK_BYTES = 1024 * 1024
 _WAYS_OUT = {
     "max_body_bytes": "Upload the file to /v1/files, or attach it as a form's file.",
@@ -86,15 +85,11 @@ async def read_form(
 
 
 async def _bounded(http: HttpContext, key: str) -> AsyncIterator[bytes]:
-    """Yield the body, within the server setting `key` and a limit on silence."""
+    """Yield the body, within the server setting `key`."""
     check_size(http, promised_bytes(http), key)
     size, more = 0, True
     while more:
-        try:
-            async with asyncio.timeout(SILENCE_S):
-                message = await http.receive()
-        except TimeoutError:
-            raise SlowBodyError(f"The body stopped arriving for {SILENCE_S} s.") from None
+        message = await http.receive()
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
         chunk, more = message["body"], message["more_body"]

@@ -77,7 +77,7 @@ def _functions(
 ) -> Iterator[Json]:
     """Yield the functions that the model is shown. A namespace is described in its first."""
     described = set()
-    for tool, function, about, _ in offered:
+    for tool, function, about, _ in _sharing_abouts(offered):
         shown = function | {"name": names.for_model(tool)}
         lines = [function.get("description", "")]
         if tool == TOOL_SEARCH and deferred:
@@ -89,10 +89,21 @@ def _functions(
         yield shown | {"description": "\n".join(lines).strip()} if len(lines) > 1 else shown
 
 
+def _sharing_abouts(definitions: Collection[ToolDefinition]) -> list[ToolDefinition]:
+    """Return the definitions with one string for equal descriptions of namespaces.
+
+    A long one is then compared once for each namespace, and not for each of its tools.
+    """
+    abouts = {id(each.about_namespace): each.about_namespace for each in definitions}
+    first: dict[str, str] = {}
+    shared = {key: first.setdefault(about, about) for key, about in abouts.items()}
+    return [each._replace(about_namespace=shared[id(each.about_namespace)]) for each in definitions]
+
+
 def _summaries(deferred: Collection[ToolDefinition]) -> list[str]:
     """Return a line for each deferred namespace, and for each deferred tool outside one."""
     subjects = dict.fromkeys(
         (tool.namespace, about) if tool.namespace else (tool.name, function.get("description"))
-        for tool, function, about, _ in deferred
+        for tool, function, about, _ in _sharing_abouts(deferred)
     )
     return [f"- {name}: {about}" if about else f"- {name}" for name, about in subjects]

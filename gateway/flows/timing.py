@@ -98,7 +98,8 @@ class WordTimer:
         texts, times = [word.text for word in words], None
         try:
             async with asyncio.timeout(min(self._until - time.monotonic(), 1e9)):
-                times = await self._media.align(piece.sound, texts, self._context.workspace)
+                with self._context.telemetry.stage("analyse"):
+                    times = await self._media.align(piece.sound, texts, self._context.workspace)
         except UnavailableError as error:
             if self._must_align:
                 raise

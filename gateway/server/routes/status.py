@@ -1,16 +1,14 @@
 """Probes and metrics."""
 
 import asyncio
-from contextlib import suppress
 
 from fastapi import APIRouter, Request, Response
 
-from gateway.core.errors import ForbiddenError, GatewayError
+from gateway.core.errors import ForbiddenError
 from gateway.core.request import Json
 from gateway.runtime.runtime import Runtime
 from gateway.server.context import Http
 from gateway.server.endpoint import ExemptRoute, PlainRoute
-from gateway.server.middleware import authenticate
 from gateway.server.responder import JsonResponse
 from gateway.server.routes.models import visible_to
 from gateway.workers.workspace import is_writable
@@ -39,8 +37,7 @@ async def ready(request: Request) -> Response:
     if runtime.redis:
         body["redis"] = runtime.redis
     # The route is open, but a backend's name is often its address.
-    with suppress(GatewayError):
-        principal = authenticate(services.settings, request.state.headers, request.state.format)
+    if principal := request.scope["state"].get("principal"):
         body["backends"] = {u.name: u.state for u in visible_to(principal, services.fleet)}
     return JsonResponse(body, 200 if body["ready"] else 503)
 

@@ -6,6 +6,7 @@ costs only its own worker.
 
 import asyncio
 import logging
+import math
 import os
 import socket
 import subprocess
@@ -30,7 +31,7 @@ _START = (
     "import sys; sys.path[:] = sys.argv[2:]; "
     "import gateway.workers.main as worker; worker.main(int(sys.argv[1]))"
 )
-_UNANSWERED_S = 1  # a worker has no reason to sleep before it begins its job
+_UNANSWERED_S = 1  # an idle worker has no reason to sleep before it begins its job
 Outcome = tuple[Any, Exception | None]
 
 
@@ -72,9 +73,10 @@ class _Worker:
 
     async def run(self, message: object, limits: JobLimits) -> tuple[bool, Outcome | Loss]:
         """Send it a job. Return whether it began the job, and how that ended."""
+        stall_s = _UNANSWERED_S if self._channel else math.inf  # a new one may wait for the disk
         self._channel = channel = self._channel or await Channel.over(self._socket)
         channel.send(message)
-        begun = await self._receive(channel, JobLimits(START_S, _UNANSWERED_S))
+        begun = await self._receive(channel, JobLimits(START_S, stall_s))
         if isinstance(begun, Loss):
             return False, begun
         return True, await self._receive(channel, limits)

@@ -60,11 +60,12 @@ async def test_a_job_that_is_abandoned_while_its_worker_starts_leaves_no_process
             assert job.cancelled()
 
 
-async def test_idle_workers_that_were_killed_are_not_held_against_a_file():
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+async def test_idle_workers_that_were_killed_or_stopped_are_not_held_against_a_file(number):
     with pool(workers=5) as work:
         pids = await asyncio.gather(*(work(os.getpid) for _ in range(5)))
         for pid in pids:
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
         assert await work(os.getpid) not in pids
 
 
@@ -73,14 +74,6 @@ async def test_a_job_whose_worker_is_killed_once_is_run_again(tmp_path):
     with pool() as work:
         assert await work(os.system, once) == 0
     assert (tmp_path / "tried").exists()
-
-
-async def test_idle_workers_that_were_stopped_are_replaced():
-    with pool(workers=2) as work:
-        pids = await asyncio.gather(*(work(os.getpid) for _ in range(2)))
-        for pid in pids:
-            os.kill(pid, signal.SIGSTOP)
-        assert await work(os.getpid) not in pids
 
 
 @pytest.mark.parametrize("hang", ["kill -STOP $PPID", "tail -f /dev/null --pid=$PPID"])
@@ -92,7 +85,7 @@ async def test_a_job_whose_worker_hangs_once_is_run_again(tmp_path, monkeypatch,
 
 
 async def test_a_file_is_not_blamed_for_workers_that_are_stopped_every_time():
-    with pool(0.3) as work, pytest.raises(UnavailableError, match="workers hang"):
+    with pool() as work, pytest.raises(UnavailableError, match="workers hang"):
         await work(signal.raise_signal, signal.SIGSTOP)
 
 

@@ -31,7 +31,10 @@ class HttpContext:
     refusable: bool = False  # its handler is running
 
     def __post_init__(self) -> None:
-        self.receive = PacedBody(self.connection, self.services.settings.server).receive
+        # Most bodies come with their headers, and need no timer.
+        self.receive: Receive = self.connection
+        if "body_arrived" not in self.scope["state"]:
+            self.receive = PacedBody(self.connection, self.services.settings.server).receive
 
     def header(self, name: str) -> str:
         headers: dict[str, str] = self.scope["state"]["headers"]

@@ -84,7 +84,7 @@ class Endpoint:
                 await account.settle(telemetry.tokens.total(), ends=True)
         if telemetry.error != CLIENT_LEFT:
             out.describe(context)
-            await _send_in_time(out.finish(), http)
+            await (_send_in_time(out.finish(), http) if out.backlog_bytes else out.finish())
 
     async def _answer(self, http: HttpContext, runtime: Runtime, account: Account | None) -> None:
         """Run the handler, turn its failure into the reply, and clean up after it."""

@@ -62,6 +62,7 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
             if self._plain_head:
                 return  # the parser has skipped the body
             super().on_message_complete()
+            self.scope["state"]["body_arrived"] = True
             if self._close_after_body:
                 self.cycle.keep_alive = False
                 if self.cycle.response_complete:

@@ -119,9 +119,14 @@ class Responder:
             self._broken = True  # a download, which only a closed connection can show to be cut
 
     @property
+    def backlog_bytes(self) -> int:
+        """The bytes written that the connection has not taken. With none, a write never waits."""
+        return self._transport.get_write_buffer_size()
+
+    @property
     def must_wait(self) -> bool:
         """Whether there is more to send than the connection is sure to take at once."""
-        return len(self._last) + self._transport.get_write_buffer_size() > TAIL_BYTES
+        return len(self._last) + self.backlog_bytes > TAIL_BYTES
 
     async def send_all_but_tail(self) -> None:
         """Send what `finish` need not, and wait until the connection has taken nearly all of it."""

@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
-from typing import Literal
+from pathlib import Path
+from typing import Literal, TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
@@ -12,11 +14,13 @@ from prometheus_client import (
     Histogram,
     disable_created_metrics,
     generate_latest,
+    values,
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from gateway.core.telemetry import RequestTelemetry
 
+M = TypeVar("M", Counter, Histogram)
 BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
 MultiprocessMode = Literal["livesum", "livemin", "livemostrecent"]
 GaugeValues = Mapping[str, Mapping[tuple[str, ...], float]]  # by gauge, and then by labels
@@ -37,10 +41,21 @@ class Metrics:
 
     def __init__(self, *, shared: bool) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = self._scraped = CollectorRegistry()
+        self._marker: Path | None = None  # a file that goes when the workers' files do
         if shared:
+            self._marker = Path(os.environ["PROMETHEUS_MULTIPROC_DIR"], f"worker-{os.getpid()}")
+        self._open()
+
+    def _open(self) -> None:
+        """Make every metric. A worker's get new files, and start from zero."""
+        self._make_folder()
+        if self._marker:
+            self._marker.touch()
+            values.ValueClass = values.MultiProcessValue()  # type: ignore[no-untyped-call]
+        self._registry = self._scraped = CollectorRegistry()
+        if self._marker:
             self._scraped = CollectorRegistry()
-            MultiProcessCollector(self._scraped, os.environ["PROMETHEUS_MULTIPROC_DIR"])  # type: ignore[no-untyped-call]
+            MultiProcessCollector(self._scraped, str(self._marker.parent))  # type: ignore[no-untyped-call]
         count, time = self._counter, self._histogram
         self._requests = count("requests", "Requests that ended", "route", "key", "status", "error")
         self._seconds = time("request", "From the headers to the last byte", "route")
@@ -91,6 +106,9 @@ class Metrics:
 
     def set_gauges(self, gauges: GaugeValues) -> None:
         """Set the gauges. A series that has gone is set to 0: workers' files cannot drop one."""
+        if self._marker and not self._marker.exists():  # the spool has been deleted
+            with suppress(OSError):
+                self._open()
         for name, series in gauges.items():
             text, labels, mode = _GAUGES[name]
             if name not in self._gauges:
@@ -103,19 +121,33 @@ class Metrics:
                 )
             gauge = self._gauges[name]
             zeroed = dict.fromkeys(self._last_values.get(name, ()), 0)
-            for values, value in {**zeroed, **series}.items():
-                (gauge.labels(*values) if values else gauge).set(value)
+            for key, value in {**zeroed, **series}.items():
+                (gauge.labels(*key) if key else gauge).set(value)
         self._last_values = gauges
 
     # Finding a series by its labels takes longer than counting in it. Labels are never users' text.
 
     def _counter(self, name: str, text: str, *labels: str) -> Callable[..., Counter]:
-        return cache(
-            Counter(f"omni_gateway_{name}_total", text, labels, registry=self._registry).labels
-        )
+        name = f"omni_gateway_{name}_total"
+        return self._series_of(Counter(name, text, labels, registry=self._registry))
 
     def _histogram(self, name: str, text: str, *labels: str) -> Callable[..., Histogram]:
         name = f"omni_gateway_{name}_seconds"
-        return cache(
-            Histogram(name, text, labels, registry=self._registry, buckets=BUCKETS_S).labels
+        return self._series_of(
+            Histogram(name, text, labels, registry=self._registry, buckets=BUCKETS_S)
         )
+
+    def _series_of(self, metric: M) -> Callable[..., M]:
+        @cache
+        def series(*labels: object) -> M:
+            self._make_folder()  # a new series may open a file there
+            return metric.labels(*labels)
+
+        return series
+
+    def _make_folder(self) -> None:
+        """Make the workers' folder again, if it has been deleted with the spool."""
+        if self._marker:
+            with suppress(OSError):
+                for folder in (self._marker.parent.parent, self._marker.parent):
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)

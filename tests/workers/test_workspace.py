@@ -51,3 +51,11 @@ def test_a_spool_that_cannot_be_written_is_a_503_until_it_can(gateway, folders):
     assert gateway.send("/ready").status == 200
     assert gateway.chat(photo(1)).status == 200
     wait_until(lambda: not any((folders / "spool").iterdir()))
+
+
+def test_workers_go_on_counting_when_their_metrics_are_deleted_with_the_spool(launch, stand_ins):
+    gateway = launch(backends=stand_ins()[1], server={"workers": 2})
+    shutil.rmtree(gateway.spool)
+    assert gateway.chat(photo(1)).status == 200
+    wait_until(lambda: gateway.metric("config_ok"))
+    assert "Traceback" not in gateway.log

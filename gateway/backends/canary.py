@@ -4,7 +4,7 @@ import asyncio
 from contextlib import aclosing
 
 from gateway.backends.base import Backend
-from gateway.core.errors import BackendBusyError, BackendTimeoutError
+from gateway.core.errors import BackendBusyError, BackendTimeoutError, DegenerateOutputError
 from gateway.core.events import Note
 from gateway.parsing.choice import ParserConfig
 from gateway.parsing.parser import ChatParser
@@ -31,8 +31,15 @@ async def send_canary(backend: Backend, model: str, capabilities: Capabilities) 
                 async for chunks in batches:
                     for chunk in () if isinstance(chunks, Note) else chunks:
                         parser.feed(chunk)
+                    _check_output(parser)
     except BackendBusyError:
         return  # it is serving others
     except TimeoutError:
         raise BackendTimeoutError(f"A short reply took over {CANARY_TIMEOUT_S} s.") from None
     parser.close()
+    _check_output(parser)
+
+
+def _check_output(parser: ChatParser) -> None:
+    if parser.runs:
+        raise DegenerateOutputError("The model wrote one token over and over.")

@@ -7,7 +7,7 @@ from gateway.backends.base import RawReply
 from gateway.core.errors import BackendError
 from gateway.core.events import Note, usage_of
 from gateway.core.request import Json
-from gateway.parsing.parser import parse_usage
+from gateway.parsing.fields import parse_usage
 
 
 def each_choice(payload: Json, call: Callable[[Json], RawReply]) -> RawReply:

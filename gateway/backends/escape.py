@@ -9,7 +9,7 @@ gets one more, wherever it stands.
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from itertools import accumulate, chain, islice
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import structs
 
+from gateway.core.patterns import find_words
 from gateway.core.request import Json, Message, Text
 from gateway.families.base import Family
 from gateway.families.template import ANY_SWITCH, THINK_CLOSE
@@ -105,6 +106,13 @@ class SpecialTokenEscaper:
             for part in content
         )
 
+    def written(self, text: str) -> str:
+        """Escape the model's own half-written reply. The spaces that it copied stay as they are."""
+        offsets = []
+        for word in find_words(self._words.in_prefill, text):
+            offsets += self._record(word[0], word.start(), switches_act=self._folds_switch)
+        return _with_spaces(text, offsets)
+
     def fields(self, message: Json) -> Json:
         """Escape all of a template's message but its content: its name, reasoning and calls."""
         escaped = dict(message)
@@ -118,7 +126,7 @@ class SpecialTokenEscaper:
         """Escape every string in the tool definitions."""
         # One search of the JSON is far quicker than a walk, and nearly always finds nothing.
         text = msgspec.json.encode(tools).decode()
-        risky = self._words.in_tools.search(text) or may_hold_spaces(text)
+        risky = any(find_words(self._words.in_tools, text)) or may_hold_spaces(text)
         return self._escape_value(self._words.in_tools, tools) if risky else tools
 
     @property
@@ -158,14 +166,7 @@ class SpecialTokenEscaper:
 
         The template joins the parts with no gap and deletes the switches. Either can form a word.
         """
-        switches = [
-            self._switch.findall(part.text) if self._switch and not part.quoted else []
-            for part in parts
-        ]
-        split = [
-            self._switch.split(part.text) if self._switch and found else [part.text]
-            for part, found in zip(parts, switches, strict=True)
-        ]
+        split, switches = zip(*map(self._split_at_switches, parts), strict=True)
         kept = list(chain.from_iterable(split))
         joined, at = "".join(kept), 0
         offsets = self._find(self._words.in_prompts, joined)
@@ -182,10 +183,21 @@ class SpecialTokenEscaper:
             for found in switches
         ]
 
+    def _split_at_switches(self, part: Text) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the text around the switches that are to act, and those switches."""
+        if self._switch is None or part.quoted or "/" not in part.text:
+            return (part.text,), ()
+        pieces, switches, at = [], [], 0
+        for switch in find_words(self._switch, part.text):
+            pieces.append(part.text[at : switch.start()])
+            switches.append(switch[0])
+            at = switch.end()
+        return [*pieces, part.text[at:]], switches
+
     def _find(self, pattern: re.Pattern[str], text: str) -> list[int]:
         """Return the offsets at which to insert a space, and record the words."""
         offsets = []
-        for word in pattern.finditer(text):
+        for word in find_words(pattern, text):
             offsets += self._record(word[0], word.start(), switches_act=self._folds_switch)
         for offset, (bare, spaces) in spaced_words(text) if may_hold_spaces(text) else ():
             if spaces < MAX_SPACES and self._is_escaped_anywhere(bare):

@@ -17,11 +17,13 @@ def is_listed(message: Json) -> bool:
 
 
 def media_parts(payload: Json) -> Iterator[Json]:
-    for message in filter(is_listed, payload["messages"]):
-        yield from (part for part in message["content"] if part["type"] != "text")
+    lists = (content for m in payload["messages"] if isinstance(content := m["content"], list))
+    return (part for content in lists for part in content if part["type"] != "text")
 
 
 def without_media(payload: Json) -> Json:
+    if not any(media_parts(payload)):
+        return payload
     messages = [
         m | {"content": [p for p in m["content"] if p["type"] == "text"]} if is_listed(m) else m
         for m in payload["messages"]

@@ -15,6 +15,7 @@ from msgspec import structs
 from gateway.backends.base import FRAME_TIMES, Attachment
 from gateway.backends.escape import SpecialTokenEscaper
 from gateway.backends.omni_prompt import fold_answers, place_media
+from gateway.backends.prefill import CONTINUE, with_prefill
 from gateway.core.media import MEDIA_KINDS, StoredFile
 from gateway.core.request import (
     Content,
@@ -38,6 +39,7 @@ from gateway.families.template import (
 from gateway.media.cache.keys import key_for
 from gateway.media.types import RenderSpec, VideoSpec
 from gateway.parsing.prefill import ends_in_reasoning
+from gateway.parsing.resume import Prefill
 from gateway.parsing.unescape import Escapes
 from gateway.planning.generation import without_frame_sampling
 from gateway.planning.parts import PlannedPart
@@ -54,8 +56,10 @@ class Payload(NamedTuple):
     escapes: Escapes | None = None
 
 
-def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) -> Payload:
-    """Return the body for the plan's backend."""
+def build_payload(
+    request: Request, plan: Plan, rendered: Rendered, model: str, written: Prefill | None = None
+) -> Payload:
+    """Return the body for the plan's backend. `written` is a cut chat reply, for it to continue."""
     if request.task == "completion":
         return Payload(_completion_payload(request, model), [])
     if request.prefilled and ends_in_reasoning(prefill_text(request)):
@@ -84,8 +88,15 @@ def build_payload(request: Request, plan: Plan, rendered: Rendered, model: str) 
         [escaper.content(m, is_prefill=m is prefill) for m in messages], family
     )
     turns = [escaper.fields(template_message(m, _attachment)) for m in messages]
+    if written:
+        text, reasoning = map(escaper.written, (written.text, written.reasoning))
+        written = replace(written, text=text, reasoning=reasoning)
+        thinking = generation.thinking
+        turns = with_prefill(turns, written, family, prefilled=request.prefilled, thinking=thinking)
+        payload |= CONTINUE
     if fold:
-        turns, kwargs, folding_notes = fold_answers(turns, kwargs, prefilled=request.prefilled)
+        prefilled = request.prefilled or bool(written)
+        turns, kwargs, folding_notes = fold_answers(turns, kwargs, prefilled=prefilled)
         notes += folding_notes
         if payload.get("echo") and not echoes(request, plan):
             del payload["echo"]

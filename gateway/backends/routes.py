@@ -28,8 +28,11 @@ async def list_models(connection: Connection) -> list[Model]:
 
 async def count_with_tokenize(connection: Connection, payload: Json) -> int | None:
     """Return the tokens of the payload's prompt without its media, or None if that fails."""
-    # Media would be preprocessed for nothing: the plan has its tokens.
-    body = {key: value for key, value in without_media(payload).items() if key in _TOKENIZE_KEYS}
+    if "messages" in payload:
+        # Media would be preprocessed for nothing: the plan has its tokens.
+        body = {k: v for k, v in without_media(payload).items() if k in _TOKENIZE_KEYS}
+    else:
+        body = {k: v for k, v in payload.items() if k in ("model", "prompt", "add_special_tokens")}
     with suppress(BackendError):
         reply = await connection.call(f"{connection.root}/tokenize", body, PROBE_S)
         if isinstance(count := reply.get("count"), int):

@@ -3,7 +3,7 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 
 from gateway.backends.errors import blames_prompt
@@ -23,7 +23,7 @@ from gateway.media.types import ProbedMedia, RenderSpec
 from gateway.planning.capabilities import Capabilities
 from gateway.planning.plan import Plan, make_plan
 from gateway.planning.slots import within_item_limits
-from gateway.routing.request import RoutingRequest, Turn
+from gateway.routing.request import Plans, RoutingRequest, Turn
 from gateway.routing.upstream import Upstream, distinct_capabilities
 
 MAX_TRIES_A_BACKEND = 6  # each retry follows something new learned about it
@@ -81,11 +81,15 @@ class Attempts:
         self._failure: GatewayError | None = None
         self._rounds = 0
 
-    def plan(self, preferred: Upstream | None = None) -> RoutingRequest:
+    def plan(
+        self, preferred: Upstream | None = None, restrict: Callable[[Plans], Plans] | None = None
+    ) -> RoutingRequest:
         """Plan for each backend that is left. If none can take the request, raise why."""
         prepared, upstreams = self._prepared, list(self._upstreams)
         results = [(upstream, self._plan_for(upstream)) for upstream in upstreams]
         plans = [(upstream, plan) for upstream, plan in results if isinstance(plan, Plan)]
+        if restrict:
+            plans = restrict(plans)
         if not plans:
             # A copy, since the traceback will refer to this object, which keeps the original.
             raise copy(self._failure or self._refusal())
@@ -101,6 +105,11 @@ class Attempts:
             busy_since=self._busy_since,
             siblings=prepared.siblings,
         )
+
+    def give_up(self, upstream: Upstream) -> None:
+        """Plan for this backend no more."""
+        self._upstreams = [each for each in self._upstreams if each is not upstream]
+        self._given_up.add(upstream.name)
 
     def move_to(self, upstreams: Sequence[Upstream]) -> None:
         """Plan for these backends from now on, since the config has been reloaded."""
@@ -145,8 +154,7 @@ class Attempts:
             )
         elif _is_final(error) and not backend.capabilities_from_error(error, plan.backend):
             raise error
-        self._upstreams.remove(upstream)
-        self._given_up.add(upstream.name)
+        self.give_up(upstream)
         self._failure = failure
 
     def _can_send_less(self, upstream: Upstream, refused: Plan, error: BackendError) -> bool:

@@ -2,21 +2,31 @@
 
 import math
 import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import partial
 from types import TracebackType
 from typing import Self
 
+from gateway.backends.base import RawReply, TraceHeaders
 from gateway.config.settings import Timeouts
 from gateway.core.context import RequestContext
-from gateway.core.errors import GatewayError
+from gateway.core.errors import BackendError, GatewayError, drop_traceback
 from gateway.core.events import Chunk, Finish, Usage, events_in
 from gateway.core.request import Json
 from gateway.core.telemetry import CANCELLED, BackendCall
+from gateway.engine.faults import check_output
 from gateway.engine.interface import PreparedRequest
 from gateway.engine.timing import TimedReply
+from gateway.parsing.fields import add_note
+from gateway.parsing.merge import merge_deltas
 from gateway.parsing.parser import Parser
+from gateway.planning.plan import Plan
 from gateway.planning.savings import frame_fates, tokens_saved
 from gateway.routing.router import Lease
 
+REPEATED_NOTE = "The model wrote one token over and over. The reply is as it was written."
 _SETTINGS = ("max_tokens", "temperature", "top_p", "top_k", "presence_penalty", "seed", "stream")
 
 
@@ -26,59 +36,110 @@ class ModelCall:
     def __init__(
         self,
         lease: Lease,
+        plan: Plan,
         payload: Json,
         parser: Parser,
         prepared: PreparedRequest,
         context: RequestContext,
         limits: Timeouts,
+        *,
+        send: Callable[[TraceHeaders], RawReply] | None = None,
+        earlier: Sequence["ModelCall"] = (),
     ) -> None:
-        self._plan = lease.plan
-        self._parser = parser
-        self._prepared = prepared
+        """`send` replaces sending the payload, to continue the reply that `earlier` calls began."""
+        self.upstream, self.plan, self.parser, self.prepared = (
+            lease.upstream,
+            plan,
+            parser,
+            prepared,
+        )
         self._context = context
+        self._limits = limits
+        self._earlier = earlier
         self._streamed = prepared.streams_to_client
-        self._raw_chunks = 0
+        self._raw_chunks = self._parsed_chunks = 0
         self._telemetry = lease.call = _telemetry_for(lease, payload)
         headers = {"X-Request-Id": context.id} | context.telemetry.trace.begin(self._telemetry)
-        raw, task = lease.plan.backend.raw_tokens, lease.request.task
-        batches = lease.upstream.backend.chat(payload, headers, raw=raw, task=task)
+        raw, task, backend = plan.backend.raw_tokens, lease.request.task, lease.upstream.backend
+        batches = send(headers) if send else backend.chat(payload, headers, raw=raw, task=task)
         self._reply = TimedReply(batches, lease, limits, streamed=bool(payload.get("stream")))
         self.receive = self._reply.next  # bound once, since every chunk calls it
+
+    def continued(
+        self,
+        lease: Lease,
+        payload: Json,
+        send: Callable[[TraceHeaders], RawReply],
+        earlier: Sequence["ModelCall"],
+    ) -> "ModelCall":
+        """Return a call that goes on with this one's reply, on the lease's backend."""
+        same = self.parser, self.prepared, self._context, self._limits
+        return ModelCall(lease, lease.plan, payload, *same, send=send, earlier=earlier)
+
+    @property
+    def wrote(self) -> bool:
+        """Whether it has given a stream's client any output."""
+        return bool(self._telemetry.first_output)
 
     @property
     def read(self) -> int:
         """The tokens of the prompt, or 0 if the backend has not said."""
-        return self._parser.usage.prompt_tokens if self._parser.usage else 0
+        return self.parser.usage.prompt_tokens if self.parser.usage else 0
 
     @property
     def written(self) -> int:
         """The tokens that the model wrote, or 0 if the backend has not said."""
-        return self._parser.usage.completion_tokens if self._parser.usage else 0
+        return self.parser.usage.completion_tokens if self.parser.usage else 0
 
     @property
     def timed(self) -> bool:
         """Whether the reply's duration shows the backend's speed, and not a slow client's."""
-        return self._reply.paced_by_backend
+        return self._reply.paced_by_backend and not self._earlier
 
-    def record(self, chunks: list[Chunk], raw_chunks: int) -> list[Chunk]:
-        """Count parsed chunks, and return them. `raw_chunks` is their number before merging."""
-        self._raw_chunks += raw_chunks
-        call, request = self._telemetry, self._context.telemetry
-        if self._streamed and not call.first_output and any(events_in(chunks)):
-            call.first_output = time.monotonic()
-            request.first_token_s = call.first_output - request.began
+    def parse(self, raw: list[Json]) -> list[Chunk]:
+        """Return the chunks of a batch. After one that fails, the next `receive` raises."""
+        chunks: list[Chunk] = []
+        try:
+            chunks += map(self.parser.feed, merge_deltas(raw))
+        except BackendError as error:  # the client must still get what was parsed before it
+            self.receive = partial(_fail, drop_traceback(error))
+        self._raw_chunks += len(raw)
+        self._parsed_chunks += len(chunks)
+        if self._streamed and not self._telemetry.first_output:
+            self._record_output(chunks)
         return chunks
+
+    def take_merged(self) -> int:
+        """Return how many deltas have been joined to others since this was last asked."""
+        merged, self._parsed_chunks = self._raw_chunks - self._parsed_chunks, self._raw_chunks
+        return merged
+
+    async def check_output(self) -> None:
+        """Raise if the run of one token that the parser found is the backend's fault."""
+        self.parser.runs.clear()
+        await check_output(self.upstream)
+        add_note(self.parser.notes, REPEATED_NOTE)
+
+    async def close(self) -> Chunk:
+        """Return the last chunk, once the backend's reply has ended."""
+        last = self.parser.close()
+        if self.parser.runs:
+            await self.check_output()
+        return self.finish(last)
 
     def finish(self, last: Chunk) -> Chunk:
         """Give the context this call's notes and usage, and return `last` with all of its usage."""
-        endings = [e for e in events_in(self.record([last], 1)) if isinstance(e, Finish)]
+        self._raw_chunks += 1
+        if self._streamed and not self._telemetry.first_output:
+            self._record_output([last])
+        endings = [event for event in events_in([last]) if isinstance(event, Finish)]
         self._telemetry.reasons = tuple(ending.reason for ending in endings)
-        room = (self._plan.backend.max_model_len or math.inf) - self.read
+        room = (self.plan.backend.max_model_len or math.inf) - self.read
         for ending in endings:
             if ending.reason == "length":
-                ending.context_full = room < (self._prepared.request.max_tokens or math.inf)
+                ending.context_full = room < (self.prepared.request.max_tokens or math.inf)
         context = self._context
-        context.call.notes += [*self._reply.notes, *self._parser.notes]
+        context.call.notes += [*self._reply.notes, *self.parser.notes]
         context.add_usage(last.usage)
         return Chunk(last.choices, last.extra, context.usage, last=True)
 
@@ -110,21 +171,45 @@ class ModelCall:
                 return  # the client got nothing, so it owes nothing
         elif error:
             call.error = CANCELLED
-        self._context.telemetry.repairs |= self._parser.repairs
-        self._count_tokens()
+        self._context.telemetry.repairs |= self.parser.repairs
+        self.count_tokens()
 
-    def _count_tokens(self) -> None:
-        """Split the usage by modality. With none, the plan and a token a chunk stand in."""
-        plan, call, usage = self._plan, self._telemetry, self._parser.usage or Usage()
-        left = usage.prompt_tokens or plan.prompt_tokens
+    def count_tokens(self) -> None:
+        """Split the usage by modality. With none, the plan and a token a chunk stand in.
+
+        A resumed reply's prompt counts once, on its first call. Output counts where it was written.
+        """
+        usage, calls = self.parser.usage or Usage(), [*self._earlier, self]
+        if usage.prompt_tokens or not self._earlier:
+            calls[0]._count_prompt(usage.prompt_tokens)
+        left = usage.completion_tokens
+        for tokens in (call._telemetry.tokens for call in self._earlier if left):
+            tokens["output"] = min(tokens.get("output", 0), left)
+            left -= tokens["output"]
+        self._telemetry.tokens["output"] = left if usage.completion_tokens else self._raw_chunks
+
+    def _count_prompt(self, tokens: int) -> None:
+        plan, call = self.plan, self._telemetry
+        left, shares = tokens or plan.prompt_tokens, Counter[str]()
         for planned in plan.media:
             share = min(planned.tokens, left)  # for other families than Omni, ours is an estimate
-            call.tokens[planned.kind] = call.tokens.get(planned.kind, 0) + share
+            shares[planned.kind] += share
             left -= share
-        call.tokens.update(text=left, output=usage.completion_tokens or self._raw_chunks)
-        if plan.parts and not self._prepared.inner:
-            call.tokens_saved = tokens_saved(self._prepared.items, plan)
+        call.tokens.update(shares, text=left)
+        if plan.parts and not self.prepared.inner:
+            call.tokens_saved = tokens_saved(self.prepared.items, plan)
             call.frames = frame_fates(plan)
+
+    def _record_output(self, chunks: list[Chunk]) -> None:
+        if any(events_in(chunks)):
+            call, request = self._telemetry, self._context.telemetry
+            call.first_output = time.monotonic()
+            if not self._earlier:
+                request.first_token_s = call.first_output - request.began
+
+
+async def _fail(error: BackendError) -> None:
+    raise copy(error)  # the traceback refers to the call, which keeps the original
 
 
 def _telemetry_for(lease: Lease, payload: Json) -> BackendCall:

@@ -10,9 +10,10 @@ from dataclasses import replace
 from gateway.backends.base import TokenCounter
 from gateway.backends.payload import Rendered, build_payload
 from gateway.core.request import Request, Text
-from gateway.planning.plan import Plan, make_plan
+from gateway.planning.plan import Plan, make_plan, text_bytes
 from gateway.planning.reply_limit import counted_prompt_tokens, limit_reply
 from gateway.routing.upstream import Upstream
+from gateway.workers.offload import offload
 
 
 async def with_counted_text(request: Request, pool: Sequence[Upstream]) -> Request:
@@ -34,10 +35,17 @@ def counters(pool: Sequence[Upstream]) -> list[Upstream]:
 
 async def count_text(request: Request, upstream: Upstream) -> int | None:
     """Return the backend's count of the request without its media, if it gives one."""
-    texts = [m.with_content(p for p in m.content if isinstance(p, Text)) for m in request.messages]
+    bare, plan = await offload(request.text_bytes, _without_media, request, upstream)
+    return await _count(bare, plan, {}, upstream)
+
+
+def _without_media(request: Request, upstream: Upstream) -> tuple[Request, Plan]:
+    texts = list(request.messages)
+    for at in {part.message for part in request.media}:
+        texts[at] = texts[at].with_content(p for p in texts[at].content if isinstance(p, Text))
     # With no estimate, since `trusted_context` must not refuse it before it is counted.
     bare = replace(request, messages=texts, text_tokens=0)
-    return await _count(bare, make_plan(bare, [], [], upstream.capabilities), {}, upstream)
+    return bare, make_plan(bare, [], [], upstream.capabilities)
 
 
 async def fit_max_tokens(
@@ -65,5 +73,6 @@ async def _count(
 ) -> int | None:
     """Count the very messages that would be sent, since a template may drop or add text."""
     assert isinstance(upstream.backend, TokenCounter)
-    payload = build_payload(request, plan, rendered, upstream.model_id(request.model))
+    size, model = text_bytes(request, plan), upstream.model_id(request.model)
+    payload = await offload(size, build_payload, request, plan, rendered, model)
     return await upstream.backend.count_text(payload.body)

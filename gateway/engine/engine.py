@@ -5,34 +5,37 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from gateway.backends.cache_salt import with_cache_salt
-from gateway.backends.payload import Payload, Rendered, build_payload
+from gateway.backends.payload import Rendered
 from gateway.config.backends import Alias
 from gateway.config.settings import Settings
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import BackendBusyError, BackendError
-from gateway.core.events import Chunk, ChunkStream, events_in
+from gateway.core.events import ChunkStream
 from gateway.core.media import MediaKind
 from gateway.core.request import Request
 from gateway.engine.attempts import Attempts, screen
 from gateway.engine.call import ModelCall
 from gateway.engine.counting import count_prompt, fit_max_tokens, with_counted_text
+from gateway.engine.faults import record_failure
 from gateway.engine.focus import add_focus
+from gateway.engine.held import HeldOutput
 from gateway.engine.interface import PreparedRequest
 from gateway.engine.parser import make_parser
+from gateway.engine.payload import payload_for
 from gateway.engine.preview import Preview, explain_choice
+from gateway.engine.resumable import kept_bytes
+from gateway.engine.resumption import Resumption
 from gateway.engine.unreadable import UnreadableMedia
 from gateway.media.service import MediaService
-from gateway.parsing.merge import merge_deltas
 from gateway.planning.analysis import analysis_jobs
 from gateway.planning.plan import Plan
 from gateway.routing.fleet import Fleet
 from gateway.routing.request import RoutingRequest
 from gateway.routing.router import Lease
 from gateway.routing.upstream import Upstream, distinct_capabilities
+from gateway.workers.offload import offload
 
 log = logging.getLogger(__name__)
-MAX_SILENT_CHUNKS = 4096
 
 
 class Engine:
@@ -45,19 +48,23 @@ class Engine:
     async def generate(
         self, request: Request | PreparedRequest, context: RequestContext
     ) -> ChunkStream:
-        """Run one model call. Until it first yields, a failure moves it to another backend."""
+        """Run one model call. A failure moves it to another backend, even in mid-stream."""
         # Prepare: resolve the model, and decode the media once for all its backends.
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
-        attempts = Attempts(prepared, context.principal, self._settings.routing.queue_s)
+        limits = self._settings.routing
+        attempts = Attempts(prepared, context.principal, limits.queue_s)
         rendered: Rendered = {}
         given_back: Lease | None = None
+        resumption: Resumption | None = None
         while True:
             # Plan: fit the request to each backend that is left.
             context.check_deadline()
             if self._fleet.successor:
                 attempts.move_to(self._fleet.after_reload(prepared.request.model, prepared))
-            routing = attempts.plan(given_back.upstream if given_back else None)
+            preferred = given_back.upstream if given_back else None
+            routing = attempts.plan(preferred, resumption.restrict if resumption else None)
             await self._reserve_tokens(routing, context)
+            await routing.hash_ahead()
 
             # Render: for the likely backend, before any slot is held.
             if prepared.items:
@@ -69,46 +76,51 @@ class Engine:
 
             # Acquire: take a slot, or wait for one.
             with context.telemetry.stage("queue"):
-                lease, given_back = await self._fleet.acquire(routing, context.mark_queued), None
+                # A stream that has begun keeps its heartbeats while it waits.
+                on_queued = (lambda: None) if resumption else context.mark_queued
+                lease, given_back = await self._fleet.acquire(routing, on_queued), None
             if lease is None:
                 continue  # a backend has changed, and the plans with it
             upstream, plan = lease.upstream, lease.plan
-            output = _HeldOutput(prepared.streams_to_client)
+            output = HeldOutput(prepared.streams_to_client, started=bool(resumption))
             try:
                 if any(planned.spec not in rendered for planned in plan.parts):
                     given_back = lease  # another backend came free, which needs other bytes
                     continue
 
-                # Send.
+                # Send: the request, or what a backend needs to continue its reply.
                 request, refused = prepared.request, attempts.refused_max_tokens(upstream)
                 plan = await fit_max_tokens(request, plan, rendered, upstream, refused)
-                payload, notes, escapes = _payload(request, plan, rendered, upstream)
-                if (scope := context.principal.cache_scope) and upstream.takes_cache_salt:
-                    payload = with_cache_salt(payload, scope)
-                context.begin_call(ResponseMetadata(upstream.name, plan.media_tokens, notes))
-                context.sampling = {**request.extra, **plan.generation.sampling}
-                parser = make_parser(request, plan, escapes)
-                call = ModelCall(lease, payload, parser, prepared, context, self._settings.timeouts)
+                if resumption:
+                    call = await resumption.call(lease, plan, rendered)
+                else:
+                    call = await self._call(lease, plan, rendered, prepared, context)
 
                 # Parse.
                 async with call:
+                    parser = call.parser
                     while not parser.may_stop and (raw := await call.receive()) is not None:
-                        chunks = call.record(list(map(parser.feed, merge_deltas(raw))), len(raw))
+                        chunks = call.parse(raw)
+                        if parser.runs:
+                            await call.check_output()
                         if output.started or (chunks := output.hold(chunks)):
                             yield chunks
-                    last = call.finish(parser.close())
+                    last = await call.close()
                 self._router.succeeded(
                     lease, call.written, time.monotonic(), timed=call.timed, prompt_tokens=call.read
                 )
                 break
             except BackendError as error:
-                log.warning("Request %s on %s: %s", context.id, upstream.name, error.code)
-                upstream.learn_from(error, plan.backend, time.monotonic())
-                if isinstance(error, BackendBusyError):
-                    self._fleet.dispatcher.throttle(upstream)
-                if output.started:
-                    raise
-                attempts.failed(upstream, plan, error)
+                # Fail over or, once the client has seen output, resume.
+                await self._record_failure(lease, error, context)
+                if not output.started:
+                    attempts.failed(upstream, plan, error)
+                    continue
+                resumption = resumption or Resumption(call, attempts, context, limits.max_resumes)
+                await resumption.failed(upstream, plan, error)
+                if resumption.finished:
+                    last = await resumption.finish(rendered)
+                    break
             finally:
                 self._fleet.release(lease)
         yield [*output.held, last]
@@ -124,7 +136,7 @@ class Engine:
         unreadable = UnreadableMedia(request)
         with context.telemetry.stage("probe"):
             probed = await self._media.probe(request.media, context.workspace, unreadable.record)
-        request = request.with_media(entry.part for entry in probed)
+        request = await offload(request.text_bytes, request.with_media, [e.part for e in probed])
         eligible, needed = screen(request, probed, pool)
         backends = distinct_capabilities(eligible)
         jobs = analysis_jobs(request, needed, self._settings.media.video, backends)
@@ -132,20 +144,22 @@ class Engine:
             overviews = await self._media.analyse(jobs, context.workspace, unreadable.record)
             items = await add_focus(request, jobs, overviews, self._media, context.workspace)
         request = await with_counted_text(request, eligible)
-        return unreadable.leave_out(PreparedRequest(request, pool, eligible, probed, items))
+        prepared = PreparedRequest(request, pool, eligible, probed, items)
+        return await offload(request.text_bytes, unreadable.leave_out, prepared)
 
     async def plan(self, request: Request | PreparedRequest, context: RequestContext) -> Preview:
         """Return what `generate` would do now. No model runs, and no slot is taken."""
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         attempts = Attempts(prepared, context.principal)
         routing = attempts.plan()
+        await routing.hash_ahead()
         await self._fleet.catch_up(routing)
         best, candidates = explain_choice(self._router, routing, time.monotonic())
         request, upstream, plan = prepared.request, best.upstream, best.own_plan
         # A file's text can need escaping, which is noted. Pictures and sound change no note.
         rendered = await self._render_texts(plan, context)
         plan = await fit_max_tokens(request, plan, rendered, upstream)
-        notes = _payload(request, plan, rendered, upstream).notes
+        notes = (await payload_for(request, plan, rendered, upstream, context.principal)).notes
         refusals = {u.name: why for u in prepared.pool if (why := attempts.why_refused(u))}
         return Preview(request, upstream, plan, notes, prepared.items, candidates, refusals)
 
@@ -179,6 +193,32 @@ class Engine:
         names = [name for upstream in readiest for name in upstream.names]
         return names + [a.name for a in self._fleet.aliases.values() if a.model in names]
 
+    async def _call(
+        self,
+        lease: Lease,
+        plan: Plan,
+        rendered: Rendered,
+        prepared: PreparedRequest,
+        context: RequestContext,
+    ) -> ModelCall:
+        """Return the call that sends the request itself, and give the context its notes."""
+        request, upstream, settings = prepared.request, lease.upstream, self._settings
+        principal = context.principal
+        payload, notes, escapes = await payload_for(request, plan, rendered, upstream, principal)
+        context.begin_call(ResponseMetadata(upstream.name, plan.media_tokens, notes))
+        context.sampling = {**request.extra, **plan.generation.sampling}
+        resumable = prepared.streams_to_client and settings.routing.max_resumes
+        parser = make_parser(request, plan, escapes, kept_bytes(request) if resumable else 0)
+        return ModelCall(lease, plan, payload, parser, prepared, context, settings.timeouts)
+
+    async def _record_failure(
+        self, lease: Lease, error: BackendError, context: RequestContext
+    ) -> None:
+        log.warning("Request %s on %s: %s", context.id, lease.upstream.name, error.code)
+        if isinstance(error, BackendBusyError):
+            self._fleet.dispatcher.throttle(lease.upstream)
+        await record_failure(lease.upstream, error, lease.request, lease.plan)
+
     async def _reserve_tokens(self, routing: RoutingRequest, context: RequestContext) -> None:
         """Charge the prompt to the principal's limit, once however many attempts follow."""
         if context.account and not routing.requeued:
@@ -202,36 +242,6 @@ class Engine:
                 missing, context.workspace, unreadable.record, cache=not prepared.inner
             )
         return {**rendered, **new}, unreadable.leave_out(prepared)
-
-
-class _HeldOutput:
-    """Holds a reply's first chunks. While the client has seen none, the call can fail over."""
-
-    def __init__(self, stream: bool) -> None:
-        self._stream = stream
-        self.held: list[Chunk] = []
-        self.started = False
-
-    def hold(self, chunks: list[Chunk]) -> list[Chunk]:
-        """Return all that is held once a stream has its first event, and nothing before."""
-        self.held += chunks
-        if not (self._stream and (len(self.held) > MAX_SILENT_CHUNKS or any(events_in(chunks)))):
-            return []
-        released, self.held, self.started = self.held, [], True
-        return released
-
-
-def _payload(request: Request, plan: Plan, rendered: Rendered, upstream: Upstream) -> Payload:
-    """Return the body for this backend, and every note that is known before it is sent."""
-    body, changes, escapes = build_payload(
-        request, plan, rendered, upstream.model_id(request.model)
-    )
-    if upstream.hosted and request.thinking.effort:
-        body["reasoning_effort"] = request.thinking.effort  # vLLM's versions disagree on it
-    notes = list(plan.notes)
-    if upstream.fallback and request.model != upstream.models[0].id:
-        notes.append("No other backend could take the request, so the fallback did.")
-    return Payload(body, notes + changes + upstream.backend.notes_on(body, request.task), escapes)
 
 
 def _with_alias(request: Request, alias: Alias) -> Request:

@@ -9,6 +9,7 @@ from gateway.core.request import Request
 from gateway.media.service import MediaService
 from gateway.media.types import AnalysedMedia, AnalysisJob, VideoInfo
 from gateway.planning.focus import focus_jobs, questions_of, read_questions, with_clips, with_focus
+from gateway.workers.offload import offload
 from gateway.workers.workspace import Workspace
 
 INLINE_TEXT = 2048  # characters; more are read in a worker
@@ -25,9 +26,12 @@ async def add_focus(
     lengths_ms = [item.info.duration_ms for item in items if isinstance(item.info, VideoInfo)]
     if not lengths_ms or request.task != "chat":
         return items
-    questions, longest_s = questions_of(request), math.ceil(max(lengths_ms) / 1000)
-    if sum(len(question.text) for question in questions) > INLINE_TEXT:
-        readings = await media.parse(read_questions, questions, longest_s)
+    questions = await offload(request.text_bytes, questions_of, request)
+    longest_s = math.ceil(max(lengths_ms) / 1000)
+    if (chars := sum(len(question.text) for question in questions)) > INLINE_TEXT:
+        readings = await media.parse(
+            read_questions, questions, longest_s, workspace=workspace, size=chars
+        )
     else:
         readings = read_questions(questions, longest_s)
     items = with_focus(items, jobs, readings)

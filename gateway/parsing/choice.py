@@ -14,6 +14,7 @@ from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCa
 from gateway.core.request import Tools
 from gateway.parsing.buffers import BoundedBuffer, StopFilter, TrailingSpace
 from gateway.parsing.degenerate import DegenerateOutputDetector
+from gateway.parsing.fields import add_note
 from gateway.parsing.literals import parse_json
 from gateway.parsing.markup import CallScanner, Scanned, UnfinishedCall
 from gateway.parsing.prefill import FieldJoiner
@@ -26,6 +27,7 @@ from gateway.parsing.tool_calls import (
     parse_forced_calls,
 )
 from gateway.parsing.unescape import Escapes, Unescaper, unescape
+from gateway.parsing.written import WrittenText
 
 _SLICE_CHARS = 4096  # chunking changes nothing, and short chunks keep every rescan short
 
@@ -53,16 +55,20 @@ class ParserConfig:
     trusted_context: int | None = None
     hides_unk: bool = False  # a run of <unk> would arrive as tokens with no text
     default_budget: int | None = None  # the gateway's cap on reasoning, if the client gave none
+    kept_bytes: int = 0  # of each choice's text, for resuming it
 
 
 class ChoiceParser:
-    """Parses one choice. It adds to `notes` and `repairs`, which a reply's choices share."""
+    """Parses one choice. A reply's choices share `notes`, `repairs` and `runs`."""
 
-    def __init__(self, config: ParserConfig, notes: list[str], repairs: set[str]) -> None:
+    def __init__(
+        self, config: ParserConfig, notes: list[str], repairs: set[str], runs: list[str]
+    ) -> None:
         self._config = config
         self._repairs = repairs
-        self._note = partial(_add_note, notes)  # no method, or the call filter would close a cycle
-        self._detector = None if config.ignore_eos else DegenerateOutputDetector()
+        self._note = partial(add_note, notes)  # no method, or the call filter would close a cycle
+        self._detector = None if config.ignore_eos else DegenerateOutputDetector(runs)
+        self.written = WrittenText(config.kept_bytes) if config.kept_bytes else None
         self._joiner = FieldJoiner() if config.joins_fields else None
         self._splitter = ThinkSplitter(
             in_reasoning=config.starts_in_reasoning,
@@ -97,20 +103,46 @@ class ChoiceParser:
             content = reasoning + (content or "")
             self._repairs.add("answer_in_thought")
         elif reasoning:
+            if self.written:
+                self.written.add(reasoning, reasoning=True)
             self._splitter.reasoning_came_separately()
             self._check_degenerate(reasoning)
             self._emit_reasoning(self._reasoning.feed(reasoning))
         if self._detector and self._config.hides_unk:
             self._detector.feed_delta(blank=not (content or reasoning or calls))
         if content:
+            if self.written:
+                self.written.add(content)
             for part in (content,) if len(content) <= _SLICE_CHARS else _slices(content):
                 if self.stopped_at is None:
                     self._route(self._splitter.feed(part))
                     self._check_degenerate(part)
         if calls:
             self._assembler.add(calls, complete=complete)
+            if self.written:
+                self.written.calls += 1
         events, self._events = self._events, []
         return events
+
+    def replay(self, written: WrittenText, content: str, *, release: bool = False) -> None:
+        """Parse again what the client has seen: the reasoning of `written`, and then `content`.
+
+        With `release`, the client has also seen what unescaping would now hold back.
+        """
+        self.feed(written.reasoning, None, None, complete=False)
+        if written.continues_reasoning:
+            self._continue_reasoning()
+        self.feed(None, content, None, complete=False)
+        if release:
+            self._flush_reasoning(cut_short=False)
+            self._flush_text(cut_short=False)
+            self._events = []
+
+    def expect_continuation(self, *, in_reasoning: bool, raw: bool) -> None:
+        """Read what follows as the rest of the text. With `raw`, no server's parser divides it."""
+        if in_reasoning:
+            self._continue_reasoning()
+        self._joiner = FieldJoiner(closed=not in_reasoning, raw=raw)
 
     def finish(self, reason: str, tokens: float, *, at_token_limit: bool) -> list[Event]:
         """Return the events for all that is still held, and then `Finish`.
@@ -154,6 +186,11 @@ class ChoiceParser:
         elif reason in ("stop", "tool_calls"):
             reason = self._calls.finish_reason(forced=self._config.calls_forced)
         return [*self._events, Finish(reason)]
+
+    def _continue_reasoning(self) -> None:
+        self._splitter.continue_reasoning()
+        if self.written:
+            self.written.continues_reasoning = True
 
     def _check_degenerate(self, text: str) -> None:
         if self._detector and self.stopped_at is None:
@@ -292,8 +329,10 @@ class ChoiceParser:
 class UnescapingChoiceParser(ChoiceParser):
     """Also unescapes the reasoning and the answer. A subclass, so that others pay nothing."""
 
-    def __init__(self, config: ParserConfig, notes: list[str], repairs: set[str]) -> None:
-        super().__init__(config, notes, repairs)
+    def __init__(
+        self, config: ParserConfig, notes: list[str], repairs: set[str], runs: list[str]
+    ) -> None:
+        super().__init__(config, notes, repairs, runs)
         self._reasoning_unescaper = Unescaper(config.escapes)
         self._text_unescaper = Unescaper(config.escapes)
 
@@ -310,9 +349,11 @@ class UnescapingChoiceParser(ChoiceParser):
         super()._emit_text(self._text_unescaper.flush(cut_short=cut_short))
 
 
-def _add_note(notes: list[str], text: str) -> None:
-    if text not in notes:
-        notes.append(text)
+def make_choice_parser(
+    config: ParserConfig, notes: list[str], repairs: set[str], runs: list[str]
+) -> ChoiceParser:
+    make = UnescapingChoiceParser if config.escapes else ChoiceParser
+    return make(config, notes, repairs, runs)
 
 
 def _slices(text: str) -> list[str]:

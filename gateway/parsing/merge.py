@@ -7,6 +7,8 @@ already arrived are joined: a token never waits for another.
 from operator import countOf
 from typing import Any
 
+from gateway.core.events import ChoiceDelta, Chunk, ReasoningDelta, TextDelta
+
 RawChunk = dict[str, Any]
 _TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
 
@@ -29,6 +31,39 @@ def merge_deltas(chunks: list[RawChunk]) -> list[RawChunk]:
         merged.append(chunk)
         growing = delta
     return merged
+
+
+def join_chunks(chunks: list[Chunk]) -> Chunk:
+    """Return parsed chunks as one, in which each choice's neighbouring texts are joined.
+
+    It is for a reply that is not streamed. A chunk takes hundreds of times its token's memory.
+    """
+    joined = Chunk([], {})
+    growing: dict[int, ChoiceDelta] = {}  # each choice's last delta, if it has no per-token data
+    for chunk in chunks:
+        joined.extra |= chunk.extra
+        joined.usage = chunk.usage or joined.usage
+        for delta in chunk.choices:
+            others = *delta.extra.values(), *delta.message_extra.values()
+            if countOf(others, None) < len(others):
+                growing.pop(delta.index, None)
+                joined.choices.append(delta)
+            elif (last := growing.setdefault(delta.index, delta)) is delta:
+                joined.choices.append(delta)
+            else:
+                _extend(last, delta)
+    return joined
+
+
+def _extend(last: ChoiceDelta, delta: ChoiceDelta) -> None:
+    last.extra |= delta.extra
+    last.message_extra |= delta.message_extra
+    for event in delta.events:
+        before = last.events[-1] if last.events else None
+        if isinstance(event, TextDelta | ReasoningDelta) and isinstance(before, type(event)):
+            before.text += event.text
+        else:
+            last.events.append(event)
 
 
 def _plain_delta(chunk: RawChunk) -> RawChunk:

@@ -27,11 +27,13 @@ class FieldJoiner:
     content that no reasoning came before is held: it is reasoning only if the tag follows.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, closed: bool = False, raw: bool = False) -> None:
+        """With `closed`, the reasoning has ended. With `raw`, no parser is expected."""
+        self._raw = raw
         self._held = BoundedBuffer()
         self._tail = ""
         self._split = False
-        self._closed = False
+        self._closed = closed
 
     def feed(self, reasoning: str, content: str) -> str:
         if self._closed:
@@ -42,7 +44,7 @@ class FieldJoiner:
         seen = self._tail + text
         self._closed, self._tail = THINK_CLOSE in seen, seen[-len(THINK_CLOSE) :]
         self._held.add(text)
-        return self._held.take() if self._closed or self._split else ""
+        return self._held.take() if self._closed or self._split or self._raw else ""
 
     def flush(self) -> str:
         """Return held content as the answer: the model's first token closed its reasoning."""

@@ -33,6 +33,10 @@ class ThinkSplitter:
         if not self._fed:
             self._state, self._after_reasoning = _BEFORE_ANSWER, True
 
+    def continue_reasoning(self) -> None:
+        """Treat what follows as raw text that goes on with the reasoning."""
+        self._state, self._fed = _REASONING, True
+
     def feed(self, text: str) -> list[ReasoningDelta | TextDelta]:
         if self._state == _ANSWER:
             return [TextDelta(text)]

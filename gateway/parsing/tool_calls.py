@@ -142,7 +142,7 @@ class ToolCallAssembler:
                 self.calls.append(call)
                 self._size += _CALL_COST
             function = fragment.get("function") or {}
-            call.name = call.name or function.get("name") or ""
+            call.name = call.name or "" + (function.get("name") or "")  # raises unless a string
             if arguments := function.get("arguments"):
                 call.arguments.append(
                     arguments if type(arguments) is str else json.dumps(arguments)

@@ -9,6 +9,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gateway.core.patterns import find_words
+
 ZERO_WIDTH_SPACE = "\u200b"
 MAX_SPACES = 16  # in one word; a longer run is left as it is
 
@@ -41,7 +43,7 @@ def may_hold_spaces(text: str) -> bool:
 
 def spaced_words(text: str) -> Iterator[tuple[int, EscapedWord]]:
     """Yield each word that has spaces after its first character, with the offset of those."""
-    return ((found.start("space"), _word(found)) for found in _SPACED_WORD.finditer(text))
+    return ((found.start("space"), _word(found)) for found in find_words(_SPACED_WORD, text))
 
 
 def unescape(text: str, escapes: Escapes) -> str:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from gateway.backends.base import Discovery, Model, Status
 from gateway.backends.canary import send_canary
 from gateway.config.capabilities import SERVER_NAMES
-from gateway.core.errors import BackendError, BackendTimeoutError
+from gateway.core.errors import BackendError, BackendTimeoutError, DegenerateOutputError
 from gateway.routing.loading import start_loading
 from gateway.routing.models import are_separate, choose_models
 from gateway.routing.upstream import Upstream
@@ -192,13 +192,26 @@ class HealthMonitor:
         upstream = self._upstream
         if not (upstream.up and upstream.breaker.needs_canary(time.monotonic())):
             return
+        fault = None
         try:
             await send_canary(upstream.backend, upstream.models[0].id, upstream.capabilities)
         except BackendError as error:
-            log.warning("Backend %s failed a trial request: %s", upstream.name, error.code)
-            upstream.breaker.record_canary(time.monotonic(), passed=False)
-        else:
-            upstream.breaker.record_canary(time.monotonic(), passed=True)
+            if not (isinstance(error, BackendTimeoutError) and await self._is_only_busy()):
+                log.warning("Backend %s failed a trial request: %s", upstream.name, error.code)
+                fault = type(error)
+        upstream.breaker.record_canary(
+            time.monotonic(), passed=fault is None, degenerate=fault is DegenerateOutputError
+        )
+
+    async def _is_only_busy(self) -> bool:
+        """Return whether a late canary may just have waited behind clients' requests."""
+        breaker = self._upstream.breaker
+        if not (breaker.open or breaker.at_limit):
+            return True  # it was sent because of a reply, so the server was writing
+        with suppress(BackendError):
+            progress = (await self._upstream.backend.status()).progress
+            return None not in (progress, self._progress) and progress != self._progress
+        return False
 
     def _notify(self, on_change: Callable[[], None]) -> None:
         """Log a change of the breaker's state, and call `on_change`."""

@@ -22,6 +22,7 @@ from tests.contract.test_fleet import checks, doctor
 from tests.families import qwen_cases
 from tests.support import media, replies, scenes
 from tests.support.agents import call, result, screenshot
+from tests.support.cuts import CASES, assert_resumes, cut_fleet
 from tests.support.media import part, user
 from tests.support.serving import running_gateway
 
@@ -255,3 +256,13 @@ def test_seeded_sizes_and_counts_are_those_of_the_real_functions(tmp_path_factor
     for case in measured["video"]:
         qwen_cases.assert_video(case)
     assert len(measured["image"]) > 20_000
+
+
+@pytest.mark.parametrize("name", ["reasoning", "after a tool's result"])
+def test_a_cut_stream_is_resumed(server, name):
+    if server.name == INSTRUCT:
+        pytest.skip("it has no reasoning")
+    fields, turn = CASES[name]
+    with cut_fleet(server.entry, server.entry) as (gateway, first, _):
+        first.how = "error"
+        assert_resumes(gateway, first, turn, slack=2, **fields)

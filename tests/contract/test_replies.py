@@ -89,10 +89,12 @@ def test_a_stop_string_stops_the_engine_and_still_reports_usage(gateway, vllm):
 
 
 @both_ways
-def test_a_run_of_unk_tokens_is_an_error(vllm, stream):
+def test_a_run_of_unk_tokens_is_an_error_if_a_canary_has_one_too(vllm, stream, script):
     with running_gateway(backends=[vllm.entry]) as fresh:
-        script = {"reply": "<unk>" * 400, "delay": 0.002}
-        reply = fresh.chat(vllm_xargs=script, max_tokens=300, stream=stream)
+        asked = fresh.chat(vllm_xargs={"reply": "!" * 300}, enable_thinking=False)
+        assert asked.json["choices"][0]["message"]["content"] == "!" * 300
+        script(reply="<unk>" * 400, delay=0.002)
+        reply = fresh.chat(max_tokens=300, stream=stream)
         assert fresh.send("/ready").json["backends"].popitem()[1] == "failing"
     assert stream or reply.status == 502
     error = (reply.events[-1] if reply.status == 200 else reply.json)["error"]

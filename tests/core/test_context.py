@@ -7,7 +7,7 @@ import pytest
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import DeadlineError
 from gateway.core.principal import Principal
-from gateway.parsing.parser import parse_usage
+from gateway.parsing.fields import parse_usage
 from gateway.workers.workspace import Workspace
 
 

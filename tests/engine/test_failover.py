@@ -148,7 +148,7 @@ def test_timeouts_in_a_row_open_the_breaker(start):
     assert states(gateway) == {"a": "failing"}
 
 
-def test_killing_a_backend_under_load_loses_no_request_that_had_not_begun():
+def test_killing_a_backend_under_load_loses_no_request():
     survivor, release = StandIn().start(), threading.Event()
 
     async def waits(request):
@@ -179,9 +179,9 @@ def test_killing_a_backend_under_load_loses_no_request_that_had_not_begun():
                 wait_until(lambda: survivor.running == 8)
                 wait_until(lambda: gateway.plan().json["queued"] == 8)
                 doomed.kill()
-                assert begun.result().events[-1]["error"]["code"] == "backend_error"
                 release.set()
                 replies = [future.result() for future in others]
+                assert b"resumed on backend 'survivor'" in begun.result().data
         finally:
             doomed.kill()
             survivor.stop()

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.backends.sse import EventSplitter
-from gateway.core.errors import BackendError, DegenerateOutputError, ToolChoiceError
+from gateway.core.errors import BackendError, ToolChoiceError
 from gateway.core.events import TextDelta
 from gateway.parsing import buffers
 from tests.fuzz.targets import reply
@@ -232,15 +232,17 @@ def test_stop_strings_act_on_the_answer_alone(fields, text, content, size):
 
 @pytest.mark.parametrize("text", ["Fine, " + "!" * 300, "<unk>" * 20 + ".", "!" * 40, "<unk>" * 4])
 @pytest.mark.parametrize("field", ["content", "reasoning"])
-def test_a_run_of_token_zero_is_an_error(text, field):
-    with pytest.raises(DegenerateOutputError):
-        read(reader_for({}), as_deltas({field: text}, 5), "length")
-    assert read(reader_for({"ignore_eos": True}), as_deltas({field: text}, 5))["reasoning"] == text
+def test_a_run_of_token_zero_is_reported_once_and_kept(text, field):
+    parser, load_test = reader_for({}), reader_for({"ignore_eos": True})
+    assert read(parser, as_deltas({field: text}, 5), "length")["reasoning"] == text
+    read(load_test, as_deltas({field: text}, 5), "length")
+    assert (len(parser.runs), len(load_test.runs)) == (1, 0)
 
 
 def test_a_short_run_within_text_is_not_degenerate():
     text = "Yes" + "!" * 60 + " The token is <unk>."
-    assert read(reader_for(NO_THINKING), [{"content": text}])["content"] == text
+    read(parser := reader_for(NO_THINKING), [{"content": text}])
+    assert parser.runs == []
 
 
 @pytest.mark.parametrize(("copy_it", "content"), [(False, ""), (True, "Hmm, so")])

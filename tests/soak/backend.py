@@ -4,12 +4,16 @@ import asyncio
 import hashlib
 import logging
 import sys
+import uuid
 from collections import deque
+from itertools import chain
 
 import msgspec
 from aiohttp import web
 
-from tests.support.stand_in import StandIn, delta, stream_response
+from gateway.core.events import usage_of
+from tests.support.continuing import HEADER, TOKEN, Continuing, prompt_of
+from tests.support.stand_in import delta, stream_response
 
 
 def word(seed, number, letters=8):
@@ -21,29 +25,41 @@ def right_answer(script, kinds):
     return f"Saw {sorted(kinds)}:{''.join(words)}"
 
 
-class Scripted(StandIn):
+class Scripted(Continuing):
     async def _reply(self, request, body, prompt_tokens):
         if "seed" not in (script := body.get("vllm_xargs") or {}):
             return await super()._reply(request, body, prompt_tokens)
-        kinds, usage = [item.kind for item in self.seen], {"prompt_tokens": prompt_tokens}
-        usage |= {
-            "completion_tokens": script["words"],
-            "total_tokens": prompt_tokens + script["words"],
-        }
-        reasoning = f"About {script['seed']}\n</think>\n"
+        kinds, prompt = [item.kind for item in self.seen], prompt_of(body)
+        opening = f"About {script['seed']}\n</think>\n{right_answer(script | {'words': 0}, kinds)}"
+        words = (word(script["seed"], n, script.get("letters", 8)) for n in range(script["words"]))
+        pieces = _rest(chain(["<think>\n", opening], words), prompt.rpartition(HEADER)[2])
+        read, written = len(TOKEN.findall(prompt)), 0
         if not body.get("stream"):
-            message = {"content": reasoning + right_answer(script, kinds)}
-            choice = {"index": 0, "message": message, "finish_reason": "stop"}
+            choice = {"index": 0, "message": {"content": "".join(pieces)}, "finish_reason": "stop"}
+            usage = usage_of(read, script["words"])
             return web.json_response(delta() | {"choices": [choice], "usage": usage})
-        opening = reasoning + right_answer(script | {"words": 0}, kinds)
-        response = await stream_response(request, [delta(content=opening)])
-        for number in range(script["words"]):
+        response, head = await stream_response(request, []), {"id": uuid.uuid4().hex}
+        for text in pieces:
+            written += len(TOKEN.findall(text))
+            await response.write(b"data: %s\n\n" % msgspec.json.encode(delta(content=text) | head))
             await asyncio.sleep(script["pause_s"])
-            text = word(script["seed"], number, script.get("letters", 8))
-            await response.write(b"data: %s\n\n" % msgspec.json.encode(delta(content=text)))
-        ending = msgspec.json.encode(delta("stop") | {"usage": usage})
+        ending = msgspec.json.encode(delta("stop") | head | {"usage": usage_of(read, written + 1)})
         await response.write(b"data: %s\n\ndata: [DONE]\n\n" % ending)
         return response
+
+
+def right_usage(body, turn):
+    return usage_of(len(TOKEN.findall(prompt_of(body))), len(TOKEN.findall(turn)) + 1)
+
+
+def _rest(pieces, written):
+    """Yield the pieces of the turn that follow what the prompt has of it, if that is its start."""
+    for piece in pieces:
+        known, written = written[: len(piece)], written[len(piece) :]
+        if not piece.startswith(known):
+            yield f"Wrong prompt: {known!r}"
+        elif len(known) < len(piece):
+            yield piece[len(known) :]
 
 
 if __name__ == "__main__":

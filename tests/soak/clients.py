@@ -9,7 +9,7 @@ from collections import Counter
 
 import aiohttp
 
-from tests.soak.backend import right_answer
+from tests.soak.backend import right_answer, right_usage
 from tests.support import documents, media
 from tests.support.faults import head_of
 from tests.support.media import user
@@ -43,6 +43,7 @@ class Clients:
     def __init__(self, urls):
         self.urls = urls
         self.outcomes = Counter()
+        self.cut = Counter()  # streams whose backend failed after their first token
         self.wrong = []
         self.chance = random.Random(7)
         self.files = [
@@ -84,7 +85,8 @@ class Clients:
     async def stream(self):
         asked, leaves = script(self.chance.randint(20, 50), 0.5), self.chance.random() < 0.1
         body = {"messages": [user()], "stream": True, "vllm_xargs": asked}
-        right, reason = right_answer(asked, []), None
+        body["stream_options"] = {"include_usage": True}
+        right, reason, ids = right_answer(asked, []), None, set()
         said = {"reasoning": "", "content": ""}
         url = f"{self.chance.choice(self.urls)}/v1/chat/completions"
         async with self.http.post(url, json=body) as reply:
@@ -92,7 +94,10 @@ class Clients:
                 raise_for_error(await reply.json())
             async for line in reply.content:
                 if line.startswith(b"data: {"):
-                    raise_for_error(chunk := json.loads(line[6:]))
+                    chunk = json.loads(line[6:])
+                    self.cut["failed"] += bool("error" in chunk and said["reasoning"])
+                    raise_for_error(chunk)
+                    ids.add(chunk["id"])
                     for choice in chunk["choices"]:
                         reason = choice["finish_reason"]
                         for name in said:
@@ -102,6 +107,12 @@ class Clients:
                     return "left"
         assert list(said.values()) == [f"About {asked['seed']}", right], said
         assert reason == "stop", said
+        assert len(ids) == 1, ids
+        notes = " ".join(chunk["gateway"]["notes"])
+        usage = right_usage(body, f"About {asked['seed']}\n</think>\n{right}")
+        assert chunk["usage"] == usage or "estimate" in notes, (chunk, usage)
+        self.cut["resumed"] += "resumed" in notes
+        self.cut["with estimated usage"] += "estimate" in notes
         return None
 
     async def _ask(self, part, kinds):

@@ -14,6 +14,7 @@ from tests.soak.rig import CYCLE_S, Rig
 
 RAMP_S, REST_S = 8, 12
 SLOW_READERS = 64
+LEAST_RESUMED = 0.99
 MOST_GROWTH, MOST_DESCRIPTORS, MOST_READER_MIB = 1.15, 6, 2
 
 
@@ -65,6 +66,7 @@ async def soak(rig, streams, minutes):
     print(f"A slow reader holds {reader_mib:.2f} MiB\n")
     for (request, outcome), count in sorted(clients.outcomes.items()):
         print(f"{count:7} {request}: {outcome}")
+    print(f"\nStreams that were cut: {dict(clients.cut)}")
     print("\nAt rest after the warm-up, and at the end (server, supervisor, worker, worker):")
     for name in before:
         print(f"  {name}: {before[name]} -> {after[name]}")
@@ -77,7 +79,9 @@ async def soak(rig, streams, minutes):
         kind: clients.outcomes[kind, "right"] + clients.outcomes[kind, "left"] for kind in kinds
     }
     logs = [gateway.log for gateway in rig.gateways]
+    resumed, failed = clients.cut["resumed"], clients.cut["failed"]
     checks = {
+        "too few cut streams were resumed": resumed >= LEAST_RESUMED * (resumed + failed) > 0,
         f"wrong outcomes: {clients.wrong[:10]}": not clients.wrong,
         "the streams were not all open at once": most >= streams,
         "most requests failed": all(served.values())

@@ -14,7 +14,7 @@ from tests.support.replies import markup
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
 
 
-def reader_for(fields, *, parser=False, tool_parser=True, escapes=None):
+def reader_for(fields, *, parser=False, tool_parser=True, escapes=None, kept_bytes=0):
     """Return the parser for a request with these fields, on a backend with these parsers."""
     body = {"messages": [{"role": "user", "content": "Hi"}], **fields}
     request = decode_chat(json.dumps(body).encode(), 2**20)
@@ -27,7 +27,7 @@ def reader_for(fields, *, parser=False, tool_parser=True, escapes=None):
             max_model_len=4096,
         ),
     )
-    return make_parser(request, make_plan(request, [], [], backend), escapes)
+    return make_parser(request, make_plan(request, [], [], backend), escapes, kept_bytes)
 
 
 def events_of(chunk):

@@ -22,7 +22,7 @@ from gateway.core.events import Note
 from gateway.core.request import Json, Task
 from gateway.families import family_named_by
 from gateway.families.omni import Omni
-from gateway.parsing.parser import parse_usage
+from gateway.parsing.fields import parse_usage
 from gateway.planning.capabilities import Capabilities
 
 _PROBE_TOOL = "wave_at_the_gateway"

@@ -117,4 +117,5 @@ def running_usage(chunk: Json) -> None:
     match chunk:
         case {"choices": [_], "timings": {"prompt_n": int(read), "predicted_n": int(written)}}:
             cached = chunk.pop("timings").get("cache_n")
-            chunk.setdefault("usage", usage_of(read + (cached or 0), written))
+            read += cached if isinstance(cached, int) else 0
+            chunk.setdefault("usage", usage_of(read, written))

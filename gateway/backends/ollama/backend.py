@@ -159,7 +159,10 @@ class OllamaBackend:
         if any(media_parts(payload)):
             payload = await asyncio.to_thread(with_openai_media, payload)
         info, url = self._info(payload), f"{self._api}/chat"
-        body = request.translate(payload, info, self._num_ctx, base64_of)[0]
+        # Always on a thread, since it rewrites every message and there may be very many.
+        body, _ = await asyncio.to_thread(
+            request.translate, payload, info, self._num_ctx, base64_of
+        )
         if "format" in body and body.get("think") is False and not info.formats_without_thinking:
             # Its chat route would wait for the end of a reasoning that never begins.
             url, body = (

@@ -12,6 +12,7 @@ from gateway.backends.vllm.discovery import Prober
 from gateway.backends.vllm.media_ids import MediaIds
 from gateway.backends.vllm.metrics import read_status
 from gateway.backends.vllm.raw_text import RawTextRewriter, Vocabulary, may_rebuild
+from gateway.config import versions
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.errors import BackendError, BackendInternalError
 from gateway.core.request import Json, Task
@@ -28,6 +29,7 @@ class VllmBackend:
         self._has_metrics = True
         self._vocabularies: dict[str, Vocabulary] = {}
         self._media_ids = MediaIds()
+        self.version: versions.Version | None = None  # with none, it may only resemble vLLM
 
     async def models(self) -> list[Model]:
         # /v1/models keeps answering after the engine has died. A proxy may not offer /health.
@@ -49,9 +51,10 @@ class VllmBackend:
     async def discover(self, model: Model, configured: PartialCapabilities) -> Discovery:
         self._has_metrics = True
         self._vocabularies.clear()  # it may have come back with another model
-        return await discovery.discover(
-            self._connection, self._vocabulary(model.id), model, configured
-        )
+        vocabulary = self._vocabulary(model.id)
+        found = await discovery.discover(self._connection, vocabulary, model, configured)
+        self.version = versions.parse_version(found.version or "")
+        return found
 
     def notes_on(self, payload: Json, task: Task) -> list[str]:
         return []

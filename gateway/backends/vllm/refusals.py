@@ -59,7 +59,7 @@ def stated_capabilities(error: BackendError) -> PartialCapabilities | None:
         return PartialCapabilities(limits=Limits(audio=0))
     if re.match(r'("auto" tool choice|tool_choice=.*) requires .*--tool-call-parser', message):
         return PartialCapabilities(tool_parser=False)
-    if error.param == "thinking_token_budget" or message.startswith("thinking_token_budget"):
+    if re.match(r"thinking_token_budget .*reasoning", message):  # and not a fault in its value
         return PartialCapabilities(thinking_budget=False)
     if error.param in _KWARGS and "--trust-request-mm-kwargs" in message:
         return PartialCapabilities(request_media_kwargs=False)

@@ -152,11 +152,11 @@ class MediaService:
         self,
         job: Callable[[*Args], T],
         *args: *Args,
-        workspace: Workspace | None = None,
-        size: int = 0,
+        workspace: Workspace,
+        size: int,
     ) -> T:
         """Run a decoder whose input, of about `size` bytes, is too large for the event loop."""
-        workspace, estimate_s = workspace or Workspace(None), costs.copying_s(size)
+        estimate_s = costs.copying_s(size)
         return await self._intake.run(job, *args, workspace=workspace, estimate_s=estimate_s)
 
     async def probe(

@@ -43,7 +43,7 @@ class UploadPrefetcher:
         self._running = asyncio.Semaphore(MAX_RUNNING)
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def enqueue(self, principal: Principal, file_id: str, size: int = 0) -> None:
+    def enqueue(self, principal: Principal, file_id: str, size: int) -> None:
         self._start(self._in_turn(principal, file_id, size))
 
     async def aclose(self) -> None:

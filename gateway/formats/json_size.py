@@ -27,7 +27,8 @@ class JsonMeter:
         """Measure the next bytes, and raise BodyTooLargeError once there are too many."""
         text = (self._held + block).replace(b"\\\\", b"_").replace(b'\\"', b"_")
         cut_escape = b"\\" * text.endswith(b"\\")
-        text = _SOURCE.sub(rb"\1", text.removesuffix(cut_escape)) + cut_escape
+        if may_hold_sources(text):
+            text = _SOURCE.sub(rb"\1", text.removesuffix(cut_escape)) + cut_escape
         text, self._held = (text, b"") if last else (text[:-_HELD_BYTES], text[-_HELD_BYTES:])
         pieces = text.split(b'"')
         outside = b"".join(pieces[self._in_string :: 2])
@@ -37,6 +38,11 @@ class JsonMeter:
         self.objects += outside.count(b"{") + outside.count(b"[")
         check_unparsed_size(self.text_bytes, self._max_text_bytes)
         check_objects(self.objects, self._max_text_bytes)
+
+
+def may_hold_sources(text: bytes) -> bool:
+    """Return False if no key in this JSON can name media, far sooner than a pattern could."""
+    return b'url"' in text or b'data"' in text
 
 
 def check_unparsed_size(size: int, max_text_bytes: int) -> None:

@@ -17,7 +17,7 @@ import msgspec
 from gateway.core.errors import MediaError, error_param
 from gateway.core.media import is_data_url
 from gateway.formats.base import Decoded
-from gateway.formats.json_size import JsonMeter, check_unparsed_size
+from gateway.formats.json_size import JsonMeter, check_unparsed_size, may_hold_sources
 from gateway.media.data_urls import store_base64, store_data_url
 
 _BLOCK = 1024 * 1024
@@ -64,7 +64,7 @@ def _lift(body: BinaryIO, meter: JsonMeter) -> tuple[bytes, dict[str, range]]:
     """Return the body with a marker in place of each long value, and where each value is."""
     rest, lifted, at, measured = bytearray(), {}, 0, 0
     while window := body.read(_WINDOW):
-        match = _LONG_VALUE.search(window)
+        match = _LONG_VALUE.search(window) if may_hold_sources(window) else None
         taken = match.end() if match else len(window) - _OVERLAP * (len(window) == _WINDOW)
         rest += window[:taken]
         at += taken

@@ -1,17 +1,33 @@
-"""Refuse a JSON text that is far too large before parsing it, which takes many times its memory.
+"""Refuse a JSON text that is far too large before decoding it, which takes time and memory.
 
 This errs on the text's side, since `check_text_size` measures exactly once it is parsed.
 """
 
 import re
+from contextlib import suppress
+from itertools import groupby
 
-from gateway.core.errors import BodyTooLargeError
+import msgspec
+
+from gateway.core.errors import BodyTooLargeError, ContextError
 
 _MARGIN = 3  # decoding drops some text, such as the signature that repeats a turn's reasoning
 _BYTES_AN_OBJECT = 16  # the shortest message; a real one, a part or a tool is far longer
 _MIN_OBJECTS = 2**20
 _SOURCE = re.compile(rb'((?:url|data)"\s{0,64}:\s{0,64}")[^"]*')  # where media may be
 _HELD_BYTES = 160  # more than the key of a source, which the end of a block may cut
+
+
+class _Role(msgspec.Struct, gc=False):
+    role: str
+
+
+class _Roles(msgspec.Struct):
+    """As much of a chat or Messages body as shows its turns."""
+
+    messages: list[_Role]
+    truncate_prompt_tokens: None = None  # with either of these, a turn may cost no token
+    chat_template: None = None
 
 
 class JsonMeter:
@@ -52,6 +68,23 @@ def check_unparsed_size(size: int, max_text_bytes: int) -> None:
             f"Apart from its media the request is at least {size} bytes, and the limit is "
             f"{max_text_bytes} (server.max_text_bytes). Send less text."
         )
+
+
+def check_turns(body: bytes, context: int) -> None:
+    """Refuse more turns than `context` has tokens, as planning would after seconds of decoding."""
+    if len(body) < _BYTES_AN_OBJECT * context:
+        return
+    with suppress(msgspec.DecodeError, UnicodeError, RecursionError):  # decoding will judge it
+        roles = [message.role for message in msgspec.json.decode(body, type=_Roles).messages]
+        answers = sum(role == "assistant" for role, _ in groupby(roles))  # a run may be joined
+        if (turns := roles.count("user") + answers) > context:
+            raise ContextError(
+                f"messages: there are {len(roles)} messages, and the maximum context length of any "
+                f"backend is {context} tokens. Send fewer.",
+                "messages",
+                tokens=turns,
+                limit=context,
+            )
 
 
 def check_objects(count: int, max_text_bytes: int) -> None:

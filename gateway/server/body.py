@@ -29,11 +29,16 @@ def promised_bytes(http: HttpContext) -> int:
     return int(http.header("content-length") or 0)
 
 
-async def read_request(http: HttpContext, wire: WireFormat[Decoded]) -> Decoded:
-    """Read the body, as JSON or as a form, and decode it in this format."""
+async def read_request(
+    http: HttpContext, wire: WireFormat[Decoded], *, must_fit: bool = True
+) -> Decoded:
+    """Read the body, as JSON or as a form, and decode it in this format.
+
+    With `must_fit`, a prompt that can fit no backend may be refused undecoded.
+    """
     limit = http.services.settings.server.max_text_bytes
     if not _is_form(http):
-        return await _read_json(http, wire, limit)
+        return await _read_json(http, wire, limit, must_fit)
     if wire.form_texts is None:
         raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")
     media, workspace = http.services.media, http.context.workspace
@@ -44,18 +49,28 @@ async def read_request(http: HttpContext, wire: WireFormat[Decoded]) -> Decoded:
     return wire.decode_form(form, limit)
 
 
-async def _read_json(http: HttpContext, wire: WireFormat[Decoded], max_text_bytes: int) -> Decoded:
+async def _read_json(
+    http: HttpContext, wire: WireFormat[Decoded], max_text_bytes: int, must_fit: bool
+) -> Decoded:
     chunks, head = _bounded(http, "max_body_bytes"), bytearray()
     async for chunk in chunks:
         head += chunk
         if len(head) > INLINE_BYTES:
             media, workspace = http.services.media, http.context.workspace
             path = await workspace.write(_joined(bytes(head), chunks))
-            size, args = path.stat().st_size, (path, max_text_bytes, wire.decode)
+            size, context = path.stat().st_size, _longest_context(http) if must_fit else 0
+            args = path, max_text_bytes, wire.decode, context
             decoded = await decode_in_worker(media, workspace, size, decode_spooled, *args)
             await asyncio.to_thread(path.unlink)
             return decoded
     return wire.decode(bytes(head), max_text_bytes)
+
+
+def _longest_context(http: HttpContext) -> int:
+    """Return the longest context of any backend, or 0 if some backend's is not known."""
+    upstreams = http.services.fleet.upstreams
+    contexts = [(u.capabilities.max_model_len or 0) if u.models else 0 for u in upstreams]
+    return max(contexts) if contexts and all(contexts) else 0
 
 
 async def read_form(

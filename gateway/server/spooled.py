@@ -17,7 +17,7 @@ import msgspec
 from gateway.core.errors import MediaError, error_param
 from gateway.core.media import is_data_url
 from gateway.formats.base import Decoded
-from gateway.formats.json_size import JsonMeter, check_unparsed_size, may_hold_sources
+from gateway.formats.json_size import JsonMeter, check_turns, check_unparsed_size, may_hold_sources
 from gateway.media.data_urls import store_base64, store_data_url
 
 _BLOCK = 1024 * 1024
@@ -33,11 +33,16 @@ _FOR_THE_PARSER = b"\\\t\r\n"  # an escape, and what base64 allows but a JSON st
 
 
 def decode_spooled(
-    path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded]
+    path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded], context: int = 0
 ) -> Decoded:
-    """Decode the body in this file, and store each of its data URLs in a file beside it."""
+    """Decode the body in this file, and store each of its data URLs in a file beside it.
+
+    `context` is the most tokens that its prompt could be given, or 0 for any number.
+    """
     with path.open("rb") as body:
         rest, lifted = _lift(body, JsonMeter(max_text_bytes))
+        if context:
+            check_turns(rest, context)
         decoded = decode(rest, max_text_bytes)
         if texts := lifted.keys() - {_payload(part.source) for part in decoded.media}:
             check_unparsed_size(sum(len(lifted[marker]) for marker in texts), max_text_bytes)

@@ -64,7 +64,8 @@ async def count(wire: WireFormat[Any], http: HttpContext, **keys: str) -> None:
     """Read a request in this format, and write its `input_tokens`, beside the reply's `keys`."""
     services, context = http.services, http.context
     with context.telemetry.stage("read"):
-        inference = await Inference.start(wire, await read_request(http, wire), services, context)
+        decoded = await read_request(http, wire, must_fit=False)
+        inference = await Inference.start(wire, decoded, services, context)
     tokens = await count_tokens(inference.request, services, context)
     body = {**keys, "input_tokens": tokens, "gateway": context.metadata}
     http.out.set_body(msgspec.json.encode(body))

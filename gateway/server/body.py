@@ -69,8 +69,11 @@ async def _read_json(
 def _longest_context(http: HttpContext) -> int:
     """Return the longest context of any backend, or 0 if some backend's is not known."""
     upstreams = http.services.fleet.upstreams
-    contexts = [(u.capabilities.max_model_len or 0) if u.models else 0 for u in upstreams]
-    return max(contexts) if contexts and all(contexts) else 0
+    if not all(
+        u.models and u.capabilities.max_model_len and not u.needs_loading for u in upstreams
+    ):
+        return 0
+    return max((u.capabilities.max_model_len or 0 for u in upstreams), default=0)
 
 
 async def read_form(

@@ -74,7 +74,8 @@ class ResponseStore:
                 return await self._store.put(key, record, files, expires_at, CHAINED)
         args = response, replace(conversation, previous=None, inherited=0), media
         record, files = await offload(conversation.text_bytes, _record_for, *args)
-        version = _format_for([*record["input"], *response["output"]], media)
+        items = [*record["input"], *response["output"]]
+        version = await offload(conversation.text_bytes, _format_for, items, media)
         return await self._store.put(key, record, files, expires_at, version)
 
     async def describe(self, response_id: str) -> Json:

@@ -31,7 +31,7 @@ import msgspec
 from gateway.core.errors import GatewayError
 from gateway.storage import disk
 from gateway.storage.disk import names_in, size_on_disk
-from gateway.storage.turns import Turn
+from gateway.storage.turns import StoredTurn
 
 log = logging.getLogger(__name__)
 CHAINED = 4  # the format of a response that needs another, or that another needs
@@ -314,7 +314,7 @@ class FilesystemStore:
         """Cut an ended response's record to what later ones need."""
         record = (entry / _RECORD).read_bytes()
         with suppress(msgspec.DecodeError):
-            trimmed = msgspec.json.encode(Turn.of(record))
+            trimmed = msgspec.json.encode(StoredTurn.of(record))
             self._replace(entry / _RECORD, trimmed)
             freed.bytes += size_on_disk(len(record)) - size_on_disk(len(trimmed))
 
@@ -383,7 +383,7 @@ def _read_meta(entry: Path) -> _Meta | None:
 def _previous_of(entry: Path) -> str | None:
     """Return the id of the response that an entry needs, if it names one."""
     try:
-        previous = Turn.of((entry / _RECORD).read_bytes()).previous
+        previous = StoredTurn.of((entry / _RECORD).read_bytes()).previous
     except (FileNotFoundError, msgspec.DecodeError):  # an upload's record is no turn
         return None
     return previous if previous and ENTRY_ID.fullmatch(previous) else None

@@ -217,10 +217,11 @@ def _pause_after(began: float) -> float:
 def _refusal(limits: StoreSettings, size: int, own: int | None) -> str:
     """Word a refusal by the key's limit, or else by the store's, with nothing of others' use."""
     if own is None:
-        why = f"and the store is too near its limit of {limits.max_bytes} (store.max_bytes)"
-    else:
-        why = (
-            f"the API key has stored {own}, and its limit is {limits.max_key_bytes} "
-            "(store.max_key_bytes)"
+        return (
+            f"This needs {size} bytes, and the store is too near its limit of "
+            f"{limits.max_bytes} (store.max_bytes). Delete some files or responses."
         )
-    return f"This needs {size} bytes, {why}. Delete some files or responses."
+    return (
+        f"This needs {size} bytes, the API key has stored {own}, and its limit is "
+        f"{limits.max_key_bytes} (store.max_key_bytes). Delete some files or responses."
+    )

@@ -25,7 +25,7 @@ from gateway.storage.filesystem import (
     NewEntry,
 )
 from gateway.storage.quota import Quota
-from gateway.storage.turns import Turn, TurnCache
+from gateway.storage.turns import StoredTurn, TurnCache
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ class Store:
         """Return an entry's record, or None if it is absent or has expired."""
         return await self._on_thread(key.owner, self._read, key)
 
-    async def chain(self, key: EntryKey) -> dict[str, Turn]:
+    async def chain(self, key: EntryKey) -> dict[str, StoredTurn]:
         """Return a response's turn after all that it needs, by id, or none if it has ended."""
         return await self._on_thread(key.owner, self._read_chain, key)
 
@@ -162,11 +162,11 @@ class Store:
         with _explaining_damage(key):
             return None if record is None else msgspec.json.decode(record, type=Json)
 
-    def _read_chain(self, key: EntryKey) -> dict[str, Turn]:
+    def _read_chain(self, key: EntryKey) -> dict[str, StoredTurn]:
         if (record := self._filesystem.get(key)) is None:
             return {}
         with _explaining_damage(key):
-            turns = {key.id: (turn := Turn.of(record))}
+            turns = {key.id: (turn := StoredTurn.of(record))}
             self._turns.add((key.owner, key.id), turn)
             while name := turn.previous:
                 if name in turns or (earlier := self._read_earlier(key.owner, name)) is None:
@@ -176,11 +176,11 @@ class Store:
                 turn = turns[name] = earlier
         return dict(reversed(turns.items()))
 
-    def _read_earlier(self, owner: str, name: str) -> Turn | None:
+    def _read_earlier(self, owner: str, name: str) -> StoredTurn | None:
         if (turn := self._turns.get((owner, name))) is None:
             if (record := self._filesystem.get_earlier(EntryKey(owner, "responses", name))) is None:
                 return None
-            self._turns.add((owner, name), turn := Turn.of(record))
+            self._turns.add((owner, name), turn := StoredTurn.of(record))
         return turn
 
     async def _sweep(self, every_s: float) -> None:
@@ -201,7 +201,7 @@ def _explaining_damage(key: EntryKey) -> Iterator[None]:
 
 @contextmanager
 def explaining_disk() -> Iterator[None]:
-    """Turn an OSError in the block into a GatewayError that names `store.dir`."""
+    """StoredTurn an OSError in the block into a GatewayError that names `store.dir`."""
     try:
         yield
     except TimeoutError:

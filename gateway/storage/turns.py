@@ -17,7 +17,7 @@ class _Output(Struct, frozen=True):
     output: Raw
 
 
-class Turn(Struct, frozen=True, omit_defaults=True):
+class StoredTurn(Struct, frozen=True, omit_defaults=True):
     """A response's own items, still as JSON. Encoded, it is a record with only these keys."""
 
     input: Raw
@@ -46,16 +46,16 @@ class TurnCache:
 
     def __init__(self, max_bytes: int = CACHE_BYTES) -> None:
         self._free_bytes = max_bytes
-        self._turns: OrderedDict[Hashable, Turn] = OrderedDict()
+        self._turns: OrderedDict[Hashable, StoredTurn] = OrderedDict()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> Turn | None:
+    def get(self, key: Hashable) -> StoredTurn | None:
         with self._lock:
             if turn := self._turns.get(key):
                 self._turns.move_to_end(key)
             return turn
 
-    def add(self, key: Hashable, turn: Turn) -> None:
+    def add(self, key: Hashable, turn: StoredTurn) -> None:
         with self._lock:
             if key in self._turns or turn.size > _MAX_CACHED_BYTES:
                 return

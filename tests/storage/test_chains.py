@@ -23,7 +23,7 @@ from gateway.storage.filesystem import (
     PreviousEndedError,
 )
 from gateway.storage.store import new_id
-from gateway.storage.turns import Turn, TurnCache
+from gateway.storage.turns import StoredTurn, TurnCache
 from tests.storage.test_store import KIB, stored_bytes, with_picture
 from tests.support import media
 from tests.support.serving import wait_until
@@ -214,7 +214,7 @@ def ancestry(store, name):
     names = []
     while name:
         names.append(name)
-        name = Turn.of(store.get_earlier(EntryKey(OWNER, "responses", name))).previous
+        name = StoredTurn.of(store.get_earlier(EntryKey(OWNER, "responses", name))).previous
     return names
 
 
@@ -303,7 +303,7 @@ def test_a_crash_at_any_step_breaks_no_chain_and_is_swept_up(
 def test_the_cache_of_turns_drops_those_least_lately_read():
     cache, turn = (
         TurnCache(25_000),
-        Turn.of(b'{"input":"%b","object":{"output":[]}}' % (b"a" * 9999)),
+        StoredTurn.of(b'{"input":"%b","object":{"output":[]}}' % (b"a" * 9999)),
     )
     cache.add("a", turn)
     cache.add("b", turn)

@@ -17,7 +17,7 @@ from gateway.core.request import Json, Media
 from gateway.formats.responses.items import map_media, parts_of
 from gateway.storage.filesystem import CHAINED, EntryKey, PreviousEndedError
 from gateway.storage.store import Store
-from gateway.storage.turns import Turn
+from gateway.storage.turns import StoredTurn
 from gateway.workers.offload import offload
 
 _NOT_FOUND_HINT = (
@@ -178,15 +178,15 @@ def _record_for(
     return record | ({"previous": conversation.previous} if conversation.previous else {}), files
 
 
-def _size_of(turns: dict[str, Turn]) -> int:
+def _size_of(turns: dict[str, StoredTurn]) -> int:
     return sum(turn.size for turn in turns.values())
 
 
-def _items_of(turn: Turn) -> list[Json]:
+def _items_of(turn: StoredTurn) -> list[Json]:
     return [*msgspec.json.decode(turn.input), *msgspec.json.decode(turn.object.output)]
 
 
-def _decoded(turns: dict[str, Turn]) -> tuple[list[Json], dict[str, str]]:
+def _decoded(turns: dict[str, StoredTurn]) -> tuple[list[Json], dict[str, str]]:
     """Return a chain's items, and for each file's digest the id of a response that holds it."""
     items: list[Json] = []
     holders: dict[str, str] = {}

@@ -1,7 +1,7 @@
 # One entry for each vLLM pod, and not one for their Service, so that the gateway can choose.
-backends:
-  - {name: vllm-0, url: "http://vllm-0.vllm:8000/v1", serves: omni, profile: b200}
-  - {name: vllm-1, url: "http://vllm-1.vllm:8000/v1", serves: omni, profile: b200}
+backends: # max_in_flight is vLLM's --max-num-seqs, so that requests wait here, where keys take turns
+  - {name: vllm-0, url: "http://vllm-0.vllm:8000/v1", serves: omni, profile: b200, max_in_flight: 384}
+  - {name: vllm-1, url: "http://vllm-1.vllm:8000/v1", serves: omni, profile: b200, max_in_flight: 384}
 
 redis:
   url: redis://valkey:6379/0

@@ -114,17 +114,22 @@ def test_a_backends_slots_are_shared_and_neither_replica_is_starved(replica, sta
     assert [body.get("user") for body in backend.requests].index("lone") < 12
 
 
-def test_a_request_that_waits_for_a_removed_backend_is_still_served(replica, stand_ins, threads):
+def test_a_removed_backend_shows_the_work_of_a_replica_that_still_has_it(
+    replica, stand_ins, threads
+):
     old, _, (a, b) = stand_ins("ab", max_in_flight=1)
     holder, reloaded = replica([a]), replica([a])
     old.answer = Held()
     first = threads.submit(held_stream, *as_alice(holder))
     wait_until(lambda: old.running)
-    second = threads.submit(held_stream, *as_alice(reloaded))
+    second = threads.submit(reloaded.with_key("alice").chat)
     wait_until(lambda: reloaded.with_key("alice").metric("queue_depth"))
     assert reloaded.reload(backends=[b])
+    assert served_by(second.result()) == "b"
+    removed = reloaded.with_key("alice").send("/v1/gateway/backends").json["backends"][-1]
+    assert (removed["name"], removed["state"], removed["in_flight"]) == ("a", "draining", 1)
     old.answer.free = True
-    assert [first.result(), second.result()] == ["One two."] * 2
+    assert first.result() == "One two."
 
 
 def test_kill_9_leaks_no_slot_file_or_process(replica, stand_ins):

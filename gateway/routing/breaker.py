@@ -39,7 +39,7 @@ class Breaker:
         if not self.open:
             self._failures = self._trips = 0
 
-    def failed(self, now: float = 0, *, backend_at_fault: bool = False) -> None:
+    def failed(self) -> None:
         self._failures += 1
 
     def suspect(self) -> None:

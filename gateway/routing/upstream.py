@@ -16,8 +16,6 @@ from gateway.core.errors import (
     BackendDownError,
     BackendError,
     BackendRefusedError,
-    BackendTimeoutError,
-    DegenerateOutputError,
     ToolChoiceError,
 )
 from gateway.planning.capabilities import Capabilities, resolve
@@ -167,15 +165,13 @@ class Upstream:
         before = self.state
         if isinstance(error, BackendDownError):
             self.mark_down(error.message)
-        elif isinstance(error, DegenerateOutputError):
-            self.breaker.trip(now)
         elif learned := self.backend.capabilities_from_error(error, assumed):
             if self.resolver.correct(learned):
                 shown = learned.model_dump(exclude_defaults=True)
                 log.warning("Backend %s refused a request, which shows: %s", self.name, shown)
                 self.discover_at = min(self.discover_at, now + REDISCOVER_S)
         elif not isinstance(error, BackendRefusedError | BackendBusyError | ToolChoiceError):
-            self.breaker.failed(now, backend_at_fault=isinstance(error, BackendTimeoutError))
+            self.breaker.failed()
         if self.state != before or self.breaker.needs_canary(now):
             self.check_soon.set()
 

@@ -157,9 +157,9 @@ def test_failover_renders_again_for_the_next_backend(start):
 
 
 @pytest.mark.parametrize("ending", ["drop", "[DONE]", {"error": {"message": "Engine died."}}])
-def test_a_failure_after_output_is_an_error_and_is_not_retried(start, ending):
+def test_with_resuming_off_a_failure_after_output_is_an_error(start, ending):
     first, second = StandIn(), StandIn()
-    gateway = start(first, second)
+    gateway = start(first, second, routing={"max_resumes": 0})
     first.answer, asked = streams(ROLE, delta(content="Half"), ending), len(second.requests)
     *output, last = gateway.chat(stream=True, enable_thinking=False).events
     assert output[-1]["choices"][0]["delta"] == {"content": "Half"}

@@ -123,10 +123,10 @@ def test_a_lagging_gauge_does_not_count_our_own_requests_again():
 
 def test_the_breaker_waits_longer_after_each_failed_canary():
     breaker, now, waits = Breaker(BreakerSettings(failures=2, cooldown_s=10)), 0, []
-    for sure in (True, None, False):
-        breaker.succeeded() if sure is None else breaker.failed(0, backend_at_fault=sure)
+    for outcome in (breaker.failed, breaker.succeeded, breaker.failed):
+        outcome()
     assert not breaker.needs_canary(0)
-    breaker.failed(0, backend_at_fault=False)
+    breaker.failed()
     assert breaker.open is False
     assert breaker.needs_canary(0) is True
     for _ in range(6):

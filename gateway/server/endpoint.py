@@ -33,6 +33,7 @@ from gateway.runtime.runtime import Runtime
 from gateway.server.context import HttpContext
 from gateway.server.responder import Responder
 from gateway.telemetry.usage import request_counts
+from gateway.workers.offload import offloading_for
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -67,6 +68,7 @@ class Endpoint:
             telemetry=telemetry,
             account=account if principal.tokens_per_minute else None,
         )
+        offloading_for.set(principal.tenant)
         out = Responder(scope, send, account)
         timeout = asyncio.timeout(settings.timeouts.request_s)
         http = state["http"] = HttpContext(scope, receive, out, services, context, timeout)

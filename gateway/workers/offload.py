@@ -6,10 +6,18 @@ work must be Python, or short calls: pickles are read and written here a frame a
 
 import asyncio
 import io
+import math
 import pickle
+from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar, TypeVarTuple, cast
+from weakref import WeakKeyDictionary
+
+from gateway.core.fairness import Tenant
+from gateway.core.principal import ANONYMOUS
+from gateway.workers.lane import Lane
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
@@ -17,14 +25,20 @@ SMALL_BYTES = 128 * 1024  # a few milliseconds of work, and tens at the worst
 HUGE_BYTES = 2 * 1024 * 1024  # more than fills most contexts
 # Only two, since the event loop takes turns with each. A long prompt never waits for a huge one.
 _LARGE, _HUGE = ThreadPoolExecutor(1, "large"), ThreadPoolExecutor(1, "huge")
+_BYTES_PER_S = 20e6
+_lanes: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Executor, Lane]] = WeakKeyDictionary()
+# Whose turn at a thread the work takes. A request sets it for its task.
+offloading_for: ContextVar[Tenant] = ContextVar("offloading_for", default=ANONYMOUS.tenant)
 
 
 async def offload(size: int, work: Callable[[*Args], T], *args: *Args) -> T:
     """Return `work(*args)`, from a thread unless `size`, its input's bytes, is small."""
     if size <= SMALL_BYTES:
         return work(*args)
-    thread = _LARGE if size <= HUGE_BYTES else _HUGE
-    return await asyncio.get_running_loop().run_in_executor(thread, work, *args)
+    loop, thread = asyncio.get_running_loop(), _LARGE if size <= HUGE_BYTES else _HUGE
+    lanes = _lanes.setdefault(loop, defaultdict(lambda: Lane(1, math.inf)))  # one job a request
+    with await lanes[thread].acquire(offloading_for.get(), size / _BYTES_PER_S, AssertionError):
+        return await loop.run_in_executor(thread, work, *args)
 
 
 class _Frames:

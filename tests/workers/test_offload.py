@@ -11,8 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.core import patterns
+from gateway.core.fairness import Tenant
 from gateway.families.omni import Omni
-from gateway.workers.offload import HUGE_BYTES, SMALL_BYTES, offload, pickled, unpickle
+from gateway.workers.offload import (
+    HUGE_BYTES,
+    SMALL_BYTES,
+    offload,
+    offloading_for,
+    pickled,
+    unpickle,
+)
 
 
 def test_only_large_work_leaves_the_loop_and_none_waits_for_huge_work():
@@ -50,3 +58,14 @@ def test_searching_by_windows_finds_what_one_search_would(pieces):
         for pattern in Omni().switch_word, re.compile("<s>|<<"):
             found = [word.span() for word in patterns.find_words(pattern, text)]
             assert found == [word.span() for word in pattern.finditer(text)]
+
+
+async def test_a_keys_large_prompt_passes_another_keys_backlog():
+    done = []
+
+    async def prepare(key):
+        offloading_for.set(Tenant(key))
+        await offload(SMALL_BYTES + 1, done.append, key)
+
+    await asyncio.gather(*map(prepare, ["heavy"] * 20 + ["light"]))
+    assert done.index("light") == 1

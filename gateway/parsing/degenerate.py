@@ -5,8 +5,9 @@ A client can ask for the same output, so a run proves nothing except in the repl
 
 from gateway.families.template import THINK_OPEN
 
-# Token 0 in Nemotron's and in Qwen's vocabulary: how many in a row, and as the whole reply.
-_RUNS = {"<unk>": (16, 4), "!": (256, 32)}
+# Token 0 in Nemotron's and in Qwen's vocabulary: how many in a row, and as the whole reply,
+# which a canary must be long enough to show.
+_RUNS = {"<unk>": (16, 4), "!": (256, 16)}
 _LONG_RUNS = tuple(token * count for token, (count, _) in _RUNS.items())
 _MAX_BLANK_DELTAS = 256  # vLLM also sends them while it holds text back for a stop string
 _TAIL_CHARS = max(map(len, _LONG_RUNS))

@@ -7,7 +7,7 @@ from gateway.routing.breaker import CANARY_BURST, CANARY_GAP_S, Breaker
 from tests.support import media
 from tests.support.faults import NEVER, SECOND, fails, hangs, served_by, states
 from tests.support.media import part, user
-from tests.support.stand_in import StandIn, error_response
+from tests.support.stand_in import StandIn, delta, error_response, stream_response
 
 NO_IMAGES = "At most 0 image(s) may be provided in one prompt."
 
@@ -37,6 +37,20 @@ def test_repeated_output_reaches_the_user_who_asked_for_it(start):
         assert gateway.chat(**asked).json["choices"][0]["message"]["content"] == text
     assert states(gateway) == {"a": "up", "b": "up"}
     assert canaries(backend) >= 1
+
+
+@pytest.mark.parametrize("token", ["!", "<unk>"])
+def test_a_backend_that_repeats_a_token_to_a_canary_too_is_failing(start, token):
+    broken = StandIn()
+    gateway = start(broken, (StandIn(), SECOND))
+
+    async def repeats(request):
+        count = (await request.json()).get("max_tokens", 300)
+        return await stream_response(request, [delta("length", content=token * count)])
+
+    broken.answer = repeats
+    assert served_by(gateway.chat()) == "b"
+    assert states(gateway) == {"a": "failing", "b": "up"}
 
 
 def test_clients_cause_a_bounded_number_of_canaries():

@@ -16,7 +16,7 @@ from gateway.core.request import Json, Message, Request, Text
 from gateway.engine.parser import reads_raw_text
 from gateway.engine.payload import payload_for
 from gateway.engine.resumable import CutChoice, completion_prompt, written_choices
-from gateway.families.template import THINK_CLOSE, prefill_text
+from gateway.families.template import THINK_CLOSE, THINK_OPEN, prefill_text
 from gateway.parsing.fields import add_note
 from gateway.parsing.parser import ChatParser, Parser
 from gateway.parsing.resume import ContinuationRewriter, Prefill
@@ -62,6 +62,7 @@ class Continuation:
         self._asks = True  # the backend is asked for counts
         self._stub_tokens: int | None = None
         self._tokens: list[int] = []  # of each choice so far
+        self._own_tokens: list[int] = []  # that the server puts before each choice's prefill
         self._estimated = False
         self._usages: dict[int, Usage] = {}  # of each call, by its choice
         self.extra_media_tokens = 0  # that this backend is sent, beyond the first one's
@@ -74,12 +75,21 @@ class Continuation:
         self.payload = (await self._payload(Prefill())).body
         self._payloads = [await self._payload(choice.prefill) for choice in self._choices]
         self._asks = ask
-        prefills = [Prefill(), *(choice.prefill for choice in self._choices)]
-        base, *counts = await asyncio.gather(*map(self._count_after_stub, prefills))
-        self._stub_tokens = base
+        family, generation = self._plan.backend.family, self._plan.generation
+        opened = family.opens_reasoning and generation.thinking and not self._request.prefilled
+        one_token = Prefill(f"{THINK_OPEN}\nx" if opened else "x")
+        prefills = [Prefill(), one_token, *(choice.prefill for choice in self._choices)]
+        base, probe, *counts = await asyncio.gather(*map(self._count_after_stub, prefills))
+        # A server may put tokens of its own before a prefill, as llama.cpp does think tags.
+        own = max(0, probe - base - 1) if probe and base else 0
+        self._stub_tokens = base and base + own
         for choice, count in zip(self._choices, counts, strict=True):
             written, ending = self._parser.written(choice.index), self._parser.ending(choice.index)
-            added = count - base if count and base and not (ending and written.calls) else None
+            plain = choice.prefill.text and not choice.prefill.reasoning
+            self._own_tokens.append(own if plain else 0)
+            added = None
+            if count and base and not (ending and written.calls):
+                added = count - base - self._own_tokens[-1]
             if added is None or (added <= 0 and written.deltas > 1):
                 added, self._estimated = self._estimate(choice), True
             if ending == "length":
@@ -154,7 +164,8 @@ class Continuation:
 
     def _running_usage(self, index: int, usage: Usage) -> Json:
         before = self._tokens[index]
-        prompt = max(0, usage.prompt_tokens - before - self.extra_media_tokens)
+        added = before + self._own_tokens[index] + self.extra_media_tokens
+        prompt = max(0, usage.prompt_tokens - added)
         whole: Json = usage.reported | usage_of(prompt, before + usage.completion_tokens)
         if usage.cached_tokens > prompt:
             details = usage.reported["prompt_tokens_details"]

@@ -269,3 +269,13 @@ def test_a_roomier_backend_gets_the_same_media_and_a_smaller_one_none(fleet):
 def test_a_cut_request_is_freed_at_once(pair, retained, fields):  # noqa: F811
     assert (streamed(pair[0], TURN, **fields)["error"] is None) == (not fields)
     assert not retained()
+
+
+def test_an_unknown_familys_finished_reasoning_goes_in_its_own_field(fleet):
+    keys = {"family": "generic", "thinking": True, "reasoning_parser": True}
+    gateway, first, second = fleet(*((Continuing(parsers=True), keys) for _ in "ab"))
+    for first.after in (IN_REASONING, IN_ANSWER):
+        streamed(gateway, TURN)
+    in_reasoning, in_answer = (body["messages"][-1] for body in second.streams)
+    assert in_reasoning == {"role": "assistant", "content": "<think>\nOne two"}
+    assert (in_answer["reasoning"], in_answer["content"]) == ("One two three\n", "\nFour five")

@@ -1,6 +1,7 @@
 """The cases that the quick tests run on stand-ins, on the real servers."""
 
 from tests.support import script, server_cases, server_quirks
+from tests.support.cuts import assert_resumes, cut_fleet, streamed
 from tests.support.server_cases import ask, notes, reasoning
 from tests.support.serving import running_gateway, wait_until
 
@@ -25,3 +26,11 @@ def test_a_budget_that_llama_cpp_s_own_flag_overrides_is_named(start_llama_cpp):
         reply = ask(gateway, thinking_token_budget=1)
     assert reasoning(reply) == script.THOUGHT
     assert "budget of 1 tokens was not applied" in notes(reply)
+
+
+def test_llama_cpp_continues_a_cut_answer_but_no_reasoning(llama_cpp):
+    asked = {"messages": [{"role": "user", "content": script.ENDLESS_CUE}], "max_tokens": 12}
+    with cut_fleet({"url": llama_cpp.url}, {"url": llama_cpp.url}) as (gateway, first, _):
+        assert_resumes(gateway, first, "", enable_thinking=False, **asked)
+        first.after = 3
+        assert "llama.cpp cannot continue it" in streamed(gateway, "", **asked)["error"]["message"]

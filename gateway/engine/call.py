@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Self
 
 from gateway.backends.base import RawReply, TraceHeaders
+from gateway.backends.cache_salt import remove_cache_hits
 from gateway.config.settings import Timeouts
 from gateway.core.context import RequestContext
 from gateway.core.errors import BackendError, GatewayError, drop_traceback
@@ -57,6 +58,7 @@ class ModelCall:
         self._limits = limits
         self._earlier = earlier
         self._streamed = prepared.streams_to_client
+        self._shares_cache = context.principal.cache_scope and not lease.upstream.takes_cache_salt
         self._raw_chunks = self._parsed_chunks = 0
         self._telemetry = lease.call = _telemetry_for(lease, payload)
         headers = {"X-Request-Id": context.id} | context.telemetry.trace.begin(self._telemetry)
@@ -99,6 +101,8 @@ class ModelCall:
     def parse(self, raw: list[Json]) -> list[Chunk]:
         """Return the chunks of a batch. After one that fails, the next `receive` raises."""
         chunks: list[Chunk] = []
+        if self._shares_cache:
+            remove_cache_hits(raw)
         try:
             chunks += map(self.parser.feed, merge_deltas(raw))
         except BackendError as error:  # the client must still get what was parsed before it

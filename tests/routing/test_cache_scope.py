@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import media
+from tests.support.llama_cpp import LlamaCppStandIn
 from tests.support.media import part, user
 from tests.support.stand_in import StandIn
 
@@ -51,6 +52,20 @@ def test_each_scope_has_its_own_id_for_a_file(team):
     contents = (sent(team, key, PHOTO)["messages"][0]["content"] for key in ("alice", "bob") * 2)
     ids = [each["uuid"] for content in contents for each in content if each["type"] != "text"]
     assert [ids.index(each) for each in ids] == [0, 1, 0, 1]
+
+
+class HitsItsCache(LlamaCppStandIn):
+    async def _chat(self, request, body):
+        usage = {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 8}}
+        choice = {"index": 0, "message": {"content": "Hello."}, "finish_reason": "stop"}
+        return {"choices": [choice], "usage": usage, "timings": {"cache_n": 8}}
+
+
+@pytest.mark.parametrize("keys", [[], [{"name": "alice", "key": "alice"}]])
+def test_with_keys_a_server_that_takes_no_salt_shows_no_hits(start, keys):
+    reply = start(HitsItsCache("omni"), keys=keys).with_key("alice").chat()
+    assert reply.json["usage"]["prompt_tokens"] == 9
+    assert reply.data.count(b"cache") == (0 if keys else 2)
 
 
 def test_a_gateway_with_no_keys_adds_no_salt(gateway, backend):

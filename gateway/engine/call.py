@@ -219,7 +219,7 @@ async def _fail(error: BackendError) -> None:
 def _telemetry_for(lease: Lease, payload: Json) -> BackendCall:
     entry = lease.upstream.entry
     provider = entry.litellm_model or lease.plan.backend.server if entry else "transformers"
-    given = ((key, payload.get(key)) for key in _SETTINGS)
+    given = [(key, payload[key]) for key in _SETTINGS if key in payload]
     return BackendCall(
         backend=lease.upstream.name,
         provider=provider.partition("/")[0],

@@ -5,6 +5,8 @@ from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 
+from msgspec import structs
+
 from gateway.backends.payload import Rendered
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import (
@@ -125,7 +127,9 @@ class Resumption:
         parser.usage = None
         if isinstance(parser, ChatParser):  # they show it a call that the limit cut off
             limit = plan.backend.max_model_len
-            parser.config = replace(parser.config, max_tokens=plan.max_tokens, context=limit)
+            parser.config = structs.replace(
+                parser.config, max_tokens=plan.max_tokens, context=limit
+            )
         call = first.continued(lease, continuation.payload, continuation.send, self._calls)
         self._calls = [*self._calls, call]
         return call

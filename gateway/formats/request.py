@@ -4,8 +4,8 @@ A format with names of its own for those settings translates them first. Each se
 gateway acts on is taken out and typed, and the rest pass through.
 """
 
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Sequence
+from typing import Literal, TypeVar
 
 from gateway.core.errors import InvalidRequestError
 from gateway.core.media import is_sequence
@@ -21,9 +21,11 @@ from gateway.workers.offload import SMALL_BYTES
 
 MAX_CHOICES = 1024
 MAX_STOPS, MAX_STOP_CHARS = 64, 256
+R = TypeVar("R", bound=Request)
 
 
 def build_request(
+    make: Callable[..., R],
     settings: Json,
     messages: list[Message],
     media: list[Media],
@@ -31,8 +33,8 @@ def build_request(
     text_bytes: int,
     notes: Sequence[str],
     repairs: Sequence[Repair],
-) -> Request:
-    """Return the request. Mutates `settings`. `media` is the media parts among the messages."""
+) -> R:
+    """Return the request from `make`. Mutates `settings`. `media` is all the messages' media."""
     prefilled = bool(settings.get("continue_final_message"))
     repairs = list(repairs)
     messages = repair_history(messages, repairs, prefilled=prefilled)
@@ -49,7 +51,7 @@ def build_request(
         del settings["n"]
     # These two stay, as `stop` does, so that the backend gets the client's own spelling.
     limits = [positive(settings.get(key), key) for key in ("max_completion_tokens", "max_tokens")]
-    request = Request(
+    request = make(
         messages=messages,
         text_tokens=text_tokens,
         model=take_model(settings),

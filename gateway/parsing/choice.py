@@ -6,9 +6,10 @@ emitted at the end. Every call passes through `ToolCallFilter`. Text is unescape
 parsed, so that copied markup stays text, and before stop strings are looked for.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta
 from gateway.core.request import Tools
@@ -32,8 +33,7 @@ from gateway.parsing.written import WrittenText
 _SLICE_CHARS = 4096  # chunking changes nothing, and short chunks keep every rescan short
 
 
-@dataclass(frozen=True)
-class ParserConfig:
+class ParserConfig(Struct, frozen=True):
     """What the request and the backend's capabilities say about how to parse the reply."""
 
     thinking: bool | None

@@ -20,7 +20,7 @@ _FAILED = ("abort", "error")
 
 class _Alternative(msgspec.Struct):
     token: str
-    logprob: float | None  # JSON has no minus infinity
+    logprob: float | None = None  # JSON has no minus infinity
     bytes: list[int] | None = None
 
 

@@ -4,7 +4,6 @@ Both parsers are fed each raw chunk, and then closed. A non-streaming reply is o
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 from msgspec import structs
@@ -81,8 +80,8 @@ class ChatParser:
         The client has seen all that parsing it gives. `escapes` are those of the next prompt.
         """
         release = type(self._choices.get(index)) is ChoiceParser
-        self.config = replace(self.config, escapes=self.config.escapes | escapes)
-        config = replace(self.config, joins_fields=False)
+        self.config = structs.replace(self.config, escapes=self.config.escapes | escapes)
+        config = structs.replace(self.config, joins_fields=False)
         parser = make_choice_parser(config, self.notes, self.repairs, self.runs)
         parser.replay(self.written(index), content, release=release)
         self._choices[index] = parser

@@ -5,7 +5,9 @@ thrown away, and the continuation is fed to the same parser.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from gateway.core.errors import BackendError
 from gateway.core.events import Usage

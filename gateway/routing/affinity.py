@@ -38,6 +38,9 @@ class CacheEntries:
         return bool(self.prefixes or self.inputs)
 
 
+NO_ENTRIES = CacheEntries()  # shared, and so never added to
+
+
 class CacheHit(NamedTuple):
     """How much of a prompt one backend is expected to have cached."""
 

@@ -6,13 +6,12 @@ import math
 import time
 from dataclasses import dataclass, field
 from operator import attrgetter
-from weakref import WeakKeyDictionary
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.errors import BusyError, UnavailableError
 from gateway.core.fairness import Tenant
 from gateway.routing.load import Load
-from gateway.routing.queue import BackendQueue, Place, displaced_by
+from gateway.routing.queue import Place, displaced_by
 from gateway.routing.request import Plans, RoutingRequest
 from gateway.routing.router import Lease, Router
 from gateway.routing.upstream import Upstream
@@ -42,8 +41,6 @@ class Dispatcher:
         self.router = Router(settings)
         self.configured_at = 0.0
         self._waiters: dict[Tenant, set[Waiter]] = {}
-        # By the backend's load, which is the same object under each config that has the backend.
-        self._queues: WeakKeyDictionary[Load, BackendQueue[Waiter]] = WeakKeyDictionary()
         self._arrivals = itertools.count()
         self._throttled: set[Upstream] = set()
         self._refused: set[Upstream] = set()  # of those, since slots were last added
@@ -58,9 +55,6 @@ class Dispatcher:
     @property
     def queued(self) -> int:
         return sum(map(len, self._waiters.values()))
-
-    def queue_for(self, upstream: Upstream) -> BackendQueue[Waiter]:
-        return self._queue(upstream.load)
 
     def take(self, routing: RoutingRequest) -> Lease | None:
         """Take a slot if one is free. This jumps no queue: `release` serves the waiters first."""
@@ -100,12 +94,12 @@ class Dispatcher:
     def release(self, lease: Lease) -> None:
         """Free a lease's slot, settle its key's charge, and offer the slot to the queue."""
         lease.upstream.load.release(lease.in_flight, time.monotonic())
-        self.queue_for(lease.upstream).finish(lease)
+        lease.upstream.load.queue.finish(lease)
         self.offer(lease.upstream)
 
     def offer(self, upstream: Upstream) -> None:
         """Give a backend's free slots to the requests whose turn it is."""
-        queue = self.queue_for(upstream)
+        queue = upstream.load.queue
         # Each pass serves a waiter, or finds that it no longer wants this backend.
         while (waiter := queue.first()) and waiter.wanted[upstream.load].has_free_slot:
             self._serve(waiter)
@@ -147,15 +141,12 @@ class Dispatcher:
         for upstream in wanted.values():
             self.offer(upstream)
 
-    def _queue(self, load: Load) -> BackendQueue[Waiter]:
-        return self._queues.get(load) or self._queues.setdefault(load, BackendQueue())
-
     def _in_order(self) -> list[Waiter]:
         return sorted(itertools.chain(*self._waiters.values()), key=attrgetter("place"))
 
     def _acquire(self, routing: RoutingRequest, plans: Plans) -> Lease | None:
         if lease := self.router.acquire(routing, plans, time.monotonic()):
-            self.queue_for(lease.upstream).start(lease)
+            lease.upstream.load.queue.start(lease)
         return lease
 
     def _serve(self, waiter: Waiter) -> None:
@@ -171,9 +162,9 @@ class Dispatcher:
         """Put a waiter in the queues of these backends, and in no others."""
         before, waiter.wanted = waiter.wanted, {upstream.load: upstream for upstream, _ in plans}
         for load in before.keys() - waiter.wanted.keys():
-            self._queue(load).remove(waiter)
+            load.queue.remove(waiter)
         for load in waiter.wanted.keys() - before.keys():
-            self._queue(load).add(waiter)
+            load.queue.add(waiter)
 
     def _remove(self, waiter: Waiter) -> None:
         self._want(waiter, [])

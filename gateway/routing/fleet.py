@@ -60,8 +60,7 @@ class Fleet:
     @property
     def listed(self) -> list[Upstream]:
         """The upstreams that an operator is shown: these, and removed ones that still have work."""
-        queue_for = self.dispatcher.queue_for
-        busy = (u for u in self.removed if u.in_flight or queue_for(u).share.contended)
+        busy = (u for u in self.removed if u.in_flight or u.load.queue.share.contended)
         return [*self.upstreams, *busy]
 
     @property

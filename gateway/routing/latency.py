@@ -6,6 +6,7 @@ so even non-streaming replies, which show only their total time, tell prefill an
 """
 
 import math
+from operator import mul
 from typing import NamedTuple
 
 from gateway.config.capabilities import Speed
@@ -72,21 +73,20 @@ class LatencyModel:
         variances, moves = self._variances, [0.0] * len(work)
         # Shares change as the costs do, so a large correction is worked out again from its result.
         for _ in range(_PASSES):
-            parts = [w * c * math.exp(m) for w, c, m in zip(work, self.costs, moves, strict=True)]
+            parts = list(map(mul, map(mul, work, self.costs), map(math.exp, moves)))
             total = sum(parts)
             shares = [part / total for part in parts]
-            total_var = _NOISE_VARIANCE + sum(
-                v * s * s for v, s in zip(variances, shares, strict=True)
-            )
-            error = math.log(seconds / total)
-            error += sum(s * m for s, m in zip(shares, moves, strict=True))
+            weighted = list(map(mul, variances, shares))
+            total_var = _NOISE_VARIANCE + sum(map(mul, weighted, shares))
+            error = math.log(seconds / total) + sum(map(mul, shares, moves))
             max_error = _MAX_ERROR_SIGMAS * math.sqrt(total_var)
-            gains = [v * s / total_var for v, s in zip(variances, shares, strict=True)]
-            moves = [gain * min(max(error, -max_error), max_error) for gain in gains]
+            error = min(max(error, -max_error), max_error)
+            gains = [each / total_var for each in weighted]
+            moves = [gain * error for gain in gains]
             if max(map(abs, moves)) < 0.2:
                 break
-        moved = zip(self.costs, moves, _MIN_COSTS, _MAX_COSTS, strict=True)
-        self.costs = Costs(*(min(max(c * math.exp(m), low), high) for c, m, low, high in moved))
+        moved = map(mul, self.costs, map(math.exp, moves))
+        self.costs = Costs(*map(min, map(max, moved, _MIN_COSTS), _MAX_COSTS))
         self._variances = [
             min(_PRIOR_VARIANCE, v * (1 - g * s) + _DRIFT_VARIANCE)
             for v, g, s in zip(variances, gains, shares, strict=True)

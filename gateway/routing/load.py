@@ -7,8 +7,10 @@ token a step for every running sequence.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from gateway.routing.latency import Costs, LatencyModel, Work
+from gateway.routing.queue import BackendQueue
 
 RECENT_S = 20
 GAUGE_LAG_S = 10
@@ -30,7 +32,7 @@ class InFlightEntry:
 
 
 class Load:
-    """One backend's requests in flight and prefill backlog. It feeds timings to `latency`.
+    """One backend's requests in flight, queue and prefill backlog. It feeds timings to `latency`.
 
     A request goes through `admit`, `send`, `first_token` (if streaming), `finish` (if it succeeds)
     and `release`.
@@ -38,6 +40,7 @@ class Load:
 
     def __init__(self, latency: LatencyModel) -> None:
         self.latency = latency
+        self.queue: BackendQueue[Any] = BackendQueue()
         self.requests = 0
         self.sequences = 0
         self.last_pick: tuple[int, float] | None = None  # the router's count then, and the time

@@ -12,7 +12,7 @@ import msgspec
 
 from gateway.cluster.exchange import EVENTS_PER_SYNC, PeerUpdate, StateExchange
 from gateway.core.fairness import Tenant
-from gateway.routing.affinity import CacheEntries
+from gateway.routing.affinity import NO_ENTRIES, CacheEntries
 from gateway.routing.dispatcher import Dispatcher
 from gateway.routing.fingerprint import KEY_BYTES
 from gateway.routing.peer_shares import BackendUsage, ChargeLog, TenantQueue, slots_to_reserve
@@ -109,7 +109,7 @@ class Peers:
         """Queue a lease's changes to its backend's caches, and sync soon if there is a choice."""
         if lease.unshared:
             self._events.append((lease.upstream.name, pack(lease.unshared)))
-            lease.unshared = CacheEntries()
+            lease.unshared = NO_ENTRIES
             if len(self._upstreams) > 1:
                 self._sync_wanted.set()
 
@@ -157,7 +157,7 @@ class Peers:
 
     def _observe(self, upstream: Upstream, others: Sequence[BackendUsage], now: float) -> None:
         """Count the peers' use of one backend in its load and in its keys' shares."""
-        queue, reserved = self._dispatcher.queue_for(upstream), [0]
+        queue, reserved = upstream.load.queue, [0]
         expected: defaultdict[Tenant, float] = defaultdict(float)
         for tenant, tokens in (pair for usage in others for pair in usage.expected):
             expected[tenant] += tokens
@@ -172,7 +172,7 @@ class Peers:
     def _snapshot(self) -> dict[str, BackendUsage]:
         now, snapshot = time.monotonic(), {}
         for name, upstream in self._upstreams.items():
-            queue, usage = self._dispatcher.queue_for(upstream), self._usage(upstream, now)
+            queue, usage = upstream.load.queue, self._usage(upstream, now)
             if queue.share.contended:  # shares matter only then, and a snapshot should be small
                 usage.expected = list(queue.share.expected.items())
                 usage.charges = self._logs[name].publish(queue.charged, now)
@@ -183,7 +183,7 @@ class Peers:
 
     def _usage(self, upstream: Upstream, now: float) -> BackendUsage:
         """Return this process's requests on a backend, and the first that wait for it."""
-        queue, queues = self._dispatcher.queue_for(upstream), []
+        queue, queues = upstream.load.queue, []
         for tenant, waiters in queue.waiting.items():
             first = waiters[: math.ceil(MAX_WAITS / len(queue.waiting))]
             waits_s = [now - waiter.since for waiter in first]

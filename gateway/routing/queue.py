@@ -9,27 +9,20 @@ from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from gateway.core.errors import BackendBusyError
 from gateway.core.fairness import FairShare, Tenant
 from gateway.core.telemetry import CANCELLED
-from gateway.routing.router import Lease
+
+if TYPE_CHECKING:
+    from gateway.routing.router import Lease
 
 OUTPUT_COST = 2  # of a token of the reply, in tokens of a prompt
 COST_WEIGHT = 0.25  # of each request in the moving average of its key's costs
 Place = tuple[bool, float, int]  # among one tenant's requests, the lowest goes first
+_FREE = 0.0, 0.0
 _place = attrgetter("place")
-
-
-class Cost(NamedTuple):
-    """What a request adds to its key's counter, in tokens of a prompt."""
-
-    prompt: float
-    reply: float
-
-
-_FREE = Cost(0, 0)
 
 
 class Waiting(Protocol):
@@ -47,7 +40,7 @@ class BackendQueue(Generic[W]):
         self.share = FairShare()
         self.waiting: dict[Tenant, list[W]] = {}  # each in order of place
         self.charged: defaultdict[Tenant, float] = defaultdict(float)  # since peers were told
-        self._usual: dict[Tenant, Cost] = {}
+        self._usual: dict[Tenant, tuple[float, float]] = {}  # the costs of a prompt and its reply
 
     def add(self, waiter: W) -> None:
         self.share.join(waiter.tenant)
@@ -72,45 +65,48 @@ class BackendQueue(Generic[W]):
         """Return what the tenant's recent requests have cost, or 1 before any has ended."""
         return max(1, sum(self._usual.get(tenant, ())))
 
-    def start(self, lease: Lease) -> None:
+    def start(self, lease: "Lease") -> None:
         """Charge a lease's prompt with its media, and count its likely reply until it ends.
 
         A key could otherwise take every slot for long replies before it was charged for one.
         """
         tenant, prompt = lease.tenant, planned_cost(lease)
         most = OUTPUT_COST * (lease.plan.max_tokens or math.inf) * lease.request.n
-        lease.expected_cost = min(self._usual.get(tenant, _FREE).reply, most)
+        lease.expected_cost = min(self._usual.get(tenant, _FREE)[1], most)
         self.share.start(tenant, prompt, lease.expected_cost)
         self.charged[tenant] += prompt
 
-    def finish(self, lease: Lease) -> None:
+    def finish(self, lease: "Lease") -> None:
         """Correct a lease's charge to what it used."""
-        tenant, cost = lease.tenant, final_cost(lease)
-        rest = sum(cost) - planned_cost(lease)
+        tenant, (prompt, reply) = lease.tenant, final_cost(lease)
+        rest = prompt + reply - planned_cost(lease)
         self.share.finish(tenant, rest, lease.expected_cost)
         self.charged[tenant] += rest
-        if cost.reply:
-            pairs = zip(self._usual.get(tenant, cost), cost, strict=True)
-            self._usual[tenant] = Cost(*(old + COST_WEIGHT * (new - old) for old, new in pairs))
+        if reply:
+            usual_prompt, usual_reply = self._usual.get(tenant, (prompt, reply))
+            self._usual[tenant] = (
+                usual_prompt + COST_WEIGHT * (prompt - usual_prompt),
+                usual_reply + COST_WEIGHT * (reply - usual_reply),
+            )
 
 
-def planned_cost(lease: Lease) -> int:
+def planned_cost(lease: "Lease") -> int:
     return lease.plan.prompt_tokens + lease.request.other_prompt_tokens
 
 
-def final_cost(lease: Lease) -> Cost:
-    """Return what an ended lease cost: nothing if its backend never took the request."""
+def final_cost(lease: "Lease") -> tuple[float, float]:
+    """Return what an ended lease's prompt and reply cost: nothing if its backend never took it."""
     if (call := lease.call) is None or call.error == BackendBusyError.code:
         return _FREE
     if not call.tokens:
-        return Cost(planned_cost(lease), 0)
+        return planned_cost(lease), 0
     written: float = call.tokens["output"]
     prompt = max(sum(call.tokens.values()) - written, lease.plan.media_tokens)
     if call.error == CANCELLED and not written:
         # A non-streaming reply that was abandoned shows no tokens, though the model wrote them.
         steps = (call.ended - call.began) / lease.upstream.load.latency.costs.step
         written = min(steps, lease.plan.max_tokens or steps) * lease.request.n
-    return Cost(prompt, OUTPUT_COST * written)
+    return prompt, OUTPUT_COST * written
 
 
 def displaced_by(tenant: Tenant, waiting: Mapping[Tenant, int]) -> Tenant | None:

@@ -5,7 +5,7 @@ take, and lets the policy choose among those that have a free slot.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.fairness import Tenant
@@ -14,6 +14,7 @@ from gateway.core.telemetry import BackendCall
 from gateway.planning.capabilities import CacheSizes
 from gateway.planning.plan import Plan
 from gateway.routing.affinity import (
+    NO_ENTRIES,
     BackendCaches,
     CacheEntries,
     CacheHit,
@@ -49,8 +50,8 @@ class Lease:
     tenant: Tenant
     expected_cost: float = 0  # of its reply, in its key's share
     prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
-    unshared: CacheEntries = field(default_factory=CacheEntries)  # changes that peers lack
-    undo: CacheEntries = field(default_factory=CacheEntries)  # for if it is never prefilled
+    unshared: CacheEntries = NO_ENTRIES  # changes that peers lack
+    undo: CacheEntries = NO_ENTRIES  # for if it is never prefilled
     call: BackendCall | None = None  # once it is sent, for the tokens that it used
 
 
@@ -151,7 +152,7 @@ class Router:
         `timed` is false if a slow client set its pace.
         """
         lease.upstream.breaker.succeeded()
-        lease.undo = CacheEntries()
+        lease.undo = NO_ENTRIES
         if lease.prompt:
             # Our estimate of a text can be a third out, and so on the wrong side of a block's end.
             caches = caches_of(lease.upstream)

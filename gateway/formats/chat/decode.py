@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -67,8 +68,8 @@ def _request(fields: Json, max_text_bytes: int, repairs: list[Repair]) -> ChatCo
     notes += _ignored_notes(fields)
     text_tokens = estimate_prompt_tokens(msgspec.json.encode([given, fields.get("tools")]))
     messages = read_messages(given, found, notes)
-    request = build_request(fields, messages, media, text_tokens, size, notes, repairs)
-    return ChatCompletionRequest(**vars(request), call_format=call_format)
+    make = partial(ChatCompletionRequest, call_format=call_format)
+    return build_request(make, fields, messages, media, text_tokens, size, notes, repairs)
 
 
 def _ignored_notes(fields: Json) -> list[str]:

@@ -41,7 +41,9 @@ def decode_messages(body: bytes, max_text_bytes: int, *, needs_max_tokens: bool)
         fields |= {"continue_final_message": True, "add_generation_prompt": False}
     text_tokens = estimate_prompt_tokens(msgspec.json.encode([system, given, fields["tools"]]))
     notes = [*dict.fromkeys(notes), *unused_notes(unused)]
-    request = build_request(fields, messages, reader.media, text_tokens, size, notes, repairs)
+    request = build_request(
+        Request, fields, messages, reader.media, text_tokens, size, notes, repairs
+    )
     # Off unless asked for, since such a client takes the reply's first block for its text.
     thinking = replace(request.thinking, default=False, keep_history=display.keep_history)
     request = replace(request, thinking=thinking)

@@ -106,7 +106,9 @@ def request_for(
     written = list(map(template_message, messages))
     size = check_text_size([written, settings], media, max_text_bytes)
     text_tokens = estimate_prompt_tokens(msgspec.json.encode([written, settings.get("tools")]))
-    request = build_request(settings, messages, media, text_tokens, size, notes, decoded.repairs)
+    request = build_request(
+        Request, settings, messages, media, text_tokens, size, notes, decoded.repairs
+    )
     if decoded.echo["reasoning"]["context"] == "all_turns":
         request = replace(request, thinking=replace(request.thinking, keep_history=True))
     return request, offer.names

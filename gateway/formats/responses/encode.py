@@ -262,7 +262,7 @@ def _logprob(entry: Json) -> Json:
     def plain(each: Json) -> Json:
         return {
             "token": each["token"],
-            "logprob": each["logprob"],
+            "logprob": each.get("logprob"),
             "bytes": each.get("bytes") or [],
         }
 

@@ -129,7 +129,7 @@ async def test_a_slot_that_is_given_back_unused_costs_no_turn():
     await traffic.end()
     traffic.leases[0].call = None
     await traffic.end()
-    assert traffic.dispatcher.queue_for(traffic.upstreams[0]).share.rank(LIGHT.tenant) == (0, 0)
+    assert traffic.upstreams[0].load.queue.share.rank(LIGHT.tenant) == (0, 0)
 
 
 async def test_a_full_queue_refuses_the_last_request_of_the_key_that_holds_most():

@@ -10,6 +10,7 @@ from operator import attrgetter
 from gateway.config.settings import RoutingSettings
 from gateway.core.errors import BusyError, UnavailableError
 from gateway.core.fairness import Tenant
+from gateway.routing.costs import final_cost, planned_cost
 from gateway.routing.load import Load
 from gateway.routing.queue import Place, displaced_by
 from gateway.routing.request import Plans, RoutingRequest
@@ -94,7 +95,7 @@ class Dispatcher:
     def release(self, lease: Lease) -> None:
         """Free a lease's slot, settle its key's charge, and offer the slot to the queue."""
         lease.upstream.load.release(lease.in_flight, time.monotonic())
-        lease.upstream.load.queue.finish(lease)
+        lease.upstream.load.queue.finish(lease.tenant, lease.booking, *final_cost(lease))
         self.offer(lease.upstream)
 
     def offer(self, upstream: Upstream) -> None:
@@ -146,7 +147,7 @@ class Dispatcher:
 
     def _acquire(self, routing: RoutingRequest, plans: Plans) -> Lease | None:
         if lease := self.router.acquire(routing, plans, time.monotonic()):
-            lease.upstream.load.queue.start(lease)
+            lease.booking = lease.upstream.load.queue.start(lease.tenant, *planned_cost(lease))
         return lease
 
     def _serve(self, waiter: Waiter) -> None:

@@ -1,27 +1,20 @@
-"""Decide whose request gets a backend's next slot, and what a request costs its key. No I/O.
+"""Decide whose request gets a backend's next slot. No I/O.
 
 Each backend has counters of its own. Backends differ in speed and in what they can take, so tokens
 on one are no reason to wait longer for another.
 """
 
-import math
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
-from gateway.core.errors import BackendBusyError
 from gateway.core.fairness import FairShare, Tenant
-from gateway.core.telemetry import CANCELLED
 
-if TYPE_CHECKING:
-    from gateway.routing.router import Lease
-
-OUTPUT_COST = 2  # of a token of the reply, in tokens of a prompt
 COST_WEIGHT = 0.25  # of each request in the moving average of its key's costs
 Place = tuple[bool, float, int]  # among one tenant's requests, the lowest goes first
-_FREE = 0.0, 0.0
+Booking = tuple[float, float]  # the charge for a prompt, and what is expected for its reply
 _place = attrgetter("place")
 
 
@@ -65,22 +58,20 @@ class BackendQueue(Generic[W]):
         """Return what the tenant's recent requests have cost, or 1 before any has ended."""
         return max(1, sum(self._usual.get(tenant, ())))
 
-    def start(self, lease: "Lease") -> None:
-        """Charge a lease's prompt with its media, and count its likely reply until it ends.
+    def start(self, tenant: Tenant, prompt: float, most_reply: float) -> Booking:
+        """Charge a request's prompt, and count its likely reply until it ends.
 
         A key could otherwise take every slot for long replies before it was charged for one.
         """
-        tenant, prompt = lease.tenant, planned_cost(lease)
-        most = OUTPUT_COST * (lease.plan.max_tokens or math.inf) * lease.request.n
-        lease.expected_cost = min(self._usual.get(tenant, _FREE)[1], most)
-        self.share.start(tenant, prompt, lease.expected_cost)
+        reply = min(self._usual.get(tenant, (0, 0))[1], most_reply)
+        self.share.start(tenant, prompt, reply)
         self.charged[tenant] += prompt
+        return prompt, reply
 
-    def finish(self, lease: "Lease") -> None:
-        """Correct a lease's charge to what it used."""
-        tenant, (prompt, reply) = lease.tenant, final_cost(lease)
-        rest = prompt + reply - planned_cost(lease)
-        self.share.finish(tenant, rest, lease.expected_cost)
+    def finish(self, tenant: Tenant, booking: Booking, prompt: float, reply: float) -> None:
+        """Correct what `start` returned to what the request used."""
+        rest = prompt + reply - booking[0]
+        self.share.finish(tenant, rest, booking[1])
         self.charged[tenant] += rest
         if reply:
             usual_prompt, usual_reply = self._usual.get(tenant, (prompt, reply))
@@ -88,25 +79,6 @@ class BackendQueue(Generic[W]):
                 usual_prompt + COST_WEIGHT * (prompt - usual_prompt),
                 usual_reply + COST_WEIGHT * (reply - usual_reply),
             )
-
-
-def planned_cost(lease: "Lease") -> int:
-    return lease.plan.prompt_tokens + lease.request.other_prompt_tokens
-
-
-def final_cost(lease: "Lease") -> tuple[float, float]:
-    """Return what an ended lease's prompt and reply cost: nothing if its backend never took it."""
-    if (call := lease.call) is None or call.error == BackendBusyError.code:
-        return _FREE
-    if not call.tokens:
-        return planned_cost(lease), 0
-    written: float = call.tokens["output"]
-    prompt = max(sum(call.tokens.values()) - written, lease.plan.media_tokens)
-    if call.error == CANCELLED and not written:
-        # A non-streaming reply that was abandoned shows no tokens, though the model wrote them.
-        steps = (call.ended - call.began) / lease.upstream.load.latency.costs.step
-        written = min(steps, lease.plan.max_tokens or steps) * lease.request.n
-    return prompt, OUTPUT_COST * written
 
 
 def displaced_by(tenant: Tenant, waiting: Mapping[Tenant, int]) -> Tenant | None:

@@ -28,6 +28,7 @@ from gateway.routing.fingerprint import PlannedPrompt
 from gateway.routing.latency import Costs
 from gateway.routing.load import InFlightEntry
 from gateway.routing.policy import POLICIES, Candidate
+from gateway.routing.queue import Booking
 from gateway.routing.request import Plans, RoutingRequest
 from gateway.routing.upstream import Upstream
 
@@ -48,7 +49,7 @@ class Lease:
     in_flight: InFlightEntry
     request: Request
     tenant: Tenant
-    expected_cost: float = 0  # of its reply, in its key's share
+    booking: Booking = (0, 0)  # in its key's share
     prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
     unshared: CacheEntries = NO_ENTRIES  # changes that peers lack
     undo: CacheEntries = NO_ENTRIES  # for if it is never prefilled

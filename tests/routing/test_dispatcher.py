@@ -13,8 +13,8 @@ from gateway.core.request import Text
 from gateway.core.telemetry import CANCELLED, BackendCall
 from gateway.engine.attempts import Attempts
 from gateway.engine.interface import PreparedRequest, user_request
+from gateway.routing.costs import final_cost
 from gateway.routing.dispatcher import Dispatcher
-from gateway.routing.queue import final_cost
 from tests.support.routing import pool, speed
 
 HEAVY, LIGHT = Principal("heavy"), Principal("light")

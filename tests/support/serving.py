@@ -19,6 +19,7 @@ from gateway.cli.serve import address_of, listen
 from gateway.config.settings import Settings
 from gateway.server.process import Server
 
+ACCEPT_STEPS = 8  # of the event loop, for an accepted connection to reach its handler
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -203,4 +204,8 @@ class WebServer:
         await runner.setup()
         await web.SockSite(runner, listener, backlog=2048).start()
         await asyncio.to_thread(self._stopping.wait)
+        # asyncio leaves open a connection that it is still accepting when its server closes.
+        asyncio.get_running_loop().remove_reader(listener)
+        for _ in range(ACCEPT_STEPS):
+            await asyncio.sleep(0)
         await runner.cleanup()

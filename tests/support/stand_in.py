@@ -80,11 +80,12 @@ class StandIn(WebServer):
         body = await request.json()
         self.requests.append(body)
         self.headers = request.headers
+        answer = self.answer  # first, since a test may replace it once it sees `running`
         self.running += 1
         try:
             prompt_tokens = self._admit(body)
-            if self.answer:
-                return await self.answer(request)
+            if answer:
+                return await answer(request)
             return await self._reply(request, body, prompt_tokens)
         except RefusalError as refusal:
             return error_response(refusal.status, refusal.message, refusal.param)

@@ -153,6 +153,11 @@ class Fleet:
         """Whether no backend that is up has a free slot."""
         return not any(u.up and u.has_free_slot and not u.draining for u in self.upstreams)
 
+    async def refresh(self) -> None:
+        """Read other gateway processes' work anew, since an idle process does so only rarely."""
+        if self._peers:
+            await self._peers.wait_for_sync()
+
     async def catch_up(self, routing: RoutingRequest) -> None:
         """Sync with other gateway processes, if their latest work could change the choice."""
         if self._peers:

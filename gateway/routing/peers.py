@@ -84,7 +84,7 @@ class Peers:
         """Sync with peers before routing, if a backend is full or cache affinity applies."""
         taken = any(u.load.peer_requests and not u.has_free_slot for u in routing.upstreams)
         if taken or _may_have_affinity(routing):
-            await self._wait_for_sync()
+            await self.wait_for_sync()
 
     async def confirm(self, lease: Lease) -> bool:
         """Publish a new lease. Return False if a peer took the last slot at the same moment."""
@@ -92,7 +92,7 @@ class Peers:
         self._share(lease)
         if upstream.resolver.merged.max_in_flight is None:
             return True
-        await self._wait_for_sync()
+        await self.wait_for_sync()
         return upstream.in_flight <= upstream.max_in_flight
 
     def queued(self) -> None:
@@ -113,7 +113,7 @@ class Peers:
             if len(self._upstreams) > 1:
                 self._sync_wanted.set()
 
-    async def _wait_for_sync(self) -> None:
+    async def wait_for_sync(self) -> None:
         """Wait for a sync that starts after this call."""
         self._sync_wanted.set()
         await self._next_sync.wait()

@@ -51,7 +51,7 @@ def test_running_work_finishes_and_waiting_work_moves(launch, stand_ins, threads
     assert served_by(waiting.result()) == "b"
     assert served_by(gateway.chat()) == "b"
     assert {shown(gateway)["a"] for _ in range(20)} == {("draining", 1)}  # from either worker
-    assert gateway.metric("backend_in_flight", backend="a") == 1
+    wait_until(lambda: gateway.metric("backend_in_flight", backend="a") == 1)
     old.answer.free = True
     assert running.result() == "One two."
     wait_until(lambda: shown(gateway).get("a") == (None if removed else ("draining", 0)))

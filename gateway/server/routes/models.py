@@ -37,6 +37,7 @@ async def retrieve_model(http: Http, model: str) -> Response:
 async def list_backends(http: Http) -> Response:
     """Show each backend's state, load and limits."""
     fleet = http.services.fleet
+    await fleet.refresh()  # an operator stops a draining server on the word of `in_flight`
     shown = [_backend(upstream) for upstream in visible_to(http.context.principal, fleet)]
     return JsonResponse({"backends": shown, "queued": fleet.dispatcher.queued})
 

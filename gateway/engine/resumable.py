@@ -60,7 +60,7 @@ def completion_prompt(request: Request) -> str | None:
 
 def is_same_model(request: Request, first: Upstream, other: Upstream) -> bool:
     """Whether two servers give the model one name, or load it from one place. `serves` is none."""
-    if any(u.hosted or u.built_in or not u.models for u in (first, other)):
+    if not all(u.is_server and u.models for u in (first, other)):
         return False
     ours, theirs = (
         next(m for m in u.models if m.id == u.model_id(request.model)) for u in (first, other)

@@ -35,7 +35,7 @@ class Waiter:
 
 
 class Dispatcher:
-    """Owns the router and the queues. It outlasts config reloads, and so do keys' counters."""
+    """Owns the router and the waiting requests. It outlasts config reloads."""
 
     def __init__(self, settings: RoutingSettings) -> None:
         self._settings = settings

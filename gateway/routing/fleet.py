@@ -72,8 +72,9 @@ class Fleet:
         """Return the upstreams that serve `model`. Those that are down are still a last resort."""
         await self._wait_for_first_checks(model)
         pool = await self._pool(model or self._only_model(), principal)
-        # A request that began before a reload is not new work.
-        if not (pool := [u for u in pool if not u.draining] or (pool if self.successor else [])):
+        if accepting := [u for u in pool if not u.draining]:
+            pool = accepting
+        elif not self.successor:  # a request that began before a reload is not new work
             raise UnavailableError("Every backend for this model is draining (backends.drain).")
         # Where another can answer now, the request does not wait for a model to load.
         if (up := [u for u in pool if u.up]) and all(u.needs_loading for u in up):

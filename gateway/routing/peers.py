@@ -90,7 +90,7 @@ class Peers:
         """Publish a new lease. Return False if a peer took the last slot at the same moment."""
         upstream = lease.upstream
         self._share(lease)
-        if upstream.resolver.merged.max_in_flight is None:
+        if not upstream.has_slot_limit:
             return True
         await self.wait_for_sync()
         return upstream.in_flight <= upstream.max_in_flight
@@ -102,7 +102,7 @@ class Peers:
     def released(self, lease: Lease) -> None:
         """Publish what the lease left cached, and sync soon if its backend has a slot limit."""
         self._share(lease)
-        if lease.upstream.resolver.merged.max_in_flight:
+        if lease.upstream.has_slot_limit:
             self._sync_wanted.set()
 
     def _share(self, lease: Lease) -> None:

@@ -84,6 +84,7 @@ class Upstream:
         self._earlier: dict[str, Upstream] = {}  # `by_model` under the config before
         self.built_in = entry is None
         self.hosted = bool(entry and entry.litellm_model)
+        self.is_server = not (self.hosted or self.built_in)
         self.serves = entry.serves if entry else None
         self.priority = entry.priority if entry else 0
         self.fallback = bool(entry and entry.fallback)
@@ -120,8 +121,13 @@ class Upstream:
         return load.requests + load.peer_requests + load.reserved_for_peers < self.slots
 
     @property
+    def has_slot_limit(self) -> bool:
+        """Whether the config or a profile gives its `max_in_flight`."""
+        return self.resolver.merged.max_in_flight is not None
+
+    @property
     def takes_cache_salt(self) -> bool:
-        return not (self.hosted or self.built_in) and self.capabilities.server in SALTED_SERVERS
+        return self.is_server and self.capabilities.server in SALTED_SERVERS
 
     @property
     def state(self) -> str:

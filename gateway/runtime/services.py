@@ -204,8 +204,7 @@ class ServiceReloader:
 
 def _warn_of_unlimited(upstreams: Sequence[Upstream]) -> None:
     """Name the servers in whose own queue requests would wait, where keys do not take turns."""
-    servers = (u for u in upstreams if not (u.hosted or u.built_in))
-    if names := [u.name for u in servers if u.resolver.merged.max_in_flight is None]:
+    if names := [u.name for u in upstreams if u.is_server and not u.has_slot_limit]:
         log.warning(
             "Keys take fair turns only on a backend with max_in_flight. Set it for %s, to about "
             "the server's --max-num-seqs.",

@@ -61,11 +61,11 @@ async def _models(http: HttpContext) -> dict[str, Json]:
 
 
 def _backend(upstream: Upstream) -> Json:
-    known, is_server = upstream.capabilities, not (upstream.hosted or upstream.built_in)
+    known = upstream.capabilities
     return {
         "name": upstream.name,
         "state": upstream.state,
-        "server": known.server if upstream.models and is_server else None,
+        "server": known.server if upstream.models and upstream.is_server else None,
         "models": upstream.names,
         "fallback": upstream.fallback,
         "in_flight": upstream.in_flight,

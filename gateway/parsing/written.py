@@ -24,9 +24,7 @@ class WrittenText:
         self.deltas = 0  # that had text, which is about as many as its tokens
         self.calls = 0  # deltas with part of a call that the server parsed
         self.spaces = 0  # deltas at the end that had only white space
-        self.blanks = (
-            0  # those at the end with logprobs or ids but no text, as half a character has
-        )
+        self.blanks = 0  # those at the end with logprobs or ids but no text, as half a character
         self.continues_reasoning = False  # the content is raw, and starts inside the reasoning
 
     @property

@@ -18,9 +18,7 @@ from gateway.storage.disk import BLOCK_BYTES, size_on_disk
 from gateway.storage.filesystem import Freed, Holdings, Stamp
 
 _QUICK_S = 0.02  # a measurement that takes less may be repeated at once
-_PAUSE_RATIO = (
-    10  # after a longer one, so that a client that keeps trying cannot keep the disk busy
-)
+_PAUSE_RATIO = 10  # after a longer one, so that a client's retries cannot keep the disk busy
 _FIRST_SWEEP_S = 0.5  # how long writes wait, at start-up, to learn what other owners hold
 _ENTRY_BYTES = 2 * BLOCK_BYTES  # apart from its content
 _FORM_BYTES = 8192  # of an upload's body, apart from its file

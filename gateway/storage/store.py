@@ -201,7 +201,7 @@ def _explaining_damage(key: EntryKey) -> Iterator[None]:
 
 @contextmanager
 def explaining_disk() -> Iterator[None]:
-    """StoredTurn an OSError in the block into a GatewayError that names `store.dir`."""
+    """Turn an OSError in the block into a GatewayError that names `store.dir`."""
     try:
         yield
     except TimeoutError:

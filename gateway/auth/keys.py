@@ -11,16 +11,26 @@ from gateway.core.principal import Principal
 
 def identify(keys: Sequence[KeySettings], token: str) -> Principal:
     """Return the principal whose key is `token`. With no keys, any token is its own owner."""
-    if not keys:
-        return Principal(owner=owner_of(token))
     digest = hashed(token.encode())
+    if not keys:
+        return Principal(owner=owner_of(token), key_id=_key_id(digest))
     # Every key is compared in full, so that timing leaks nothing about any.
     found = [key for key in keys if hmac.compare_digest(key.key, digest)]
     if not token:
         raise KeyRefusedError("This gateway needs an API key. Send 'Authorization: Bearer KEY'.")
     if not found:
         raise KeyRefusedError("The API key is not one of this gateway's.")
-    key, owner = found[0], owner_of(token)
+    return _principal(found[0], owner_of(token))
+
+
+def principal_for(keys: Sequence[KeySettings], key_id: str, owner: str) -> Principal | None:
+    """Return the principal that a stored job runs as, or None if its key has been removed."""
+    if not keys:
+        return Principal(owner=owner, key_id=key_id)
+    return next((_principal(key, owner) for key in keys if _key_id(key.key) == key_id), None)
+
+
+def _principal(key: KeySettings, owner: str) -> Principal:
     return Principal(
         name=key.name,
         owner=owner,
@@ -33,7 +43,12 @@ def identify(keys: Sequence[KeySettings], token: str) -> Principal:
         weight=key.weight,
         priority=key.priority,
         cache_scope=_group_scope(key.cache_group) if key.cache_group else owner,
+        key_id=_key_id(key.key),
     )
+
+
+def _key_id(digest: str) -> str:
+    return hashlib.sha256(b"omni-gateway key\0" + digest.encode()).hexdigest()[:32]
 
 
 def _group_scope(group: str) -> str:

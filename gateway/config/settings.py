@@ -162,6 +162,9 @@ class StoreSettings(StrictModel):
     Default: `~/.local/share/omni-gateway/store`.
     """
 
+    url: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None = None
+    """A bucket to hold them in place of the folder, as `s3://bucket/prefix`."""
+
     max_bytes: NonNegativeInt = 65536 * MIB
     """The most that is stored in all. 0 stores nothing."""
 

@@ -1,9 +1,14 @@
 """Who sent a request, and what they may use."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from gateway.core.errors import InvalidRequestError, ModelForbiddenError
 from gateway.core.fairness import Tenant
+
+BATCH_BAND = 10_000_000  # added to a key's priority, which puts its batches after every key
+# A client waits for a live request, so that may be refused. The others wait their turn.
+RequestMode = Literal["live", "background", "batch"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,10 +26,18 @@ class Principal:
     weight: float = 1
     priority: int = 0
     cache_scope: str = ""  # no cache is shared between scopes; empty on a gateway that has no keys
+    key_id: str = ""  # by which a stored job names its key; it authenticates nobody
+    earlier_owners: tuple[str, ...] = ()  # of the keys that this one replaces
+    mode: RequestMode = "live"
 
     @property
     def tenant(self) -> Tenant:
-        return Tenant(self.name, self.weight, self.priority)
+        return Tenant(self.name, self.weight, self.priority + BATCH_BAND * (self.mode == "batch"))
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """Whose entries it may use. New ones go to the first."""
+        return self.owner, *self.earlier_owners
 
     @property
     def limited(self) -> bool:

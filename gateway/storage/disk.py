@@ -57,6 +57,19 @@ def link_or_copy(target: Path, *sources: Path) -> None:
     shutil.copyfile(sources[-1], target)
 
 
+def move_unless_taken(source: Path, target: Path) -> bool:
+    """Give a file the name `target`, unless another has it. Return whether it got it."""
+    try:
+        os.link(source, target)
+    except FileExistsError:
+        return False
+    except OSError:  # the disk has no links, so the check and the move are two steps
+        if target.exists():
+            return False
+        source.rename(target)
+    return True
+
+
 def drop_if_unused(shared: Path) -> None:
     """Delete a file if this is its only link."""
     with suppress(OSError):

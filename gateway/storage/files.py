@@ -1,15 +1,13 @@
 """Store uploads. A record holds the public file object, and its content's digest and MIME type."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
-from itertools import islice
 
 from gateway.core.context import RequestContext
 from gateway.core.errors import UnknownFileError, error_param
 from gateway.core.media import StoredFile, Upload
 from gateway.core.request import Json, Request
-from gateway.storage.filesystem import EntryKey
+from gateway.storage.entries import Entries, FoundEntry
 from gateway.storage.store import Store, new_id
 from gateway.workers.offload import offload
 
@@ -19,7 +17,7 @@ class FileStore:
 
     def __init__(self, store: Store, context: RequestContext) -> None:
         self._store = store
-        self._owner = context.principal.owner
+        self._entries = Entries(store, context.principal, "files")
         self._workspace = context.workspace
 
     async def create(self, upload: Upload, purpose: str, ttl_s: int, fault: str | None) -> Json:
@@ -38,19 +36,20 @@ class FileStore:
         }
         digest = upload.file.digest
         record = {"object": public, "sha256": digest, "mime": upload.mime}
-        await self._store.put(self._key(file_id), record, {digest: upload.file.path}, now + ttl_s)
+        key = self._entries.new_key(file_id)
+        await self._store.put(key, record, {digest: upload.file.path}, now + ttl_s)
         return public
 
     async def describe(self, file_id: str) -> Json:
         """Return an upload's file object, or raise UnknownFileError."""
-        public: Json = (await self._record(file_id))["object"]
+        public: Json = (await self._find(file_id)).record["object"]
         return public
 
     async def open(self, file_id: str) -> Upload:
         """Return an upload, whose path stays readable until the request ends even if deleted."""
-        record = await self._record(file_id)
+        key, record = await self._find(file_id)
         public, digest = record["object"], record["sha256"]
-        paths = await self._store.checkout([(self._key(file_id), digest)], self._workspace)
+        paths = await self._store.checkout([(key, digest)], self._workspace)
         if paths is None:
             raise _unknown(file_id)
         file = StoredFile(paths[0], digest)
@@ -71,30 +70,23 @@ class FileStore:
 
     async def delete(self, file_id: str) -> None:
         """Delete an upload, or raise UnknownFileError."""
-        await self._record(file_id)
-        await self._store.delete(self._key(file_id))
+        await self._store.delete((await self._find(file_id)).key)
 
     async def page(
         self, limit: int, after: str | None, purpose: str | None, *, newest_first: bool
     ) -> list[Json]:
         """Return up to `limit` file objects that follow the id `after`."""
 
-        def pick(ids: list[str], read: Callable[[str], Json | None]) -> list[Json]:
-            if after:
-                ids = [name for name in ids if (name < after if newest_first else name > after)]
-            records = filter(None, map(read, reversed(ids) if newest_first else ids))
-            files = (record["object"] for record in records)
-            return list(islice((f for f in files if purpose in (None, f["purpose"])), limit))
+        def wanted(record: Json) -> bool:
+            return purpose in (None, record["object"]["purpose"])
 
-        return await self._store.find(self._owner, "files", pick)
+        found = await self._entries.page(limit, after, newest_first=newest_first, wanted=wanted)
+        return [entry.record["object"] for entry in found]
 
-    async def _record(self, file_id: str) -> Json:
-        if record := await self._store.get(self._key(file_id)):
-            return record
+    async def _find(self, file_id: str) -> FoundEntry:
+        if found := await self._entries.find(file_id):
+            return found
         raise _unknown(file_id)
-
-    def _key(self, file_id: str) -> EntryKey:
-        return EntryKey(self._owner, "files", file_id)
 
 
 def _unknown(file_id: str) -> UnknownFileError:

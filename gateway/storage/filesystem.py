@@ -13,6 +13,7 @@ So one always sees the other. The writer stores the whole conversation instead, 
 the turn, in `history`, until its last marker goes. A crash can leave too much, never too little.
 """
 
+import errno
 import logging
 import math
 import os
@@ -20,11 +21,11 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 
@@ -35,14 +36,17 @@ from gateway.storage.turns import StoredTurn
 
 log = logging.getLogger(__name__)
 CHAINED = 4  # the format of a response that needs another, or that another needs
-FORMATS = (1, 2, 3, CHAINED)  # that this release opens; an entry has the first that can hold it
-EntryKind = Literal["files", "responses"]
-_KINDS: tuple[EntryKind, ...] = ("files", "responses")
+JOBS = 5  # the format of uploads in parts, jobs, batches and background responses
+# Those that this release opens. An entry has the first that can hold it.
+FORMATS = (1, 2, 3, CHAINED, JOBS)
+EntryKind = Literal["files", "responses", "uploads", "jobs", "batches"]
+_KINDS: tuple[EntryKind, ...] = get_args(EntryKind)
 _HISTORY, _CONTENT = "history", "content"
 _META, _RECORD, _NEXT = "meta.json", "record.json", "next-"
 # Nothing with another name is ever deleted.
 _OWNER, _DIGEST = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{64}")
-ENTRY_ID = re.compile(r"(?:file-|resp_)[0-9a-f]{34}")
+ENTRY_ID = re.compile(r"(?:file-|resp_|upload_|batch_)[0-9a-f]{34}")
+_ADDED = re.compile(r"[\w-]+", re.ASCII)  # a file that an entry may gain
 _MARKER = re.compile(_NEXT + ENTRY_ID.pattern)
 _DRAFT_PREFIX = "omni-gateway-"
 Stamp = tuple[int, ...]
@@ -55,7 +59,7 @@ class _Meta(msgspec.Struct):
 
 @dataclass(frozen=True)
 class EntryKey:
-    """The address of one stored file or response."""
+    """The address of one entry."""
 
     owner: str
     kind: EntryKind
@@ -95,6 +99,14 @@ class PreviousEndedError(Exception):
     """The response that a new one was to need has been deleted, or has expired."""
 
 
+class EntryExistsError(Exception):
+    """An entry with this key is already stored, and is left as it was."""
+
+
+class EntryEndedError(Exception):
+    """The entry that was to gain a file has been deleted."""
+
+
 class FilesystemStore:
     """Reads and writes the entries under one folder."""
 
@@ -120,7 +132,7 @@ class FilesystemStore:
         return disk.BLOCK_BYTES + size_on_disk(len(new.record)) + sum(sizes), set(sizes)
 
     def put(self, key: EntryKey, new: NewEntry) -> None:
-        """Write an entry atomically and durably, or raise PreviousEndedError."""
+        """Write an entry atomically and durably. Raises EntryExistsError or PreviousEndedError."""
         entry = self._path(key)
         with self._draft() as draft:
             for digest, source in new.files.items():
@@ -136,7 +148,9 @@ class FilesystemStore:
                     self._mark(entry.with_name(new.previous), key.id)
                 draft.rename(entry)
                 disk.fsync(entry.parent)
-            except BaseException:
+            except BaseException as error:
+                if isinstance(error, OSError) and error.errno in (errno.ENOTEMPTY, errno.EEXIST):
+                    raise EntryExistsError from None
                 with suppress(OSError):
                     shutil.rmtree(entry, ignore_errors=True)
                     if new.previous:
@@ -148,6 +162,43 @@ class FilesystemStore:
             with suppress(OSError):  # it is there already, or the disk has no links
                 self._shared_path(key.owner, digest).parent.mkdir(exist_ok=True)
                 os.link(entry / digest, self._shared_path(key.owner, digest))
+
+    def add_file(self, key: EntryKey, name: str, content: bytes | Path) -> bool:
+        """Add a file to an entry, atomically and durably. Return False if it has that name."""
+        entry = self._path(key)
+        with self._draft() as draft:
+            if isinstance(content, Path):
+                disk.link_or_copy(draft / name, content)
+            else:
+                (draft / name).write_bytes(content)
+            disk.fsync(draft / name)
+            try:
+                added = disk.move_unless_taken(draft / name, entry / name)
+                disk.fsync(entry)
+                (entry / _META).stat()
+            except FileNotFoundError:
+                raise EntryEndedError from None
+        return added
+
+    def file_names(self, key: EntryKey, prefix: str) -> list[str] | None:
+        """Return the names of an entry's files that start with `prefix`, or None if it is gone."""
+        names = [name for name in names_in(self._path(key), _ADDED) if name.startswith(prefix)]
+        return names if disk.stat_of(self._path(key) / _META) else None
+
+    def read_file(self, key: EntryKey, name: str) -> bytes | None:
+        try:
+            return (self._path(key) / name).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def remove_files(self, key: EntryKey, names: Iterable[str]) -> Freed:
+        freed = Freed()
+        for name in names:
+            with suppress(FileNotFoundError):
+                size = (self._path(key) / name).stat().st_size
+                (self._path(key) / name).unlink()
+                freed.bytes += size_on_disk(size)
+        return freed
 
     def get(self, key: EntryKey) -> bytes | None:
         """Return an entry's record, or None if it is absent or has expired."""
@@ -174,14 +225,14 @@ class FilesystemStore:
         """Return a path to an entry's file, at `link` if possible, or None if the file is gone.
 
         The link outlasts the entry. Where none can be made, a response's file is copied, since it
-        may move to `history`, and an upload's own file is returned.
+        may move to `history`, and any other entry's own file is returned.
         """
-        is_upload = key.kind == "files"
-        for entry in [self._path(key)] if is_upload else self._places(key.owner, key.id):
+        stays = key.kind != "responses"
+        for entry in [self._path(key)] if stays else self._places(key.owner, key.id):
             own = entry / digest
             if link:
                 with suppress(OSError):
-                    os.link(own, link) if is_upload else disk.link_or_copy(link, own)
+                    os.link(own, link) if stays else disk.link_or_copy(link, own)
                     return link
             if own.exists():
                 return own
@@ -302,7 +353,8 @@ class FilesystemStore:
         files = disk.files_in(entry)
         for name, file in files.items():
             shared = disk.stat_of(self._shared_path(owner, name)) if file.st_nlink > 1 else None
-            if file.st_nlink <= 1 + bool(shared and shared.st_ino == file.st_ino):
+            last_link = file.st_nlink <= 1 + bool(shared and shared.st_ino == file.st_ino)
+            if last_link or not _DIGEST.fullmatch(name):  # only content is shared by entries
                 freed.bytes += size_on_disk(file.st_size)
             else:
                 freed.exact = False

@@ -92,10 +92,15 @@ class Quota:
                 return max(room, largest + _FORM_BYTES)
 
     @contextmanager
-    def reserve(self, owner: str, size: int, content_sizes: set[int]) -> Iterator[None]:
-        """Check `size` bytes and hold them during a write. If that succeeds they count as used."""
+    def reserve(
+        self, owner: str, size: int, content_sizes: set[int], *, force: bool = False
+    ) -> Iterator[None]:
+        """Check `size` bytes and hold them during a write. If that succeeds they count as used.
+
+        With `force` they are never refused.
+        """
         with self._usage(owner) as usage:
-            self._admit(owner, usage, lambda _: size, reserve=True)
+            self._admit(owner, usage, lambda _: size, reserve=True, force=force)
             stored = False
             try:
                 yield
@@ -127,7 +132,13 @@ class Quota:
                     usage.held.stamp = ()  # two changes within a tick of the clock look like one
 
     def _admit(
-        self, owner: str, usage: _OwnerUsage, needs: Callable[[Holdings], int], *, reserve: bool
+        self,
+        owner: str,
+        usage: _OwnerUsage,
+        needs: Callable[[Holdings], int],
+        *,
+        reserve: bool,
+        force: bool = False,
     ) -> None:
         """Raise QuotaError unless the bytes that it `needs` fit, by counts that are up to date."""
         if usage.held is None:
@@ -139,7 +150,7 @@ class Quota:
                 size = needs(usage.held)
                 own, total = usage.bytes, self._total
                 is_own = own + size > self._settings.max_key_bytes
-                if not is_own and total + size <= self._settings.max_bytes:
+                if force or (not is_own and total + size <= self._settings.max_bytes):
                     usage.writing += size * reserve
                     self._total += size * reserve
                     return

@@ -18,7 +18,9 @@ import msgspec
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import DiskFullError, GatewayError, UnavailableError, is_disk_full
 from gateway.core.request import Json
+from gateway.storage.disk import size_on_disk
 from gateway.storage.filesystem import (
+    EntryExistsError,
     EntryKey,
     EntryKind,
     FilesystemStore,
@@ -83,8 +85,13 @@ class Store:
         files: Mapping[str, Path],
         expires_at: int,
         version: int = 1,
+        *,
+        force: bool = False,
     ) -> None:
-        """Store a record with its files, which are keyed by SHA-256, or raise QuotaError.
+        """Store a record with its files, which are keyed by SHA-256.
+
+        Raises EntryExistsError if the key is taken, and QuotaError unless `force` is set, which is
+        for what replaces bytes that were already accepted.
 
         A `previous` response that the record names is kept for it. Raises PreviousEndedError if it
         is too late for that.
@@ -93,10 +100,55 @@ class Store:
         def put() -> None:
             encoded = msgspec.json.encode(record)
             new = NewEntry(encoded, files, expires_at, version, record.get("previous"))
-            with self._quota.reserve(key.owner, *self._filesystem.cost(key.owner, new)):
+            with self._quota.reserve(
+                key.owner, *self._filesystem.cost(key.owner, new), force=force
+            ):
                 self._filesystem.put(key, new)
 
         await self._on_thread(key.owner, put)
+
+    async def add_file(
+        self, key: EntryKey, name: str, content: bytes | Path, *, force: bool = False
+    ) -> bool:
+        """Add a file to an entry, under a name of letters, digits, `_` and `-`.
+
+        Return False if it has one of that name, which stays as it was. Raises EntryEndedError, and
+        QuotaError unless `force` is set.
+        """
+
+        def add() -> bool:
+            size = content.stat().st_size if isinstance(content, Path) else len(content)
+            with (
+                suppress(EntryExistsError),
+                self._quota.reserve(key.owner, size_on_disk(size), set(), force=force),
+            ):
+                if not self._filesystem.add_file(key, name, content):
+                    raise EntryExistsError  # which gives the bytes back
+                return True
+            return False
+
+        return await self._on_thread(key.owner, add)
+
+    async def file_names(self, key: EntryKey, prefix: str = "") -> list[str] | None:
+        """Return the sorted names of an entry's files that start so, or None if it is deleted."""
+        return await self._on_thread(key.owner, self._filesystem.file_names, key, prefix)
+
+    async def read_file(self, key: EntryKey, name: str) -> bytes | None:
+        """Return one of an entry's small files, or None if it has no such file."""
+        return await self._on_thread(key.owner, self._filesystem.read_file, key, name)
+
+    async def remove_files(self, key: EntryKey, names: Sequence[str]) -> None:
+        """Delete files that `add_file` added. Missing ones are passed over."""
+        remove = partial(self._filesystem.remove_files, key, names)
+        await self._on_thread(key.owner, self._quota.release, key.owner, remove)
+
+    async def owners(self) -> list[str]:
+        """Return every owner that may have entries."""
+        return await self._on_thread("owners", self._filesystem.owners)
+
+    async def ids(self, owner: str, kind: EntryKind) -> list[str]:
+        """Return an owner's ids of one kind, oldest first. Some may have expired."""
+        return await self._on_thread(owner, self._filesystem.ids, owner, kind)
 
     async def get(self, key: EntryKey) -> Json | None:
         """Return an entry's record, or None if it is absent or has expired."""
@@ -111,7 +163,7 @@ class Store:
     ) -> list[Path] | None:
         """Return paths that last as long as `workspace` to one owner's files, if all exist.
 
-        Each is named by its entry and its digest.
+        Each is named by its entry, and its digest or the name that it was added under.
         """
         if not files:
             return []

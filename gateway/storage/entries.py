@@ -1,0 +1,67 @@
+"""Find a principal's entries, which may be under the owners of keys that its key replaces."""
+
+from collections.abc import Callable
+from itertools import islice
+from typing import NamedTuple
+
+from gateway.core.principal import Principal
+from gateway.core.request import Json
+from gateway.storage.filesystem import EntryKey, EntryKind
+from gateway.storage.store import Store
+
+
+class FoundEntry(NamedTuple):
+    key: EntryKey
+    record: Json
+
+
+class Entries:
+    """One principal's entries of one kind. Each record has the API's `object`."""
+
+    def __init__(self, store: Store, principal: Principal, kind: EntryKind) -> None:
+        self._store = store
+        self._owners = principal.owners
+        self._kind = kind
+
+    def new_key(self, entry_id: str) -> EntryKey:
+        """Return where a new entry goes."""
+        return EntryKey(self._owners[0], self._kind, entry_id)
+
+    def keys(self, entry_id: str) -> list[EntryKey]:
+        """Return everywhere that an entry may be, the likeliest first."""
+        return [EntryKey(owner, self._kind, entry_id) for owner in self._owners]
+
+    async def find(self, entry_id: str) -> FoundEntry | None:
+        """Return an entry, or None if it is absent or has expired."""
+        for key in self.keys(entry_id):
+            if record := await self._store.get(key):
+                return FoundEntry(key, record)
+        return None
+
+    async def page(
+        self,
+        limit: int,
+        after: str | None,
+        *,
+        newest_first: bool,
+        prefix: str = "",
+        wanted: Callable[[Json], bool] = bool,
+    ) -> list[FoundEntry]:
+        """Return up to `limit` entries that follow the id `after`, and whose ids start so.
+
+        `wanted` is given each record, off the event loop.
+        """
+
+        def pick(ids: list[str], read: Callable[[str], Json | None]) -> list[tuple[str, Json]]:
+            ids = [name for name in ids if name.startswith(prefix)]
+            if after:
+                ids = [name for name in ids if (name < after if newest_first else name > after)]
+            records = ((name, read(name)) for name in (reversed(ids) if newest_first else ids))
+            return list(islice(((n, r) for n, r in records if r and wanted(r)), limit))
+
+        found = [
+            FoundEntry(EntryKey(owner, self._kind, name), record)
+            for owner in self._owners
+            for name, record in await self._store.find(owner, self._kind, pick)
+        ]
+        return sorted(found, key=lambda entry: entry.key.id, reverse=newest_first)[:limit]

@@ -11,6 +11,7 @@ GatewayError                    becomes an OpenAI error body
         ContextError            the prompt cannot be made to fit
         UnknownModelError       404
         UnknownFileError        404
+        UnknownUploadError      404
         UnknownResponseError    404
         UnknownPreviousError    previous_response_id names nothing
         UnknownRouteError       404, or 405 for a method
@@ -111,6 +112,11 @@ class UnknownModelError(InvalidRequestError):
 class UnknownFileError(InvalidRequestError):
     status = 404
     code = "file_not_found"
+
+
+class UnknownUploadError(InvalidRequestError):
+    status = 404
+    code = "upload_not_found"
 
 
 class UnknownResponseError(InvalidRequestError):

@@ -14,13 +14,14 @@ from gateway.core.request import Json
 from gateway.runtime.runtime import Runtime
 from gateway.server.middleware import AuthMiddleware, TelemetryMiddleware
 from gateway.server.responder import JsonResponse
-from gateway.server.routes import files, inference, models, pages, responses, status, usage
+from gateway.server.routes import files, inference, models, pages, responses, status, uploads, usage
 
 # Routes are tried in order, so inference comes first.
 ROUTES: list[BaseRoute] = [
     *inference.routes,
     *responses.router.routes,
     *files.router.routes,
+    *uploads.router.routes,
     *models.router.routes,
     *usage.router.routes,
     *status.routes,

@@ -15,7 +15,7 @@ from gateway.formats.surrogates import replace_raw_surrogates
 from gateway.workers.workspace import Workspace
 
 MAX_FIELDS = MAX_PARTS + 64
-_MAX_MIME = 100
+MAX_FILENAME, _MAX_MIME = 255, 100
 
 
 class FormReader:
@@ -112,9 +112,9 @@ class FormReader:
         self._text.clear()
 
     def _upload(self, path: Path) -> Upload:
-        mime = parse_options_header(self._headers.get(b"content-type"))[0].decode(errors="replace")
+        mime = media_type(self._headers.get(b"content-type"))
         file = StoredFile(path, self._digest.hexdigest())
-        return Upload(self._filename[-255:], mime[:_MAX_MIME], file, path.stat().st_size)
+        return Upload(self._filename[-MAX_FILENAME:], mime, file, path.stat().st_size)
 
     def _decoded(self) -> str:
         try:
@@ -127,6 +127,11 @@ class FormReader:
 
     def _finish(self) -> None:
         self._finished = True
+
+
+def media_type(content_type: bytes | None) -> str:
+    """Return a Content-Type without its parameters."""
+    return parse_options_header(content_type)[0].decode(errors="replace")[:_MAX_MIME]
 
 
 def _malformed(why: str) -> InvalidRequestError:

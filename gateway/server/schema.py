@@ -11,6 +11,7 @@ from gateway.formats.messages.schema import COUNT_BODIES
 from gateway.formats.responses.schema import InputTokens, Item, Response, ResponseRequest
 from gateway.formats.schema import FORM, JSON, Bodies, Count, Notes, Schema, optional
 from gateway.server.routes.files import PURPOSES
+from gateway.server.routes.uploads import CompleteUploadRequest, UploadRequest
 
 State = Literal["up", "failing", "down", "draining"]
 
@@ -31,6 +32,29 @@ class File(Schema):
     purpose: str
     status: Literal["processed", "error"] = Field(description="`error` if no model could take it")
     status_details: str | None = None
+
+
+class UploadSchema(Schema):
+    id: str
+    object: Literal["upload"]
+    bytes: Count
+    created_at: Count
+    expires_at: Count
+    filename: str
+    purpose: str
+    status: Literal["pending", "completed", "cancelled"]
+    file: File | None = Field(description="Null until it is completed")
+
+
+class UploadPartForm(Schema):
+    data: bytes
+
+
+class UploadPartSchema(Schema):
+    id: str
+    object: Literal["upload.part"]
+    created_at: Count
+    upload_id: str
 
 
 class Deleted(Schema):
@@ -209,6 +233,12 @@ BODIES = {  # by each route's operation_id
         {"application/octet-stream": bytes},
         statuses={206: "The part that a Range header asked for"},
     ),
+    "createUpload": Bodies("The upload", {JSON: UploadSchema}, {JSON: UploadRequest}),
+    "addUploadPart": Bodies("The part", {JSON: UploadPartSchema}, {FORM: UploadPartForm}),
+    "completeUpload": Bodies(
+        "The upload, with its file", {JSON: UploadSchema}, {JSON: CompleteUploadRequest}
+    ),
+    "cancelUpload": Bodies("The upload", {JSON: UploadSchema}),
     "listModels": Bodies("Every name that `model` may hold", {JSON: ModelList}),
     "getModel": Bodies("The model", {JSON: ModelSchema}),
     "listBackends": Bodies("The fleet", {JSON: FleetSchema}),

@@ -8,6 +8,7 @@ from gateway.core.errors import UnknownFileError, error_param
 from gateway.core.media import StoredFile, Upload
 from gateway.core.request import Json, Request
 from gateway.storage.entries import Entries, FoundEntry
+from gateway.storage.filesystem import EntryKey
 from gateway.storage.store import Store, new_id
 from gateway.workers.offload import offload
 
@@ -22,22 +23,8 @@ class FileStore:
 
     async def create(self, upload: Upload, purpose: str, ttl_s: int, fault: str | None) -> Json:
         """Store an upload and return its file object. `fault` is why a model cannot use it."""
-        now, file_id = int(time.time()), new_id("file-")
-        public = {
-            "id": file_id,
-            "object": "file",
-            "bytes": upload.size,
-            "created_at": now,
-            "expires_at": now + ttl_s,
-            "filename": upload.name,
-            "purpose": purpose,
-            "status": "error" if fault else "processed",
-            "status_details": fault,
-        }
-        digest = upload.file.digest
-        record = {"object": public, "sha256": digest, "mime": upload.mime}
-        key = self._entries.new_key(file_id)
-        await self._store.put(key, record, {digest: upload.file.path}, now + ttl_s)
+        public = file_object(upload, purpose, ttl_s, fault)
+        await put_file(self._store, self._entries.new_key(public["id"]), public, upload)
         return public
 
     async def describe(self, file_id: str) -> Json:
@@ -87,6 +74,31 @@ class FileStore:
         if found := await self._entries.find(file_id):
             return found
         raise _unknown(file_id)
+
+
+def file_object(upload: Upload, purpose: str, ttl_s: int, fault: str | None) -> Json:
+    """Return the object of a new file, with a new id."""
+    now = int(time.time())
+    return {
+        "id": new_id("file-"),
+        "object": "file",
+        "bytes": upload.size,
+        "created_at": now,
+        "expires_at": now + ttl_s,
+        "filename": upload.name,
+        "purpose": purpose,
+        "status": "error" if fault else "processed",
+        "status_details": fault,
+    }
+
+
+async def put_file(
+    store: Store, key: EntryKey, public: Json, upload: Upload, *, force: bool = False
+) -> None:
+    """Store a file's object and content, as `Store.put` does."""
+    digest = upload.file.digest
+    record = {"object": public, "sha256": digest, "mime": upload.mime}
+    await store.put(key, record, {digest: upload.file.path}, public["expires_at"], force=force)
 
 
 def _unknown(file_id: str) -> UnknownFileError:

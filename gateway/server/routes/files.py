@@ -1,7 +1,8 @@
 """The Files API."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Response
@@ -9,7 +10,7 @@ from starlette.responses import FileResponse
 
 from gateway.core.errors import InvalidRequestError, UnavailableError
 from gateway.core.media import Upload
-from gateway.core.request import Media
+from gateway.core.request import Json, Media
 from gateway.formats.form import Form
 from gateway.server.body import check_size, promised_bytes, read_form
 from gateway.server.context import Http, HttpContext
@@ -20,7 +21,8 @@ from gateway.storage.files import FileStore
 from gateway.storage.store import explaining_disk
 
 MAX_PAGE = 10_000
-PURPOSES = ("user_data", "vision", "assistants", "batch", "fine-tune", "evals")
+Purpose = Literal["user_data", "vision", "assistants", "batch", "fine-tune", "evals"]
+PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
 _BLOCK_BYTES = 1024 * 1024  # each is a trip to a thread
 _ANCHOR, _SECONDS = "expires_after[anchor]", "expires_after[seconds]"
 router = APIRouter(prefix="/v1/files", tags=["Files"], route_class=LimitedRoute)
@@ -37,7 +39,7 @@ Files = Annotated[FileStore, Depends(_files)]
 async def upload_file(http: Http, files: Files) -> Response:
     """Upload a file, to name it by its id in any number of requests."""
     with http.context.telemetry.stage("read"):
-        form = await _read_upload(http)
+        form = await read_upload(http, http.context.principal.owner)
     upload, purpose = form.upload(), form.text("purpose") or PURPOSES[0]
     if unknown := form.others(("purpose", _ANCHOR, _SECONDS)):
         raise InvalidRequestError(
@@ -46,10 +48,8 @@ async def upload_file(http: Http, files: Files) -> Response:
     if purpose not in PURPOSES:
         raise InvalidRequestError(f"purpose must be one of: {', '.join(PURPOSES)}.", "purpose")
     ttl_s = _lifetime(form, http.services.store.ttl_s)
-    fault = await _fault(http, upload)
-    created = await files.create(upload, purpose, ttl_s, fault)
-    if not fault:
-        http.services.prefetcher.enqueue(http.context.principal, created["id"], upload.size)
+    created = await files.create(upload, purpose, ttl_s, await find_fault(http, upload, purpose))
+    prefetch(http, created)
     return JsonResponse(created)
 
 
@@ -96,14 +96,22 @@ async def download_file(files: Files, file_id: str) -> Response:
     return response
 
 
-async def _read_upload(http: HttpContext) -> Form:
+async def read_upload(
+    http: HttpContext, owner: str, check_limit: Callable[[int], None] = lambda _: None
+) -> Form:
+    """Read a form whose file `owner` is to store, and refuse it as soon as it cannot fit.
+
+    `check_limit` is told the body's size, as promised and then so far, and may refuse it too.
+    """
     store, context, size = http.services.store, http.context, promised_bytes(http)
     check_size(http, size, "max_upload_bytes")
-    check = partial(store.check_upload, context.principal.owner)
+    check_limit(size)
+    check = partial(store.check_upload, owner)
     allowed = await check(size, whole=size > 0)
 
     async def check_so_far(arrived: int) -> None:
         nonlocal allowed
+        check_limit(arrived)
         if not size and arrived > allowed:  # it came with no length
             allowed = await check(arrived, whole=False)
 
@@ -123,8 +131,16 @@ def _lifetime(form: Form, most_s: int) -> int:
     return int(text)
 
 
-async def _fault(http: HttpContext, upload: Upload) -> str | None:
+def prefetch(http: HttpContext, file: Json) -> None:
+    """Begin to prepare a new file for its first question, if a model could take it."""
+    if file["status"] == "processed" and file["purpose"] != "batch":
+        http.services.prefetcher.enqueue(http.context.principal, file["id"], file["bytes"])
+
+
+async def find_fault(http: HttpContext, upload: Upload, purpose: str) -> str | None:
     """Return what a file's headers show to be wrong with it. It is kept either way."""
+    if purpose == "batch":  # it holds requests, which creating a batch checks
+        return None
     part = Media("file", upload.file, name=upload.name, mime=upload.mime)
     try:
         await http.services.media.probe([part], http.context.workspace)

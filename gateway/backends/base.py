@@ -50,6 +50,7 @@ class Status:
     sequences: int = 0  # running and waiting, a few seconds ago
     progress: object = None  # changes while the model works; None if the server does not show it
     started_at: float | None = None
+    waiting: int = 0  # of `sequences`
 
 
 class Attachment:

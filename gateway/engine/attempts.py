@@ -1,5 +1,6 @@
 """Plan a request for each backend that may still get it, and decide when to give up. No I/O."""
 
+import math
 import re
 import time
 from collections import Counter
@@ -67,8 +68,8 @@ class Attempts:
     def __init__(
         self, prepared: PreparedRequest, principal: Principal = ANONYMOUS, queue_s: float = 0
     ) -> None:
-        """`queue_s` is how long to keep trying backends that say that they are busy."""
-        self._queue_s = queue_s
+        """`queue_s` is how long a live request keeps trying backends that say they are busy."""
+        self._queue_s = queue_s if principal.mode == "live" else math.inf
         self._busy_since: float | None = None
         self._prepared = prepared
         self._turn = Turn(principal)

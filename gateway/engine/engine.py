@@ -51,8 +51,8 @@ class Engine:
         """Run one model call. A failure moves it to another backend, even in mid-stream."""
         # Prepare: resolve the model, and decode the media once for all its backends.
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
-        limits = self._settings.routing
-        attempts = Attempts(prepared, context.principal, limits.queue_s)
+        limits, principal = self._settings.routing, context.principal
+        attempts = Attempts(prepared, principal, limits.queue_s)
         rendered: Rendered = {}
         given_back: Lease | None = None
         resumption: Resumption | None = None
@@ -60,7 +60,9 @@ class Engine:
             # Plan: fit the request to each backend that is left.
             context.check_deadline()
             if self._fleet.successor:
-                attempts.move_to(self._fleet.after_reload(prepared.request.model, prepared))
+                attempts.move_to(
+                    self._fleet.after_reload(prepared.request.model, prepared, principal)
+                )
             preferred = given_back.upstream if given_back else None
             routing = attempts.plan(preferred, resumption.restrict if resumption else None)
             await self._reserve_tokens(routing, context)

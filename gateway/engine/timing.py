@@ -1,6 +1,7 @@
 """Enforce the timeouts on a backend's reply, and feed its timings to the router."""
 
 import asyncio
+import math
 import time
 from types import TracebackType
 from typing import Self
@@ -42,6 +43,8 @@ class TimedReply:
         self._first_token_s = configured_s + PREFILL_MARGIN * prefill_s
         self._silence_s = limits.silence_s
         self._interval_s = limits.health_interval_s
+        # A job has no deadline that would end a reply that hangs, so each of its calls has one.
+        self._call_s = math.inf if lease.mode == "live" else limits.request_s
 
     @property
     def paced_by_backend(self) -> bool:
@@ -100,7 +103,7 @@ class TimedReply:
         self._timer = None
         if not self._waiting:
             return
-        if (left_s := self._deadline() - time.monotonic()) > 0:
+        if (left_s := min(self._deadline(), self._began + self._call_s) - time.monotonic()) > 0:
             self._timer = asyncio.get_running_loop().call_later(left_s, self._check_deadline)
         else:
             self._limit.reschedule(0)
@@ -115,6 +118,10 @@ class TimedReply:
         return self._began + self._first_token_s
 
     def _timeout_error(self) -> BackendTimeoutError:
+        if self._began + self._call_s < self._deadline():
+            return BackendTimeoutError(
+                f"The backend did not finish its reply in {self._call_s:g} s (timeouts.request_s)."
+            )
         if self._lease.in_flight.has_first_token:
             return BackendTimeoutError(
                 f"The backend sent nothing for {self._silence_s:g} s (timeouts.silence_s)."

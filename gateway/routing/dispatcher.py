@@ -1,4 +1,8 @@
-"""Hand out slots on backends. While all that suit a request are full, it waits its turn."""
+"""Hand out slots on backends. While all that suit a request are full, it waits its turn.
+
+Only a live request can be refused. A background or batch call waits until it has a slot or is
+cancelled, and counts towards none of the queue's limits, since the job that made it bounds those.
+"""
 
 import asyncio
 import itertools
@@ -10,9 +14,10 @@ from operator import attrgetter
 from gateway.config.settings import RoutingSettings
 from gateway.core.errors import BusyError, UnavailableError
 from gateway.core.fairness import Tenant
+from gateway.core.principal import RequestMode
 from gateway.routing.costs import final_cost, planned_cost
 from gateway.routing.load import Load
-from gateway.routing.queue import Place, displaced_by
+from gateway.routing.queue import Place, choose_batch_call, displaced_by
 from gateway.routing.request import Plans, RoutingRequest
 from gateway.routing.router import Lease, Router
 from gateway.routing.upstream import Upstream
@@ -32,6 +37,7 @@ class Waiter:
     since: float = field(default_factory=time.monotonic)
     wanted: dict[Load, Upstream] = field(default_factory=dict)
     displaced: bool = False  # another key's request took its place in a full queue
+    passes: int = 0
 
 
 class Dispatcher:
@@ -41,7 +47,8 @@ class Dispatcher:
         self._settings = settings
         self.router = Router(settings)
         self.configured_at = 0.0
-        self._waiters: dict[Tenant, set[Waiter]] = {}
+        self._waiters: dict[Tenant, set[Waiter]] = {}  # the live ones
+        self.job_waiters: dict[RequestMode, set[Waiter]] = {"background": set(), "batch": set()}
         self._arrivals = itertools.count()
         self._throttled: set[Upstream] = set()
         self._refused: set[Upstream] = set()  # of those, since slots were last added
@@ -55,29 +62,35 @@ class Dispatcher:
 
     @property
     def queued(self) -> int:
+        """The number of live requests that wait."""
         return sum(map(len, self._waiters.values()))
 
     def take(self, routing: RoutingRequest) -> Lease | None:
         """Take a slot if one is free. This jumps no queue: `release` serves the waiters first."""
         plans = self.router.shortlist(routing)
-        if (preferred := routing.preferred) and preferred.has_free_slot and preferred.state == "up":
+        preferred = routing.preferred
+        if preferred and preferred.has_slot_for(routing.mode) and preferred.state == "up":
             plans = [pair for pair in routing.plans if pair[0] is preferred] or plans
         return self._acquire(routing, plans)
 
     async def wait(self, routing: RoutingRequest) -> Lease | None:
         """Wait in the queue for a slot. Returns None as soon as the plans are outdated."""
         limits, turn = self._settings, routing.turn
-        # A request that was requeued is not sent to the back.
-        place = not routing.requeued, turn.arrived, next(self._arrivals)
+        background = routing.mode == "background"
+        place = Place(background, not routing.requeued, turn.arrived, next(self._arrivals))
         lease = asyncio.get_running_loop().create_future()
         waiter = Waiter(routing, turn.principal.tenant, place, lease)
-        if self.queued >= limits.max_queue and not (routing.requeued or self._make_room(waiter)):
+        if routing.mode != "live":
+            self.job_waiters[routing.mode].add(waiter)
+            left_s = None
+        elif self.queued < limits.max_queue or routing.requeued or self._make_room(waiter):
+            self._waiters.setdefault(waiter.tenant, set()).add(waiter)
+            left_s = limits.queue_s - (waiter.since - (routing.busy_since or waiter.since))
+        else:
             return self._last_resort(routing, BusyError, self._why_full())
-        self._waiters.setdefault(waiter.tenant, set()).add(waiter)
         self._want(waiter, self.router.shortlist(routing))
-        waited_s = waiter.since - (routing.busy_since or waiter.since)
         try:
-            await asyncio.wait([waiter.lease], timeout=limits.queue_s - waited_s)
+            await asyncio.wait([waiter.lease], timeout=left_s)
         except asyncio.CancelledError:
             if waiter.lease.done() and (granted := waiter.lease.result()):
                 self.release(granted)
@@ -100,9 +113,13 @@ class Dispatcher:
 
     def offer(self, upstream: Upstream) -> None:
         """Give a backend's free slots to the requests whose turn it is."""
-        queue = upstream.load.queue
+        load = upstream.load
         # Each pass serves a waiter, or finds that it no longer wants this backend.
-        while (waiter := queue.first()) and waiter.wanted[upstream.load].has_free_slot:
+        while (waiter := load.queue.first()) and waiter.wanted[load].has_slot_for(
+            waiter.routing.mode
+        ):
+            if waiter.routing.mode == "batch":
+                waiter = self._choose_by_cache(load, waiter.tenant)
             self._serve(waiter)
 
     def throttle(self, upstream: Upstream) -> None:
@@ -143,7 +160,28 @@ class Dispatcher:
             self.offer(upstream)
 
     def _in_order(self) -> list[Waiter]:
-        return sorted(itertools.chain(*self._waiters.values()), key=attrgetter("place"))
+        """Return every waiter, batch calls last, so that those are also the last to wake."""
+        waiters = itertools.chain(*self._waiters.values(), *self.job_waiters.values())
+        return sorted(waiters, key=lambda waiter: (waiter.routing.mode == "batch", waiter.place))
+
+    def _choose_by_cache(self, load: Load, tenant: Tenant) -> Waiter:
+        """Return the tenant's batch call that suits this backend's caches.
+
+        A batch keeps every slot full, so the router never has a choice of backends for its calls.
+        """
+        now, known = time.monotonic(), dict[tuple[str, ...], set[Load]]()
+
+        def holders(waiter: Waiter) -> set[Load]:
+            routing = waiter.routing
+            if not routing.probed or len(waiter.wanted) == 1:
+                return set()
+            if (media := tuple(mark.digest for mark in routing.fingerprint.media)) not in known:
+                plans = [pair for pair in routing.plans if pair[0].load in waiter.wanted]
+                known[media] = self.router.holders(routing, plans, now)
+            return known[media]
+
+        calls: list[Waiter] = load.queue.waiting[tenant]
+        return choose_batch_call(calls, load, holders)
 
     def _acquire(self, routing: RoutingRequest, plans: Plans) -> Lease | None:
         if lease := self.router.acquire(routing, plans, time.monotonic()):
@@ -163,12 +201,15 @@ class Dispatcher:
         """Put a waiter in the queues of these backends, and in no others."""
         before, waiter.wanted = waiter.wanted, {upstream.load: upstream for upstream, _ in plans}
         for load in before.keys() - waiter.wanted.keys():
-            load.queue.remove(waiter)
+            load.queue.remove(waiter, time.monotonic())
         for load in waiter.wanted.keys() - before.keys():
             load.queue.add(waiter)
 
     def _remove(self, waiter: Waiter) -> None:
         self._want(waiter, [])
+        if waiter.routing.mode != "live":
+            self.job_waiters[waiter.routing.mode].remove(waiter)
+            return
         self._waiters[waiter.tenant].remove(waiter)
         if not self._waiters[waiter.tenant]:
             del self._waiters[waiter.tenant]

@@ -71,7 +71,8 @@ class Fleet:
     async def pool(self, model: str | None, principal: Principal = ANONYMOUS) -> list[Upstream]:
         """Return the upstreams that serve `model`. Those that are down are still a last resort."""
         await self._wait_for_first_checks(model)
-        pool = await self._pool(model or self._only_model(), principal)
+        model = model or self._only_model()
+        pool = _allowed(await self._pool(model, principal), model, principal)
         if accepting := [u for u in pool if not u.draining]:
             pool = accepting
         elif not self.successor:  # a request that began before a reload is not new work
@@ -99,7 +100,9 @@ class Fleet:
         if self._peers:
             self._peers.follow([*self.removed, *self.configured])
 
-    def after_reload(self, model: str | None, chosen: ChosenBackends) -> list[Upstream]:
+    def after_reload(
+        self, model: str | None, chosen: ChosenBackends, principal: Principal
+    ) -> list[Upstream]:
         """Return the backends for a call that was prepared under this fleet's config.
 
         Those that were added are among them. So are those that drain, as a last resort, so that a
@@ -114,7 +117,7 @@ class Fleet:
             # They were picked for what they can do, which only their like is known to do too.
             shapes = {upstream.capabilities.shape for upstream in chosen.eligible}
             added = [upstream for upstream in added if upstream.capabilities.shape in shapes]
-        return kept + [upstream for upstream in added if not upstream.draining]
+        return _allowed(kept + [u for u in added if not u.draining], model, principal)
 
     async def _pool(self, model: str | None, principal: Principal) -> list[Upstream]:
         pool = [u for u in self.upstreams if u.models and model in u.names]
@@ -216,6 +219,21 @@ class Fleet:
             choices = ", ".join(dict.fromkeys(names[0] for names in known))
             raise InvalidRequestError(f"model is required here. Use one of: {choices}.", "model")
         return next(iter(shared), None)
+
+
+def _allowed(pool: list[Upstream], model: str | None, principal: Principal) -> list[Upstream]:
+    """Return the backends that the principal may be sent to.
+
+    A batch could run up a large bill, so it gets a fallback only by naming a model that no other
+    backend has.
+    """
+    if principal.mode != "batch":
+        return pool
+    if allowed := [u for u in pool if not u.fallback] or [u for u in pool if u.serves != model]:
+        return allowed
+    raise UnavailableError(
+        "No backend is up for this model but a fallback, which batches do not use."
+    )
 
 
 def create_upstream(entry: BackendSettings, settings: Settings) -> Upstream:

@@ -12,6 +12,7 @@ from gateway.backends.base import Discovery, Model, Status
 from gateway.backends.canary import send_canary
 from gateway.config.capabilities import SERVER_NAMES
 from gateway.core.errors import BackendError, BackendTimeoutError, DegenerateOutputError
+from gateway.routing.batch_limit import next_batch_limit
 from gateway.routing.loading import start_loading
 from gateway.routing.models import are_separate, choose_models
 from gateway.routing.upstream import Upstream
@@ -41,7 +42,8 @@ class HealthMonitor:
     async def run(self, interval_s: float, on_change: Callable[[], None]) -> None:
         """Check every `interval_s`, or sooner on `check_soon`, until cancelled.
 
-        `on_change` is called whenever the upstream's state or capabilities have changed.
+        `on_change` is called whenever the upstream's state or capabilities have changed, or it has
+        room for more batch calls.
         """
         upstream = self._upstream
         try:
@@ -60,6 +62,11 @@ class HealthMonitor:
         """The monitors of the upstreams that take this server's requests."""
         return list(self._by_model.values()) or [self]
 
+    @property
+    def _has_unused_slot(self) -> bool:
+        """Whether calls wait beside a free slot, as they do once the batch limit has risen."""
+        return bool(self._upstream.load.queue.waiting) and self._upstream.has_slot_for("batch")
+
     async def _check_and_notify(self, on_change: Callable[[], None]) -> None:
         before = {monitor: monitor._upstream.capabilities for monitor in self._monitors}
         for monitor in before:
@@ -74,7 +81,7 @@ class HealthMonitor:
         self._upstream.checked.set()
         for monitor in self._monitors:
             now = monitor._upstream.state, monitor._upstream.capabilities
-            if now != (monitor._state, before.get(monitor)):
+            if now != (monitor._state, before.get(monitor)) or monitor._has_unused_slot:
                 monitor._notify(on_change)
 
     async def check(self) -> None:
@@ -157,7 +164,9 @@ class HealthMonitor:
 
     def _record_status(self, status: Status) -> None:
         """Record the server's load, and whether it has made progress since the last check."""
-        self._upstream.load.observe_server(status.sequences, time.monotonic())
+        load = self._upstream.load
+        load.observe_server(status.sequences, time.monotonic())
+        load.batch_limit = next_batch_limit(load.batch_limit, status, self._upstream.in_flight)
         if status.progress is None or status.progress != self._progress:
             self._upstream.worked_at = time.monotonic()
         self._progress = status.progress

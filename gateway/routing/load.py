@@ -5,10 +5,11 @@ token a step for every running sequence.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.routing.batch_limit import FIRST_LIMIT
 from gateway.routing.latency import Costs, LatencyModel, Work
 from gateway.routing.queue import BackendQueue
 
@@ -31,6 +32,19 @@ class InFlightEntry:
     has_first_token: bool = False
 
 
+class Reserve:
+    """The slots to leave for peers' requests whose turn comes first, from `slots_to_reserve`."""
+
+    __slots__ = ("_later", "slots")
+
+    def __init__(self, counts: Sequence[int] = (0,)) -> None:
+        self.slots, self._later = counts[0], iter(counts[1:])
+
+    def advance(self) -> None:
+        """Go on to the count for our next request, since one has had its turn."""
+        self.slots = next(self._later, self.slots)
+
+
 class Load:
     """One backend's requests in flight, queue and prefill backlog. It feeds timings to `latency`.
 
@@ -46,8 +60,10 @@ class Load:
         self.last_pick: tuple[int, float] | None = None  # the router's count then, and the time
         self.external_sequences = 0  # sequences that did not come through this process
         self.peer_requests = 0  # requests that other gateway processes have in flight
-        self.reserved_for_peers = 0  # slots left for their requests whose turn comes first
-        self._later_reserves: Iterator[int] = iter(())  # after each of our next requests
+        self.peer_waiting = 0  # of their requests, apart from batch calls
+        self.reserve = Reserve()
+        self.batch_reserve = Reserve()  # what batch calls leave, in place of that
+        self.batch_limit = FIRST_LIMIT  # applies if the backend has no `max_in_flight`
         self._server_excess = self._peer_sequences = 0
         self.tokens_sent = self._tokens_read = 0.0  # prompt tokens, sent and prefilled
         self._recent_tokens = 0.0  # prompt tokens, decaying over RECENT_S
@@ -74,11 +90,13 @@ class Load:
             step_s /= 1 - (stalled if stalled < _MAX_PREFILL_SHARE else _MAX_PREFILL_SHARE)
         return wait_s, wait_s + request_s + prompt_tokens * token_s + steps * step_s
 
-    def admit(self, prompt_tokens: float, sequences: int, now: float) -> InFlightEntry:
+    def admit(
+        self, prompt_tokens: float, sequences: int, now: float, *, batch: bool = False
+    ) -> InFlightEntry:
         """Count a request as in flight. It must be released."""
         self._advance(now)
         self.requests += 1
-        self.reserved_for_peers = next(self._later_reserves, self.reserved_for_peers)
+        (self.batch_reserve if batch else self.reserve).advance()
         self.sequences += sequences
         self._peaks[1] = max(self._peaks[1], self.sequences)
         self.tokens_sent += prompt_tokens
@@ -149,13 +167,10 @@ class Load:
         if now - self._peaks_since >= GAUGE_LAG_S:
             self._peaks, self._peaks_since = [self._peaks[1], self.sequences], now
 
-    def observe_peers(
-        self, requests: int, sequences: int, reserves: Sequence[int], now: float
-    ) -> None:
+    def observe_peers(self, requests: int, sequences: int, now: float) -> None:
         """Record the work that other gateway processes have on this backend."""
         self._advance(now)
         self.peer_requests, self._peer_sequences = requests, sequences
-        self.reserved_for_peers, self._later_reserves = reserves[0], iter(reserves[1:])
         self.external_sequences = max(self._server_excess, self._peer_sequences)
 
     def _advance(self, now: float) -> None:

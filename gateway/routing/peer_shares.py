@@ -38,7 +38,8 @@ class ChargeRun(msgspec.Struct, array_like=True):
 class BackendUsage(msgspec.Struct, array_like=True):
     """One process's use of one backend. A snapshot maps backend names to these.
 
-    Earlier releases send and read only the first three fields.
+    Earlier releases send and read only the first three fields, or six. They would leave slots for
+    whatever is in `waits_s`, so batch calls have a field of their own.
     """
 
     requests: int = 0
@@ -47,6 +48,7 @@ class BackendUsage(msgspec.Struct, array_like=True):
     queues: Sequence[TenantQueue] = ()
     expected: Sequence[tuple[Tenant, float]] = ()  # of the replies that are being written
     charges: Sequence[ChargeRun] = ()
+    batch_queues: Sequence[TenantQueue] = ()
 
 
 def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> list[int]:
@@ -56,14 +58,23 @@ def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> list[
     queue. The last count is for a request that has yet to arrive. Peers' waits are a little out of
     date, so of one tenant's requests no two both give way.
     """
-    theirs = [wait_s for usage in others for wait_s in usage.waits_s]
     if any(usage.waits_s and not usage.queues for usage in others):
         longest_s = max(own.waits_s, default=0)  # the order of arrival, as earlier releases have it
-        return [sum(wait_s >= longest_s for wait_s in theirs)]
+        return [sum(wait_s >= longest_s for usage in others for wait_s in usage.waits_s)]
+    return _count_ahead(own.queues, [queue for usage in others for queue in usage.queues])
+
+
+def batch_slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> list[int]:
+    """Count the same for our batch calls, which go after all of the peers' other requests."""
+    live = sum(len(usage.waits_s) for usage in others)
+    theirs = [queue for usage in others for queue in usage.batch_queues]
+    return [live + ahead for ahead in _count_ahead(own.batch_queues, theirs)]
+
+
+def _count_ahead(own: Sequence[TenantQueue], theirs: Sequence[TenantQueue]) -> list[int]:
     by_tenant: defaultdict[Tenant, list[tuple[TenantQueue, bool]]] = defaultdict(list)
-    for usage in (own, *others):
-        for queue in usage.queues:
-            by_tenant[queue.tenant].append((queue, usage is own))
+    for at, queue in enumerate((*own, *theirs)):
+        by_tenant[queue.tenant].append((queue, at < len(own)))
     turns = []
     for tenant, queues in by_tenant.items():
         lead = min(queue.lead for queue, _ in queues)
@@ -74,7 +85,8 @@ def slots_to_reserve(own: BackendUsage, others: Sequence[BackendUsage]) -> list[
             for number, request in enumerate(oldest_first)
         ]
     places = (at for at, (*_, ours) in enumerate(sorted(turns)) if ours)
-    return [*(at - number for number, at in enumerate(places)), len(theirs)]
+    ahead = [at - number for number, at in enumerate(places)]
+    return [*ahead, len(turns) - len(ahead)]
 
 
 @dataclass

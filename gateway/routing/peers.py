@@ -13,9 +13,17 @@ import msgspec
 from gateway.cluster.exchange import EVENTS_PER_SYNC, PeerUpdate, StateExchange
 from gateway.core.fairness import Tenant
 from gateway.routing.affinity import NO_ENTRIES, CacheEntries
-from gateway.routing.dispatcher import Dispatcher
+from gateway.routing.dispatcher import Dispatcher, Waiter
 from gateway.routing.fingerprint import KEY_BYTES
-from gateway.routing.peer_shares import BackendUsage, ChargeLog, TenantQueue, slots_to_reserve
+from gateway.routing.load import Reserve
+from gateway.routing.peer_shares import (
+    BackendUsage,
+    ChargeLog,
+    TenantQueue,
+    batch_slots_to_reserve,
+    slots_to_reserve,
+)
+from gateway.routing.queue import BackendQueue
 from gateway.routing.request import RoutingRequest
 from gateway.routing.router import Lease, caches_of
 from gateway.routing.upstream import Upstream, serving
@@ -53,6 +61,18 @@ def _may_have_affinity(routing: RoutingRequest) -> bool:
     )
 
 
+def _tenant_queues(
+    queue: BackendQueue[Waiter], tenants: set[Tenant], now: float
+) -> list[TenantQueue]:
+    """Return what peers are told of these tenants' waiting requests: about MAX_WAITS in all."""
+    queues = []
+    for tenant in tenants:
+        first = queue.in_line(tenant, math.ceil(MAX_WAITS / len(tenants)))
+        lead, step = queue.share.rank(tenant)[1], queue.usual_cost(tenant) / tenant.weight
+        queues.append(TenantQueue(tenant, lead, step, [now - waiter.since for waiter in first]))
+    return queues
+
+
 class Peers:
     """Syncs with the other processes in the background, and applies their state to routing."""
 
@@ -82,27 +102,32 @@ class Peers:
 
     async def catch_up(self, routing: RoutingRequest) -> None:
         """Sync with peers before routing, if a backend is full or cache affinity applies."""
-        taken = any(u.load.peer_requests and not u.has_free_slot for u in routing.upstreams)
+        mode = routing.mode
+        taken = any(u.load.peer_requests and not u.has_slot_for(mode) for u in routing.upstreams)
         if taken or _may_have_affinity(routing):
             await self.wait_for_sync()
 
     async def confirm(self, lease: Lease) -> bool:
-        """Publish a new lease. Return False if a peer took the last slot at the same moment."""
+        """Publish a new lease. Return False if a peer took the last slot at the same moment.
+
+        A batch call also gives way to a peer's live request that has just begun to wait.
+        """
         upstream = lease.upstream
         self._share(lease)
         if not upstream.has_slot_limit:
             return True
         await self.wait_for_sync()
-        return upstream.in_flight <= upstream.max_in_flight
+        ahead = upstream.load.peer_waiting if lease.mode == "batch" else 0
+        return upstream.in_flight + ahead <= upstream.max_in_flight
 
     def queued(self) -> None:
         """Sync soon, so that peers leave a slot for a request that has begun to wait."""
         self._sync_wanted.set()
 
     def released(self, lease: Lease) -> None:
-        """Publish what the lease left cached, and sync soon if its backend has a slot limit."""
+        """Publish what the lease left cached, and sync soon if a peer may wait for its slot."""
         self._share(lease)
-        if lease.upstream.has_slot_limit:
+        if lease.upstream.has_slot_limit or lease.mode == "batch":
             self._sync_wanted.set()
 
     def _share(self, lease: Lease) -> None:
@@ -127,7 +152,7 @@ class Peers:
             except Exception:  # requests wait for this task
                 log.exception("Word from the other gateway processes could not be used")
             done.set()
-            busy = self._dispatcher.queued or any(u.load.requests for u in self._upstreams.values())
+            busy = any(u.load.requests or u.load.queue.waiting for u in self._upstreams.values())
             with suppress(TimeoutError):
                 async with asyncio.timeout(BUSY_S if busy else IDLE_S):
                     await self._sync_wanted.wait()
@@ -157,17 +182,21 @@ class Peers:
 
     def _observe(self, upstream: Upstream, others: Sequence[BackendUsage], now: float) -> None:
         """Count the peers' use of one backend in its load and in its keys' shares."""
-        queue, reserved = upstream.load.queue, [0]
+        load, queue = upstream.load, upstream.load.queue
         expected: defaultdict[Tenant, float] = defaultdict(float)
         for tenant, tokens in (pair for usage in others for pair in usage.expected):
             expected[tenant] += tokens
-        waiting = {each.tenant for usage in others for each in usage.queues}
+        waiting = {each.tenant for usage in others for each in (*usage.queues, *usage.batch_queues)}
         queue.share.observe_peers(waiting, expected, self._logs[upstream.name].read(others))
-        if any(usage.waits_s for usage in others):
-            reserved = slots_to_reserve(self._usage(upstream, now), others)
+        load.reserve, load.batch_reserve = Reserve(), Reserve()
+        load.peer_waiting = sum(len(usage.waits_s) for usage in others)
+        if waiting or load.peer_waiting:
+            own = self._usage(upstream, now)
+            load.reserve = Reserve(slots_to_reserve(own, others))
+            load.batch_reserve = Reserve(batch_slots_to_reserve(own, others))
         requests = sum(usage.requests for usage in others)
         sequences = sum(usage.sequences for usage in others)
-        upstream.load.observe_peers(requests, sequences, reserved, now)
+        load.observe_peers(requests, sequences, now)
 
     def _snapshot(self) -> dict[str, BackendUsage]:
         now, snapshot = time.monotonic(), {}
@@ -177,17 +206,17 @@ class Peers:
                 usage.expected = list(queue.share.expected.items())
                 usage.charges = self._logs[name].publish(queue.charged, now)
             queue.charged.clear()
-            if usage.requests or usage.waits_s or usage.charges:
+            if usage.requests or queue.waiting or usage.charges:
                 snapshot[name] = usage
         return snapshot
 
     def _usage(self, upstream: Upstream, now: float) -> BackendUsage:
         """Return this process's requests on a backend, and the first that wait for it."""
-        queue, queues = upstream.load.queue, []
-        for tenant, waiters in queue.waiting.items():
-            first = waiters[: math.ceil(MAX_WAITS / len(queue.waiting))]
-            waits_s = [now - waiter.since for waiter in first]
-            lead, step = queue.share.rank(tenant)[1], queue.usual_cost(tenant) / tenant.weight
-            queues.append(TenantQueue(tenant, lead, step, waits_s))
-        waits_s = [wait_s for each in queues for wait_s in each.waits_s]
-        return BackendUsage(upstream.load.requests, upstream.load.sequences, waits_s, queues)
+        load = upstream.load
+        usage = BackendUsage(load.requests, load.sequences)
+        if waiting := load.queue.waiting:
+            batches = {t for t, own in waiting.items() if own[0].routing.mode == "batch"}
+            usage.queues = _tenant_queues(load.queue, waiting.keys() - batches, now)
+            usage.batch_queues = _tenant_queues(load.queue, batches, now)
+            usage.waits_s = [wait_s for each in usage.queues for wait_s in each.waits_s]
+        return usage

@@ -40,9 +40,10 @@ class RoutingRequest:
     requeued: bool = False  # it has been in the queue or held a slot before
     preferred: Upstream | None = None  # its media was rendered for a slot that it gave back here
     busy_since: float | None = None  # when a backend first refused it as busy
-    siblings: Counter[Upstream] | None = None  # where the other calls of its batch have gone
+    siblings: Counter[Upstream] | None = None  # where the other calls of its flow have gone
 
     def __post_init__(self) -> None:
+        self.mode = self.turn.principal.mode
         self.planned_at = time.monotonic()
         self._planned_for = [upstream.capabilities for upstream in self.upstreams]
         self._prompts: dict[int, PlannedPrompt] = {}
@@ -66,6 +67,10 @@ class RoutingRequest:
         if (size := self.request.text_bytes) > SMALL_BYTES and "fingerprint" not in vars(self):
             scope = self.turn.principal.cache_scope
             self.fingerprint = await offload(size, fingerprint, self.request, self.probed, scope)
+
+    def with_free_slot(self, plans: Plans) -> Plans:
+        """Return those of `plans` whose backend has a slot for this request."""
+        return [pair for pair in plans if pair[0].has_slot_for(self.mode)]
 
     def may_hit(self, plan: Plan, sizes: CacheSizes) -> bool:
         """Whether caches of these sizes could hold enough of a plan to be worth hashing it."""

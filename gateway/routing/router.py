@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from gateway.config.settings import RoutingSettings
 from gateway.core.fairness import Tenant
+from gateway.core.principal import RequestMode
 from gateway.core.request import Request
 from gateway.core.telemetry import BackendCall
 from gateway.planning.capabilities import CacheSizes
@@ -26,7 +27,7 @@ from gateway.routing.affinity import (
 )
 from gateway.routing.fingerprint import PlannedPrompt
 from gateway.routing.latency import Costs
-from gateway.routing.load import InFlightEntry
+from gateway.routing.load import InFlightEntry, Load
 from gateway.routing.policy import POLICIES, Candidate
 from gateway.routing.queue import Booking
 from gateway.routing.request import Plans, RoutingRequest
@@ -35,7 +36,7 @@ from gateway.routing.upstream import Upstream
 REASONING_TOKENS, ANSWER_TOKENS = 1000, 300  # first guesses at a reply's length
 LENGTH_WEIGHT = 0.05  # of each reply in the moving average of lengths
 RETRY_PICKS, RETRY_S = 100, 60  # unchosen for both (picks per upstream), a backend is idle
-SPREAD_FACTOR, SPREAD_S = 2, 1  # how much later a call may finish, to spread its batch out
+SPREAD_FACTOR, SPREAD_S = 2, 1  # how much later a call may finish, to spread its flow out
 _MISS = CacheHit()
 _NO_CACHES = CacheSizes(0, 0, 0)
 
@@ -49,6 +50,7 @@ class Lease:
     in_flight: InFlightEntry
     request: Request
     tenant: Tenant
+    mode: RequestMode
     booking: Booking = (0, 0)  # in its key's share
     prompt: PlannedPrompt | None = None  # if the backend's caches could hold any of it
     unshared: CacheEntries = NO_ENTRIES  # changes that peers lack
@@ -117,13 +119,11 @@ class Router:
     def predict(self, routing: RoutingRequest, now: float) -> Candidate:
         """Return the backend that would get the request now, or that it would wait for."""
         listed = self.shortlist(routing)
-        free = [pair for pair in listed if pair[0].has_free_slot]
-        return self._choose(routing, free or listed, now)
+        return self._choose(routing, routing.with_free_slot(listed) or listed, now)
 
     def acquire(self, routing: RoutingRequest, plans: Plans, now: float) -> Lease | None:
         """Take a slot on the best of these backends that has a free slot."""
-        free = [pair for pair in plans if pair[0].has_free_slot]
-        if not free:
+        if not (free := routing.with_free_slot(plans)):
             return None
         return self.start(routing, self._choose(routing, free, now), now)
 
@@ -136,8 +136,9 @@ class Router:
             routing.siblings[upstream] += 1
         self._picks += 1
         upstream.load.last_pick = self._picks, now
-        in_flight = upstream.load.admit(candidate.new_tokens, routing.request.n, now)
-        lease = Lease(upstream, plan, in_flight, routing.request, routing.turn.principal.tenant)
+        request, mode = routing.request, routing.mode
+        in_flight = upstream.load.admit(candidate.new_tokens, request.n, now, batch=mode == "batch")
+        lease = Lease(upstream, plan, in_flight, request, routing.turn.principal.tenant, mode)
         caches = caches_of(upstream)
         if routing.may_hit(candidate.plan, caches.sizes):
             lease.prompt = routing.prompt(candidate.plan)
@@ -174,15 +175,22 @@ class Router:
             lease.unshared = lease.undo
             self.cache_index.update(lease.undo, caches_of(lease.upstream), now)
 
+    def holders(self, routing: RoutingRequest, plans: Plans, now: float) -> set[Load]:
+        """Return those of these backends that have the most of the request's media cached."""
+        hits = self._hits(routing, plans, now)
+        most = affinity_tokens(hits)
+        pairs = zip(plans, hits, strict=True)
+        return {upstream.load for (upstream, _), hit in pairs if 0 < most == hit.warm_tokens}
+
     def typical_s(self, upstream: Upstream, now: float) -> float:
         """Return how long an ordinary reply takes there now."""
         load = upstream.load
         return load.forecast(load.latency.costs, 0, max(self._reply_lengths.values()), 1, now)[1]
 
     def _choose(self, routing: RoutingRequest, plans: Plans, now: float) -> Candidate:
-        """Return the best backend, or one nearly as good that has had fewer calls of the batch.
+        """Return the best backend, or one nearly as good that has had fewer calls of the flow.
 
-        A batch's calls arrive one by one as they are rendered, so load alone may not part them.
+        A flow's calls arrive one by one as they are rendered, so load alone may not part them.
         """
         candidates, siblings = self.candidates(routing, plans, now), routing.siblings
         best = self.best(candidates)

@@ -18,7 +18,9 @@ from gateway.core.errors import (
     BackendRefusedError,
     ToolChoiceError,
 )
+from gateway.core.principal import RequestMode
 from gateway.planning.capabilities import Capabilities, resolve
+from gateway.routing.batch_limit import SMALL_LIMIT, SMALL_SERVERS
 from gateway.routing.breaker import Breaker
 from gateway.routing.latency import LatencyModel
 from gateway.routing.load import Load
@@ -118,7 +120,23 @@ class Upstream:
     def has_free_slot(self) -> bool:
         """Whether a slot is free, after those that peers hold or are next in line for."""
         load = self.load
-        return load.requests + load.peer_requests + load.reserved_for_peers < self.slots
+        return load.requests + load.peer_requests + load.reserve.slots < self.slots
+
+    @property
+    def batch_slots(self) -> int:
+        """The requests in flight, of any mode, at which no more batch calls start."""
+        if self.has_slot_limit:
+            return self.slots
+        if self.built_in:
+            return 1
+        is_small = self.is_server and self.capabilities.server in SMALL_SERVERS
+        return min(self.slots, SMALL_LIMIT if is_small else self.load.batch_limit)
+
+    def has_slot_for(self, mode: RequestMode) -> bool:
+        """Return whether a call of this mode could start here now."""
+        if mode != "batch":
+            return self.has_free_slot
+        return self.in_flight + self.load.batch_reserve.slots < self.batch_slots
 
     @property
     def has_slot_limit(self) -> bool:

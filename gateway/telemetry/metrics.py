@@ -22,11 +22,13 @@ from gateway.core.telemetry import RequestTelemetry
 
 M = TypeVar("M", Counter, Histogram)
 BUCKETS_S = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600, 3600)
+_JOB_ROUTES = ("batch", "background")  # these may wait for hours, which is no client's latency
 MultiprocessMode = Literal["livesum", "livemin", "livemostrecent"]
 GaugeValues = Mapping[str, Mapping[tuple[str, ...], float]]  # by gauge, and then by labels
 _GAUGES: dict[str, tuple[str, tuple[str, ...], MultiprocessMode]] = {
     "requests_running": ("Requests being served", (), "livesum"),
     "queue_depth": ("Requests or media jobs that wait", ("queue",), "livesum"),
+    "job_calls_waiting": ("Calls of jobs that wait for a backend", ("mode",), "livesum"),
     "backend_state": ("1 for a backend's present state", ("backend", "state"), "livemostrecent"),
     "backend_in_flight": ("Requests that hold a slot", ("backend",), "livesum"),
     "backend_max_in_flight": ("A backend's slots", ("backend",), "livemostrecent"),
@@ -80,13 +82,10 @@ class Metrics:
     def record_request(self, telemetry: RequestTelemetry) -> None:
         """Record a request that has ended."""
         self._requests(telemetry.route, telemetry.key, telemetry.status, telemetry.error).inc()
-        self._seconds(telemetry.route).observe(telemetry.ended - telemetry.began)
+        if telemetry.route not in _JOB_ROUTES:
+            self._record_times(telemetry)
         if not telemetry.model:
             return
-        for stage, seconds in telemetry.stage_seconds.items():
-            self._stages(stage).observe(seconds)
-        if telemetry.first_token_s is not None:
-            self._first_token(telemetry.calls[-1].backend).observe(telemetry.first_token_s)
         for kind in telemetry.repairs:
             self._repairs(kind).inc()
         for call in telemetry.calls:
@@ -99,6 +98,15 @@ class Metrics:
                 self._saved(call.backend).inc(call.tokens_saved)
             for fate, frames in call.frames.items():
                 self._frames(fate).inc(frames)
+
+    def _record_times(self, telemetry: RequestTelemetry) -> None:
+        self._seconds(telemetry.route).observe(telemetry.ended - telemetry.began)
+        if not telemetry.model:
+            return
+        for stage, seconds in telemetry.stage_seconds.items():
+            self._stages(stage).observe(seconds)
+        if telemetry.first_token_s is not None:
+            self._first_token(telemetry.calls[-1].backend).observe(telemetry.first_token_s)
 
     def record_cache_lookup(self, stage: str, hit: bool) -> None:
         """Record one lookup in the media cache."""

@@ -1,64 +1,17 @@
 """The order in which waiting requests get slots, and what they are charged."""
 
-import asyncio
 from collections import Counter
 from dataclasses import replace
 
 import pytest
 
-from gateway.config.settings import RoutingSettings
-from gateway.core.errors import BackendBusyError, BusyError
+from gateway.core.errors import BackendBusyError
 from gateway.core.principal import Principal
-from gateway.core.request import Text
-from gateway.core.telemetry import CANCELLED, BackendCall
-from gateway.engine.attempts import Attempts
-from gateway.engine.interface import PreparedRequest, user_request
+from gateway.core.telemetry import CANCELLED
 from gateway.routing.costs import final_cost
-from gateway.routing.dispatcher import Dispatcher
-from tests.support.routing import pool, speed
+from tests.support.routing import Traffic, speed
 
 HEAVY, LIGHT = Principal("heavy"), Principal("light")
-
-
-class Traffic:
-    """Requests whose leases end one at a time, the oldest first, when the test says so."""
-
-    def __init__(self, *entries, **settings):
-        self.upstreams = pool(*entries or [{"max_in_flight": 1}])
-        self.dispatcher = Dispatcher(RoutingSettings(**settings))
-        self.served, self.refused, self.leases, self._tasks = [], [], [], []
-
-    async def send(self, principal, count=1, *, name=None, output=10, retry=False, only=None):
-        upstreams = self.upstreams if only is None else [self.upstreams[only]]
-        prepared = PreparedRequest(user_request(Text("Hi")), upstreams, upstreams)
-        for number in range(count):
-            attempts = Attempts(prepared, principal)
-            routing = [attempts.plan() for _ in range(1 + retry)][-1]
-            asking = self._ask(routing, name or principal.name, number, output)
-            self._tasks.append(asyncio.create_task(asking))
-        await self._settle()
-
-    async def end(self, count=1, at=0):
-        """End some leases, and return whose requests took their slots."""
-        before = len(self.served)
-        for _ in range(count):
-            self.dispatcher.release(self.leases.pop(at))
-            await self._settle()
-        return self.served[before:]
-
-    async def _ask(self, routing, name, number, output):
-        try:
-            lease = self.dispatcher.take(routing) or await self.dispatcher.wait(routing)
-        except BusyError:
-            self.refused.append((name, number))
-            return
-        lease.call = BackendCall("a", "vllm", "chat", "omni", tokens={"text": 20, "output": output})
-        self.served.append(name)
-        self.leases.append(lease)
-
-    async def _settle(self):
-        for _ in range(4):
-            await asyncio.sleep(0)
 
 
 async def test_priority_goes_first_and_then_a_request_that_was_let_in_before():

@@ -11,6 +11,7 @@ from gateway.routing.peer_shares import (
     BackendUsage,
     ChargeLog,
     TenantQueue,
+    batch_slots_to_reserve,
     slots_to_reserve,
 )
 
@@ -86,3 +87,21 @@ def test_a_run_of_charges_ends():
     log = ChargeLog()
     log.publish({HEAVY: 10}, 0)
     assert log.publish({}, RUN_GAP_S) == []
+
+
+def test_an_earlier_release_leaves_no_slot_for_a_batch():
+    class Earlier(msgspec.Struct, array_like=True):
+        requests: int
+        sequences: int
+        waits_s: list[float]
+        queues: list[TenantQueue]
+
+    snapshot = msgspec.msgpack.encode(
+        BackendUsage(1, 1, batch_queues=[TenantQueue(HEAVY, 0, 1, [9])])
+    )
+    assert msgspec.msgpack.decode(snapshot, type=Earlier) == Earlier(1, 1, [], [])
+
+
+def test_a_batch_leaves_slots_for_an_earlier_releases_requests_however_new():
+    own = BackendUsage(batch_queues=[TenantQueue(HEAVY, 0, 1, [3600])])
+    assert batch_slots_to_reserve(own, [BackendUsage(1, 1, [0.1, 0.2])])[0] == 2

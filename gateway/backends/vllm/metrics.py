@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from gateway.backends.base import Status
 
-_GAUGES = b"vllm:num_requests_running", b"vllm:num_requests_waiting"
+_WAITING = b"vllm:num_requests_waiting"
+_GAUGES = b"vllm:num_requests_running", _WAITING
 _PROGRESS = b"vllm:generation_tokens_total", b"vllm:kv_cache_usage_perc"
 _START = b"process_start_time_seconds"
 # Whole names only: vllm:num_requests_waiting_by_reason counts the same requests again.
@@ -42,6 +43,7 @@ def read_status(page: bytes) -> Status:
         sequences=int(sum(sums.get(name, 0) for name in _GAUGES)),
         progress=tuple(sums.get(name) for name in _PROGRESS) if _PROGRESS[0] in sums else None,
         started_at=sums.get(_START),
+        waiting=int(sums.get(_WAITING, 0)),
     )
 
 

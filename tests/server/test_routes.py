@@ -20,7 +20,9 @@ from tests.support.speech import talk
 from tests.support.stand_in import StandIn
 
 # Generated clients name their methods and types after these.
+NEW_UPLOAD = {"bytes": 1, "filename": "a.txt", "mime_type": "text/plain", "purpose": "user_data"}
 OPERATION_IDS = {
+    "Uploads": "createUpload addUploadPart completeUpload cancelUpload",
     "Chat": "chat completion plan",
     "Responses": "createResponse getResponse deleteResponse listInputItems countInputTokens",
     "Audio": "transcribe",
@@ -55,7 +57,8 @@ def test_the_document_is_valid_and_describes_every_route(document):
         is_probe = line in ("GET /health", "GET /ready")
         assert operation["summary"]
         assert all(each["schema"] for each in operation["responses"]["200"]["content"].values())
-        assert ("requestBody" in operation) == line.startswith("POST")
+        has_body = line.startswith("POST") and not line.endswith("/cancel")
+        assert ("requestBody" in operation) == has_body
         assert operation.get("security") == ([] if is_probe else None)
         assert ("default" in operation["responses"]) != is_probe
         assert "422" not in operation["responses"]
@@ -102,6 +105,11 @@ def test_every_json_request_has_an_example_that_works(start, document):
             if "file_id" in example:
                 upload = gateway.form("/v1/files", ("file", ("a.wav", talk(1))))
                 example = example | {"file_id": upload.json["id"]}
+            if "part_ids" in example:
+                made = gateway.send("/v1/uploads", NEW_UPLOAD).json["id"]
+                line = line.format(upload_id=made)
+                added = gateway.form(f"/v1/uploads/{made}/parts", ("data", ("a", b"a")))
+                example = example | {"part_ids": [added.json["id"]]}
             assert gateway.send(line.split()[1], check(example, name)).status == 200
 
 

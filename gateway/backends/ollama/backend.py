@@ -14,8 +14,8 @@ from gateway.backends.media_parts import base64_of, media_parts, with_openai_med
 from gateway.backends.ollama import refusals, request
 from gateway.backends.ollama.models import (
     OLDEST,
-    Entries,
     Entry,
+    ModelEntries,
     ModelInfo,
     Shown,
     Version,
@@ -72,7 +72,7 @@ class OllamaBackend:
         return [self._model(name) for name in sorted(chat)]
 
     async def _entries(self, route: str) -> tuple[Entry, ...]:
-        return (await self._connection.read(f"{self._api}/{route}", Entries)).models or ()
+        return (await self._connection.read(f"{self._api}/{route}", ModelEntries)).models or ()
 
     async def _describe(self, entries: list[Entry]) -> None:
         """Look up each model that is new or has changed, and forget those that are gone."""

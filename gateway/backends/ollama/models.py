@@ -39,7 +39,7 @@ class Entry(Struct, frozen=True):
     context_length: int = 0
 
 
-class Entries(Struct, frozen=True):
+class ModelEntries(Struct, frozen=True):
     models: tuple[Entry, ...] | None
 
 

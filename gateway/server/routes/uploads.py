@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Response
-from pydantic import Field, ValidationError, field_validator
+from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
 from starlette.requests import ClientDisconnect
 
 from gateway.config.settings import Settings
@@ -24,6 +24,12 @@ from gateway.storage.uploads_parts import MAX_PART_BYTES, MAX_UPLOAD_BYTES, MAX_
 Body = TypeVar("Body", bound=StrictModel)
 _MAX_JSON_BYTES = 1024 * 1024  # twice what the ids of the most parts take
 _FORM_BYTES = 64 * 1024  # around a part
+_EXAMPLE: JsonValue = {
+    "bytes": 5,
+    "filename": "a.txt",
+    "mime_type": "text/plain",
+    "purpose": "user_data",
+}
 router = APIRouter(prefix="/v1/uploads", tags=["Uploads"], route_class=LimitedRoute)
 
 
@@ -35,6 +41,8 @@ class FileExpiry(StrictModel):
 
 
 class UploadRequest(StrictModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
+
     bytes: Annotated[int, Field(ge=0, le=MAX_UPLOAD_BYTES)]
     """The size of the whole file."""
 
@@ -45,6 +53,8 @@ class UploadRequest(StrictModel):
 
 
 class CompleteUploadRequest(StrictModel):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"part_ids": ["part_..."]}]})
+
     part_ids: Annotated[list[str], Field(max_length=MAX_UPLOAD_PARTS, fail_fast=True)]
     """The parts that make the file, in its order. Any others are removed."""
 

@@ -29,6 +29,7 @@ class Principal:
     key_id: str = ""  # by which a stored job names its key; it authenticates nobody
     earlier_owners: tuple[str, ...] = ()  # of the keys that this one replaces
     mode: RequestMode = "live"
+    batch_id: str = ""  # of the batch that a line belongs to, whose lines share their downloads
 
     @property
     def tenant(self) -> Tenant:

@@ -39,13 +39,13 @@ CHAINED = 4  # the format of a response that needs another, or that another need
 JOBS = 5  # the format of uploads in parts, jobs, batches and background responses
 # Those that this release opens. An entry has the first that can hold it.
 FORMATS = (1, 2, 3, CHAINED, JOBS)
-EntryKind = Literal["files", "responses", "uploads", "jobs", "batches"]
+EntryKind = Literal["files", "responses", "uploads", "jobs", "batches", "keys"]
 _KINDS: tuple[EntryKind, ...] = get_args(EntryKind)
 _HISTORY, _CONTENT = "history", "content"
 _META, _RECORD, _NEXT = "meta.json", "record.json", "next-"
 # Nothing with another name is ever deleted.
 _OWNER, _DIGEST = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{64}")
-ENTRY_ID = re.compile(r"(?:file-|resp_|upload_|batch_)[0-9a-f]{34}")
+ENTRY_ID = re.compile(r"(?:file-|resp_|upload_|batch_|keys_)[0-9a-f]{34}")
 _ADDED = re.compile(r"[\w-]+", re.ASCII)  # a file that an entry may gain
 _MARKER = re.compile(_NEXT + ENTRY_ID.pattern)
 _DRAFT_PREFIX = "omni-gateway-"
@@ -198,6 +198,8 @@ class FilesystemStore:
                 size = (self._path(key) / name).stat().st_size
                 (self._path(key) / name).unlink()
                 freed.bytes += size_on_disk(size)
+        with suppress(OSError):  # for the stamp, by which other processes learn of the space
+            os.utime(self._path(key).parent)
         return freed
 
     def get(self, key: EntryKey) -> bytes | None:

@@ -7,7 +7,7 @@ owner only now and then. Measuring holds that owner's lock alone.
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -55,6 +55,7 @@ class Quota:
         self._store = store
         self._lock = threading.Lock()  # for the counts, and never held during I/O
         self._owners: dict[str, _OwnerUsage] = {}
+        self.groups: Mapping[str, Collection[str]] = {}  # the owners that share an owner's limit
         self._total = 0
         self._all_paused_until = 0.0
         self._swept = threading.Event()
@@ -88,7 +89,9 @@ class Quota:
             with self._lock:
                 assert usage.held, "admitting has measured it"
                 limits, largest = self._settings, max(usage.held.content_sizes, default=0)
-                room = min(limits.max_key_bytes - usage.bytes, limits.max_bytes - self._total)
+                room = min(
+                    limits.max_key_bytes - self._held_by(owner), limits.max_bytes - self._total
+                )
                 return max(room, largest + _FORM_BYTES)
 
     @contextmanager
@@ -141,24 +144,34 @@ class Quota:
         force: bool = False,
     ) -> None:
         """Raise QuotaError unless the bytes that it `needs` fit, by counts that are up to date."""
-        if usage.held is None:
-            self._refresh(owner, usage)
+        self._refresh_group(owner, only_unmeasured=True)
         self._swept.wait(self._waits_until - time.monotonic())
         for attempt in range(3):
             with self._lock:
                 assert usage.held, "refreshing has measured it"
                 size = needs(usage.held)
-                own, total = usage.bytes, self._total
+                own, total = self._held_by(owner), self._total
                 is_own = own + size > self._settings.max_key_bytes
                 if force or (not is_own and total + size <= self._settings.max_bytes):
                     usage.writing += size * reserve
                     self._total += size * reserve
                     return
             if attempt == 0:
-                self._refresh(owner, usage)
+                self._refresh_group(owner)
             elif attempt == 1 and not is_own:
                 self._refresh_all()
         raise QuotaError(_refusal(self._settings, size, own if is_own else None))
+
+    def _held_by(self, owner: str) -> int:
+        """Return the bytes that count against an owner's limit. The lock is held."""
+        found = map(self._owners.get, self.groups.get(owner, (owner,)))
+        return sum(usage.bytes for usage in found if usage)
+
+    def _refresh_group(self, owner: str, *, only_unmeasured: bool = False) -> None:
+        for member in self.groups.get(owner, (owner,)):
+            with self._usage(member) as usage:
+                if not (only_unmeasured and usage.held):
+                    self._refresh(member, usage)
 
     def _refresh(self, owner: str, usage: _OwnerUsage, *, wait: bool = True) -> None:
         """Measure an owner if its count may be wrong, unless that was done too recently."""

@@ -5,7 +5,7 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -64,6 +64,10 @@ class Store:
     async def aclose(self) -> None:
         self._sweeper.cancel()
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+
+    def share_quotas(self, groups: Mapping[str, Collection[str]]) -> None:
+        """Hold each of these owners, together with the rest of its group, to one key's quota."""
+        self._quota.groups = groups
 
     async def check_upload(self, owner: str, size: int, *, whole: bool) -> int:
         """Raise if an upload of `size` bytes, `whole` or so far, could not be kept.

@@ -141,6 +141,10 @@ class Account:
             self._holds_slot = False
             raise
 
+    async def look(self) -> None:
+        """Read the key's buckets for `headers`, and charge nothing."""
+        await self._charge(Charge())
+
     async def reserve(self, tokens: int) -> None:
         """Charge a prompt's estimated tokens, or raise RateLimitError.
 

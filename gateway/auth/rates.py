@@ -11,6 +11,7 @@ from gateway.core.errors import RateLimitError
 from gateway.core.principal import Principal
 
 MINUTE_S = 60
+JOB_DEBT_S = 54  # the most that jobs take a bucket to, which leaves a tenth to live requests
 _ROUNDING_S = 1e-6
 
 
@@ -50,6 +51,15 @@ def apply_charge(bucket: BucketState, charge: Charge, running: int) -> BucketSta
     if charge.needs_s and tokens_s + charge.needs_s > MINUTE_S + _ROUNDING_S:
         return BucketState(requests_s, tokens_s, "tokens_per_minute")
     return BucketState(requests_s + charge.requests_s, max(0, tokens_s + charge.tokens_s))
+
+
+def headroom_wait_s(bucket: BucketState, cost: Charge) -> float:
+    """Return how long a job must wait so that this cost leaves the live requests their share.
+
+    A cost that is larger than the jobs' whole share waits for a full bucket.
+    """
+    pairs = (bucket.requests_s, cost.requests_s), (bucket.tokens_s, cost.tokens_s)
+    return max(0, *(min(debt_s, debt_s + more_s - JOB_DEBT_S) for debt_s, more_s in pairs))
 
 
 def limit_error(key: Principal, bucket: BucketState, charge: Charge) -> RateLimitError:

@@ -24,6 +24,7 @@ from pydantic import (
 from gateway.config.auth import Host, KeySettings, Origin
 from gateway.config.backends import Alias, BackendSettings, LocalSettings
 from gateway.config.fields import MIB, Folder, Name, require_extra
+from gateway.config.jobs import JobSettings
 from gateway.config.media import MediaSettings
 from gateway.core.validation import StrictModel
 
@@ -245,6 +246,7 @@ class Settings(StrictModel):
     media: MediaSettings = MediaSettings()
     server: ServerSettings = ServerSettings()
     store: StoreSettings = StoreSettings()
+    jobs: JobSettings = JobSettings()
     routing: RoutingSettings = RoutingSettings()
     breaker: BreakerSettings = BreakerSettings()
     timeouts: Timeouts = Timeouts()

@@ -80,6 +80,7 @@ class RequestContext:
         self.admitted = False  # it, or a child, has had a backend's slot
         self.search: SearchReport | UnsetType = UNSET
         self.on_progress: Callable[[Progress], Awaitable[None]] | None = None  # set for a stream
+        self.on_admitted: Callable[[ResponseMetadata], None] | None = None  # at each call's slot
         self._waiting = False
         self._has_waited = False  # it, or a child, has entered the queue
         self._notes: dict[str, None] = {}
@@ -120,6 +121,8 @@ class RequestContext:
         self.call, self._waiting = call, False
         for context in self._with_ancestors():
             context.admitted = True
+            if context.on_admitted:
+                context.on_admitted(call)
 
     def check_deadline(self) -> None:
         if time.monotonic() >= self.deadline:

@@ -13,6 +13,7 @@ GatewayError                    becomes an OpenAI error body
         UnknownFileError        404
         UnknownUploadError      404
         UnknownResponseError    404
+        UnknownBatchError       404
         UnknownPreviousError    previous_response_id names nothing
         UnknownRouteError       404, or 405 for a method
         SlowBodyError           408
@@ -122,6 +123,11 @@ class UnknownUploadError(InvalidRequestError):
 class UnknownResponseError(InvalidRequestError):
     status = 404
     code = "response_not_found"
+
+
+class UnknownBatchError(InvalidRequestError):
+    status = 404
+    code = "batch_not_found"
 
 
 class UnknownPreviousError(InvalidRequestError):

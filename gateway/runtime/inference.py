@@ -1,18 +1,62 @@
 """Run one request of any wire format, from its decoded body to its reply's bytes. No HTTP."""
 
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from gateway.core.context import RequestContext, ResponseMetadata
-from gateway.core.errors import ContextError
+from gateway.core.errors import (
+    ContextError,
+    GatewayError,
+    UnavailableError,
+    drop_traceback,
+    is_disk_full,
+)
 from gateway.core.request import Request
 from gateway.engine.interface import Generator
 from gateway.formats.base import Decoded, Encoder, WireFormat
+from gateway.formats.in_worker import decode_in_worker
+from gateway.formats.spooled import decode_spooled
 from gateway.planning.plan import make_plan
 from gateway.runtime.services import Services
 from gateway.storage.files import FileStore
+from gateway.workers.workspace import Workspace
+
+log = logging.getLogger(__name__)
+Body = bytes | Path  # JSON, which is in a workspace's file if it is over INLINE_BYTES
+
+
+async def decode_body(
+    wire: WireFormat[Decoded],
+    body: Body,
+    services: Services,
+    workspace: Workspace,
+    *,
+    must_fit: bool = True,
+) -> Decoded:
+    """Decode a JSON body, in a worker if it is large.
+
+    With `must_fit`, a prompt that can fit no backend may be refused undecoded.
+    """
+    limit = services.settings.server.max_text_bytes
+    if isinstance(body, bytes):
+        return wire.decode(body, limit)
+    args = body, limit, wire.decode, _longest_context(services) if must_fit else 0
+    size = body.stat().st_size
+    return await decode_in_worker(services.media, workspace, size, decode_spooled, *args)
+
+
+def _longest_context(services: Services) -> int:
+    """Return the longest context of any backend, or 0 if some backend's is not known."""
+    upstreams = services.fleet.upstreams
+    if not all(
+        u.models and u.capabilities.max_model_len and not u.needs_loading for u in upstreams
+    ):
+        return 0
+    return max((u.capabilities.max_model_len or 0 for u in upstreams), default=0)
 
 
 @dataclass
@@ -49,6 +93,16 @@ class Inference:
         # Before the client hears of the end, since it may continue from this reply at once.
         await self.encoder.save(prepared.request.media, context)
         return self.encoder.finish(context.metadata)
+
+
+def explain_failure(error: Exception, context: RequestContext) -> GatewayError:
+    """Return the error to show the client. An unexpected one goes to the log."""
+    if isinstance(error := context.workspace.explain(error), GatewayError):
+        return drop_traceback(error)
+    log.error("Request %s failed", context.id, exc_info=error)
+    if is_disk_full(error):
+        return UnavailableError("The gateway's disk is full (server.spool_dir). Try again later.")
+    return GatewayError(f"The gateway failed. Its log has the cause, under {context.id}.")
 
 
 async def count_tokens(request: Request, services: Services, context: RequestContext) -> int:

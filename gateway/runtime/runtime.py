@@ -18,12 +18,14 @@ from gateway.backends.hosted.backend import load_litellm_for
 from gateway.cluster.exchange import RedisExchange, StateExchange
 from gateway.cluster.redis import RedisConnection
 from gateway.config.settings import Settings
+from gateway.core.context import RequestContext
 from gateway.core.telemetry import RequestTelemetry, Trace
 from gateway.routing.dispatcher import Dispatcher
 from gateway.routing.peers import Peers
 from gateway.runtime.services import ServiceReloader, Services
 from gateway.telemetry.log import AsyncLogWriter, format_request_line
 from gateway.telemetry.metrics import GaugeValues, Metrics
+from gateway.telemetry.usage import request_counts
 from gateway.telemetry.usage_stores import (
     MemoryUsageStore,
     RedisUsageStore,
@@ -101,6 +103,10 @@ class Runtime:
         return None if self._redis is None else "up" if self._redis.up else "down"
 
     @property
+    def redis_connection(self) -> RedisConnection | None:
+        return self._redis
+
+    @property
     def running(self) -> int:
         """The number of requests that are still at work on their replies."""
         return len(self._deadlines)
@@ -124,6 +130,16 @@ class Runtime:
         finally:
             self._deadlines.remove(deadline)
 
+    @contextmanager
+    def using(self) -> Iterator[Services]:
+        """Yield the current services, which a reload leaves open until the block ends."""
+        services = self.services
+        services.requests += 1
+        try:
+            yield services
+        finally:
+            services.requests -= 1
+
     def abort(self) -> None:
         """End every request now, each with an error of its own."""
         self.aborted = True
@@ -144,6 +160,13 @@ class Runtime:
         routine = telemetry.route in _POLLED_ROUTES and telemetry.status == 200
         if self.services.settings.telemetry.request_log and not routine:
             self._log.put(format_request_line(telemetry))
+
+    def record_usage(self, context: RequestContext) -> None:
+        """Add an ended request to its key's totals, unless it failed before it used a model."""
+        telemetry = context.telemetry
+        if telemetry.model and (not telemetry.error or telemetry.tokens):
+            counts = request_counts(telemetry.calls, None if telemetry.error else context.usage)
+            self.usage.record(context.principal.name, telemetry.model, counts)
 
     async def metrics_page(self) -> bytes:
         """Return the body of /metrics, with fresh gauges."""
@@ -190,6 +213,9 @@ def fleet_gauges(current: Services, active: Sequence[Services]) -> GaugeValues:
         waiting.update(media.waiting)
     return {
         "queue_depth": {(queue,): count for queue, count in waiting.items()},
+        "job_calls_waiting": {
+            (mode,): len(own) for mode, own in current.fleet.dispatcher.job_waiters.items()
+        },
         "backend_state": {
             (u.name, state): u.state == state for u in upstreams for state in _STATES
         },

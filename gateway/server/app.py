@@ -1,7 +1,7 @@
 """The FastAPI application: its routes, and the middleware before them."""
 
 from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
@@ -11,17 +11,29 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.core.errors import UnknownRouteError
 from gateway.core.request import Json
+from gateway.jobs.runner import JobRunner
 from gateway.runtime.runtime import Runtime
 from gateway.server.middleware import AuthMiddleware, TelemetryMiddleware
 from gateway.server.responder import JsonResponse
-from gateway.server.routes import files, inference, models, pages, responses, status, uploads, usage
+from gateway.server.routes import (
+    batches,
+    files,
+    inference,
+    models,
+    pages,
+    responses,
+    status,
+    uploads,
+    usage,
+)
 
 # Routes are tried in order, so inference comes first.
 ROUTES: list[BaseRoute] = [
     *inference.routes,
-    *responses.router.routes,
+    *responses.routes,
     *files.router.routes,
     *uploads.router.routes,
+    *batches.routes,
     *models.router.routes,
     *usage.router.routes,
     *status.routes,
@@ -54,9 +66,9 @@ class _App(FastAPI):
 
 def create_app(runtime: Runtime) -> FastAPI:
     @asynccontextmanager
-    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with runtime.opened():
-            yield
+    async def lifespan(_: FastAPI) -> AsyncIterator[dict[str, JobRunner]]:
+        async with runtime.opened(), aclosing(JobRunner(runtime)) as jobs:
+            yield {"jobs": jobs}
 
     return _App(
         routes=ROUTES,

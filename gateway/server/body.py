@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from pathlib import Path
 
 from starlette.requests import ClientDisconnect
 
@@ -9,9 +10,9 @@ from gateway.core.errors import BodyTooLargeError, InvalidRequestError
 from gateway.formats.base import INLINE_BYTES, Decoded, WireFormat
 from gateway.formats.form import Form
 from gateway.formats.in_worker import decode_in_worker
+from gateway.runtime.inference import Body, decode_body
 from gateway.server.context import HttpContext
 from gateway.server.multipart import FormReader
-from gateway.server.spooled import decode_spooled
 from gateway.workers.workspace import Workspace
 
 _BLOCK_BYTES = 1024 * 1024
@@ -36,12 +37,13 @@ async def read_request(
 
     With `must_fit`, a prompt that can fit no backend may be refused undecoded.
     """
-    limit = http.services.settings.server.max_text_bytes
-    if not _is_form(http):
-        return await _read_json(http, wire, limit, must_fit)
-    if wire.form_texts is None:
-        raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")
     media, workspace = http.services.media, http.context.workspace
+    if wire.form_texts is None or not _is_form(http):
+        body = await read_json(http)
+        decoded = await decode_body(wire, body, http.services, workspace, must_fit=must_fit)
+        await discard(body)
+        return decoded
+    limit = http.services.settings.server.max_text_bytes
     form = await read_form(http, workspace, wire.form_texts)
     size = sum(len(value) for _, value in form.entries if isinstance(value, str))
     if size > INLINE_BYTES:
@@ -49,31 +51,22 @@ async def read_request(
     return wire.decode_form(form, limit)
 
 
-async def _read_json(
-    http: HttpContext, wire: WireFormat[Decoded], max_text_bytes: int, must_fit: bool
-) -> Decoded:
+async def read_json(http: HttpContext) -> Body:
+    """Read a JSON body, without decoding it."""
+    if _is_form(http):
+        raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")
     chunks, head = _bounded(http, "max_body_bytes"), bytearray()
     async for chunk in chunks:
         head += chunk
         if len(head) > INLINE_BYTES:
-            media, workspace = http.services.media, http.context.workspace
-            path = await workspace.write(_joined(bytes(head), chunks))
-            size, context = path.stat().st_size, _longest_context(http) if must_fit else 0
-            args = path, max_text_bytes, wire.decode, context
-            decoded = await decode_in_worker(media, workspace, size, decode_spooled, *args)
-            await asyncio.to_thread(path.unlink)
-            return decoded
-    return wire.decode(bytes(head), max_text_bytes)
+            return await http.context.workspace.write(_joined(bytes(head), chunks))
+    return bytes(head)
 
 
-def _longest_context(http: HttpContext) -> int:
-    """Return the longest context of any backend, or 0 if some backend's is not known."""
-    upstreams = http.services.fleet.upstreams
-    if not all(
-        u.models and u.capabilities.max_model_len and not u.needs_loading for u in upstreams
-    ):
-        return 0
-    return max((u.capabilities.max_model_len or 0 for u in upstreams), default=0)
+async def discard(body: Body) -> None:
+    """Free the disk that a decoded body takes, since its request may run for long."""
+    if isinstance(body, Path):
+        await asyncio.to_thread(body.unlink)
 
 
 async def read_form(

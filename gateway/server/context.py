@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope
 from gateway.core.context import Progress, RequestContext
 from gateway.core.errors import UnavailableError
 from gateway.formats.base import Encoder, progress_comment
+from gateway.jobs.runner import JobRunner
 from gateway.runtime.services import Services
 from gateway.server.pacing import PacedBody
 from gateway.server.responder import Responder
@@ -35,6 +36,11 @@ class HttpContext:
         self.receive: Receive = self.connection
         if "body_arrived" not in self.scope["state"]:
             self.receive = PacedBody(self.connection, self.services.settings.server).receive
+
+    @property
+    def jobs(self) -> JobRunner:
+        runner: JobRunner = self.scope["state"]["jobs"]
+        return runner
 
     def header(self, name: str) -> str:
         headers: dict[str, str] = self.scope["state"]["headers"]

@@ -5,7 +5,6 @@ guarded routes are ordinary FastAPI routes inside the same `Endpoint`.
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
@@ -21,22 +20,17 @@ from gateway.auth.limiter import Account
 from gateway.core.context import RequestContext
 from gateway.core.errors import (
     DeadlineError,
-    GatewayError,
     StoppingError,
-    UnavailableError,
-    drop_traceback,
-    is_disk_full,
 )
 from gateway.core.principal import Principal
 from gateway.core.telemetry import CLIENT_LEFT
+from gateway.runtime.inference import explain_failure
 from gateway.runtime.runtime import Runtime
 from gateway.server.context import HttpContext
 from gateway.server.responder import Responder
-from gateway.telemetry.usage import request_counts
 from gateway.workers.offload import offloading_for
 from gateway.workers.workspace import Workspace
 
-log = logging.getLogger(__name__)
 LAST_WRITE_S = 60
 Handler = Callable[[HttpContext], Awaitable[None]]
 
@@ -45,10 +39,16 @@ class Endpoint:
     """An ASGI app that gives its handler a context, and ends it at its deadline."""
 
     def __init__(
-        self, handler: Handler, *, exempt_from_limits: bool = False, runs_model: bool = False
+        self,
+        handler: Handler,
+        *,
+        exempt_from_limits: bool = False,
+        charges_key: bool = True,
+        runs_model: bool = False,
     ) -> None:
         self._handler = handler
         self._limited = not exempt_from_limits
+        self._charges_key = charges_key
         self._runs_model = runs_model
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -97,16 +97,15 @@ class Endpoint:
         except ClientDisconnect:
             telemetry.error = CLIENT_LEFT
         except Exception as error:
-            explained = drop_traceback(_explain(context.workspace.explain(error), context.id))
+            explained = explain_failure(error, context)
             telemetry.error = explained.code
             http.out.fail(explained)
         finally:
             http.services.requests -= 1
             del http.scope["state"]["http"]  # that cycle would keep the request's media alive
             context.workspace.close()
-            if self._runs_model and telemetry.model and (not telemetry.error or telemetry.tokens):
-                counts = request_counts(telemetry.calls, None if telemetry.error else context.usage)
-                runtime.usage.record(context.principal.name, telemetry.model, counts)
+            if self._runs_model:
+                runtime.record_usage(context)
 
     async def _serve(self, http: HttpContext, runtime: Runtime, account: Account | None) -> None:
         settings = http.services.settings
@@ -118,8 +117,10 @@ class Endpoint:
         try:
             async with http.timeout:
                 with runtime.counting(http.timeout) if self._limited else nullcontext():
-                    if account:
+                    if account and self._charges_key:
                         await account.acquire(needs_tokens=self._runs_model)
+                    elif account:
+                        await account.look()
                     if http.scope["method"] != "POST":  # or reading the body will start this
                         http.watch_for_disconnect()
                     await self._handler(http)
@@ -168,6 +169,7 @@ class LimitedRoute(PlainRoute):
     """A FastAPI route inside an `Endpoint`. Its function may take an `Http` parameter."""
 
     exempt_from_limits = False
+    charges_key = True
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -175,7 +177,14 @@ class LimitedRoute(PlainRoute):
         self.app = Endpoint(
             lambda http: http.out.relay(app, http.scope, http.context),
             exempt_from_limits=self.exempt_from_limits,
+            charges_key=self.charges_key,
         )
+
+
+class PollingRoute(LimitedRoute):
+    """Counts against none of its key's limits, which the job that it asks about may be using up."""
+
+    charges_key = False
 
 
 class ExemptRoute(LimitedRoute):
@@ -193,13 +202,3 @@ async def _send_in_time(sending: Awaitable[None], http: HttpContext) -> None:
     except TimeoutError:
         http.context.telemetry.error = DeadlineError.code
         await http.out.abort()
-
-
-def _explain(error: Exception, request_id: str) -> GatewayError:
-    """Return the error to show the client. An unexpected one goes to the log."""
-    if isinstance(error, GatewayError):
-        return error
-    log.error("Request %s failed", request_id, exc_info=error)
-    if is_disk_full(error):
-        return UnavailableError("The gateway's disk is full (server.spool_dir). Try again later.")
-    return GatewayError(f"The gateway failed. Its log has the cause, under {request_id}.")

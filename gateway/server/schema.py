@@ -10,6 +10,7 @@ from gateway.formats.chat.schema import OPERATION as CHAT
 from gateway.formats.messages.schema import COUNT_BODIES
 from gateway.formats.responses.schema import InputTokens, Item, Response, ResponseRequest
 from gateway.formats.schema import FORM, JSON, Bodies, Count, Notes, Schema, optional
+from gateway.jobs.schema import Batch, BatchRequestSchema
 from gateway.server.routes.files import PURPOSES
 from gateway.server.routes.uploads import CompleteUploadRequest, UploadRequest
 
@@ -73,6 +74,10 @@ class PageSchema(Schema):
 
 class FilePage(PageSchema):
     data: list[File]
+
+
+class BatchPage(PageSchema):
+    data: list[Batch]
 
 
 class ItemPage(PageSchema):
@@ -221,6 +226,7 @@ BODIES = {  # by each route's operation_id
     "plan": Bodies("The plan", {JSON: PlanSchema}, CHAT.bodies.request),
     "countMessageTokens": COUNT_BODIES,
     "getResponse": Bodies("The response", {JSON: Response}),
+    "cancelResponse": Bodies("The cancelled response", {JSON: Response}),
     "deleteResponse": Bodies("It is gone", {JSON: Deleted}),
     "listInputItems": Bodies("A page of items", {JSON: ItemPage}),
     "countInputTokens": Bodies("The count", {JSON: InputTokens}, {JSON: ResponseRequest}),
@@ -239,6 +245,10 @@ BODIES = {  # by each route's operation_id
         "The upload, with its file", {JSON: UploadSchema}, {JSON: CompleteUploadRequest}
     ),
     "cancelUpload": Bodies("The upload", {JSON: UploadSchema}),
+    "createBatch": Bodies("The batch", {JSON: Batch}, {JSON: BatchRequestSchema}),
+    "listBatches": Bodies("A page of batches", {JSON: BatchPage}),
+    "getBatch": Bodies("The batch", {JSON: Batch}),
+    "cancelBatch": Bodies("The batch", {JSON: Batch}),
     "listModels": Bodies("Every name that `model` may hold", {JSON: ModelList}),
     "getModel": Bodies("The model", {JSON: ModelSchema}),
     "listBackends": Bodies("The fleet", {JSON: FleetSchema}),

@@ -347,7 +347,7 @@ def test_what_is_unstored_deleted_or_anothers_cannot_be_reached(gateway, sdk):
         ({"tool_choice": {"type": "file_search"}}, "tool_choice.type"),
         ({"tools": [{"type": "function"}]}, "tools[0].name"),
         ({"tools": [WEATHER], "tool_choice": {"type": "function", "name": "x"}}, "tool_choice"),
-        ({"background": True}, "background"),
+        ({"background": "yes"}, "background"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"n": 2}, "n"),
         ({"client_metadata": "a"}, "client_metadata"),

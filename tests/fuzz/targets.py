@@ -13,6 +13,7 @@ from gateway.core.options import pages_in, parse_pages, write_pages
 from gateway.core.request import Message, Request, Text
 from gateway.families.omni import Omni
 from gateway.families.template import switch_in_text
+from gateway.formats import spooled
 from gateway.formats.chat.decode import decode_chat
 from gateway.media.data_urls import store_data_url
 from gateway.media.document.text import analyse_text
@@ -20,7 +21,6 @@ from gateway.media.files import hash_file, read_spans
 from gateway.media.sniff import promises_media, sniff
 from gateway.media.wav_length import understates_length
 from gateway.parsing.unescape import ZERO_WIDTH_SPACE, EscapedWord, Unescaper
-from gateway.server import spooled
 from tests.fuzz.document_targets import email, number_format, office_package, rtf, web_page
 from tests.support.reading import NO_THINKING, pieces, read, reader_for
 from tests.support.replies import TIDE

@@ -12,7 +12,7 @@ from gateway.core.errors import BodyTooLargeError, ContextError
 from gateway.formats.chat.decode import decode_chat
 from gateway.formats.json_size import JsonMeter
 from gateway.formats.responses.decode import decode_responses, request_for
-from gateway.server.spooled import decode_spooled
+from gateway.formats.spooled import decode_spooled
 from tests.support.media import image, part, user
 from tests.support.stand_in import StandIn
 

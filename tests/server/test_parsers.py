@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.formats.chat.decode import decode_chat
-from gateway.server.spooled import decode_spooled
+from gateway.formats.spooled import decode_spooled
 from tests.fuzz.targets import TARGETS, WORDS, large_body, sniffing
 from tests.support.media import part, user
 

@@ -105,6 +105,9 @@ def test_every_json_request_has_an_example_that_works(start, document):
             if "file_id" in example:
                 upload = gateway.form("/v1/files", ("file", ("a.wav", talk(1))))
                 example = example | {"file_id": upload.json["id"]}
+            if "input_file_id" in example:
+                upload = gateway.form("/v1/files", ("file", ("a", b"{}")), ("purpose", "batch"))
+                example = example | {"input_file_id": upload.json["id"]}
             if "part_ids" in example:
                 made = gateway.send("/v1/uploads", NEW_UPLOAD).json["id"]
                 line = line.format(upload_id=made)

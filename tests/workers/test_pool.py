@@ -153,7 +153,7 @@ def test_the_server_loads_no_codec_and_a_body_parser_no_http_library():
     assert "fastapi" in server
     assert not server & {"av", "numpy", "pypdfium2"}
     parser = loaded(
-        "gateway.server.spooled", "gateway.formats.responses.format", "gateway.media.jobs"
+        "gateway.formats.spooled", "gateway.formats.responses.format", "gateway.media.jobs"
     )
     assert "msgspec" in parser
     assert not parser & {"aiohttp", "fastapi", "av", "numpy"}

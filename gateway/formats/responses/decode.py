@@ -57,6 +57,10 @@ class ResponsesRequest:
     text_bytes: int
 
     @property
+    def background(self) -> bool:
+        return bool(self.echo["background"])
+
+    @property
     def media(self) -> list[Media]:
         return list(media_in(self.items))
 
@@ -75,6 +79,8 @@ def decode_responses(body: bytes, max_text_bytes: int) -> ResponsesRequest:
     notes: list[str] = []
     included = optional(fields.pop("include", None), list, "include") or []
     echo |= translate(fields, included, notes)
+    if echo["background"]:
+        _check_background(fields, stored=echo["store"])
     tools = read_tools(optional(fields.pop("tools", None), list, "tools") or [], "tools")
     items = read_items([] if given is None and any(map(echo.get, texts)) else given, notes)
     echo["tools"] = tools.echo
@@ -83,6 +89,17 @@ def decode_responses(body: bytes, max_text_bytes: int) -> ResponsesRequest:
     size = check_text_size(text, _counted_media(items), max_text_bytes)
     encrypts = ENCRYPTED_CONTENT in included
     return ResponsesRequest(items, fields, echo, tools, encrypts, notes, repairs, size)
+
+
+def _check_background(fields: Json, *, stored: bool) -> None:
+    if not stored:
+        raise InvalidRequestError(
+            "A background response is read from the store, so store cannot be false.", "store"
+        )
+    if fields.get("stream"):
+        raise InvalidRequestError(
+            "A background response cannot stream. Poll it, or stream with no background.", "stream"
+        )
 
 
 def request_for(

@@ -150,8 +150,7 @@ class ResponseEncoder(Encoder):
         body = error_body(error)
         # With `error` inside as well, the SDKs raise instead of ending their loop quietly.
         self._write({**body["error"], **body, "type": "error"})
-        cause = {"code": _failure_code(error), "message": error.message}
-        self.response |= {"status": "failed", "error": cause, "store": False}
+        self.response |= {"status": "failed", "error": failure_of(error), "store": False}
         return self._final_event()
 
     def _begin(self) -> bool:
@@ -247,6 +246,11 @@ class ResponseEncoder(Encoder):
 def _search_arguments(arguments: str) -> Json:
     # A lone surrogate cannot be sent, and only the model's own escape could have written one.
     return parse_object(arguments.encode(), [])
+
+
+def failure_of(error: GatewayError) -> Json:
+    """Return the `error` of a response that has failed."""
+    return {"code": _failure_code(error), "message": error.message}
 
 
 def _failure_code(error: GatewayError) -> str:

@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
 from gateway.core.context import RequestContext
 from gateway.core.errors import BodyTooLargeError, GatewayError
 from gateway.core.events import Chunk
-from gateway.core.request import Media, Request
-from gateway.formats.base import INLINE_BYTES, Encoder, FormatServices, WireFormat
+from gateway.core.request import Json, Media, Request
+from gateway.formats.base import INLINE_BYTES, FormatServices, WireFormat
 from gateway.formats.in_worker import decode_in_worker
 from gateway.formats.responses.decode import (
     ResponsesRequest,
@@ -21,26 +22,42 @@ from gateway.formats.responses.decode import (
 from gateway.formats.responses.encode import ResponseEncoder
 from gateway.formats.responses.items import check_items, media_in
 from gateway.formats.responses.settings import sampling_echo
-from gateway.formats.responses.store import Conversation, ResponseStore
+from gateway.formats.responses.store import Conversation, ResponseStore, listed_items
 from gateway.formats.responses.tool_names import ToolNames
+from gateway.storage.entries import FoundEntry
+from gateway.storage.outage import through_outage
 from gateway.storage.store import new_id
 from gateway.workers.offload import offload, pickled
 
 
 class ResponsesFormat(WireFormat[ResponsesRequest]):
+    def __init__(self, job: FoundEntry | None = None) -> None:
+        """`job` is that of the one background response that this is to run."""
+        self._job = job
+
     def decode(self, body: bytes, max_text_bytes: int) -> ResponsesRequest:
         return decode_responses(body, max_text_bytes)
 
     async def start(
         self, decoded: ResponsesRequest, services: FormatServices, context: RequestContext
-    ) -> tuple[Request, Encoder]:
+    ) -> tuple[Request, "_SavingEncoder"]:
         store = ResponseStore(services.store, context)
         conversation = await _conversation(decoded, store)
         if conversation.options is not None:  # a copy, since building the request takes it apart
             options = await offload(conversation.text_bytes, copy.deepcopy, conversation.options)
             decoded = replace(decoded, settings=decoded.settings | {"gateway": options})
         request, names = await _request(decoded, conversation, services, context)
-        return request, _SavingEncoder(request, names, decoded, conversation, store, context)
+        encoder = _SavingEncoder(request, names, decoded, conversation, store, context, self._job)
+        return request, encoder
+
+    async def accept(
+        self, decoded: ResponsesRequest, services: FormatServices, context: RequestContext
+    ) -> tuple[Request, Json]:
+        """Check a background request as `start` does. Return it, and its job's record."""
+        request, encoder = await self.start(decoded, services, context)
+        queued, conversation = encoder.response | {"status": "queued"}, encoder.conversation
+        items = await offload(conversation.text_bytes, listed_items, queued["id"], conversation)
+        return request, {"object": queued, "items": items}
 
 
 class _SavingEncoder(ResponseEncoder):
@@ -52,6 +69,7 @@ class _SavingEncoder(ResponseEncoder):
         conversation: Conversation,
         store: ResponseStore,
         context: RequestContext,
+        job: FoundEntry | None,
     ) -> None:
         super().__init__(
             new_id("resp_"),
@@ -61,7 +79,10 @@ class _SavingEncoder(ResponseEncoder):
             stream=request.stream,
             encrypts_reasoning=decoded.encrypts_reasoning,
         )
-        self._conversation = conversation
+        if job:
+            self.response |= {key: job.record["object"][key] for key in ("id", "created_at")}
+        self.conversation = conversation
+        self._job = job
         self._store = store
         self._context = context
 
@@ -73,9 +94,15 @@ class _SavingEncoder(ResponseEncoder):
     async def save(self, media: Sequence[Media], context: RequestContext) -> None:
         if not self.response["store"]:
             return
+        response = self.response | {"gateway": msgspec.to_builtins(context.metadata)}
+        if self._job:
+            save = partial(
+                self._store.save_background, self._job, response, self.conversation, media
+            )
+            await through_outage(save)
+            return
         try:
-            response = self.response | {"gateway": msgspec.to_builtins(context.metadata)}
-            await self._store.save(response, self._conversation, media)
+            await self._store.save(response, self.conversation, media)
         except GatewayError as error:
             context.add_notes([f"The response was not stored. {error.message}"])
             self.response["store"] = False

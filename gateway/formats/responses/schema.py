@@ -100,6 +100,7 @@ class ResponseSettings(Schema):
     instructions: str | None = None
     previous_response_id: str | None = None
     store: bool = True
+    background: bool = optional("Return at once, and run it with no connection open")
     max_output_tokens: PositiveInt | None = None
     reasoning: ReasoningSettings = optional()
     text: TextSettings = optional()
@@ -139,7 +140,7 @@ class Response(ResponseSettings):
     id: str
     object: Literal["response"]
     created_at: Count
-    status: Literal["in_progress", "completed", "incomplete", "failed"]
+    status: Literal["queued", "in_progress", "completed", "incomplete", "failed", "cancelled"]
     model: str
     output: list[Item]
     error: ResponseError | None = None

@@ -13,7 +13,6 @@ from gateway.formats.fields import (
 
 ENCRYPTED_CONTENT = "reasoning.encrypted_content"  # in `include`
 _REFUSED = {
-    "background": "Stream the response instead.",
     "conversation": "Use previous_response_id.",
     "prompt": "Prompt templates are stored at OpenAI. Send instructions and input.",
     "moderation": "This gateway runs no moderation model.",
@@ -63,7 +62,8 @@ def translate(fields: Json, included: list[object], notes: list[str]) -> Json:
     limit = positive(fields.pop("max_output_tokens", None), "max_output_tokens")
     if limit:
         fields["max_tokens"] = limit
-    echo |= {"max_output_tokens": limit, "truncation": "disabled", "background": False}
+    echo |= {"max_output_tokens": limit, "truncation": "disabled"}
+    echo["background"] = bool(optional(fields.pop("background", None), bool, "background"))
     echo |= {"max_tool_calls": None, "service_tier": "default"}
     echo |= _text(fields, unused) | _reasoning(fields, included) | _logprobs(fields, included)
     notes += unused_notes(unused)

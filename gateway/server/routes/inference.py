@@ -16,11 +16,12 @@ from gateway.formats.messages.format import MessagesFormat
 from gateway.formats.plan import preview_body
 from gateway.formats.responses.format import ResponsesFormat
 from gateway.formats.transcriptions.format import TranscriptionsFormat
+from gateway.jobs.background import create_background
 from gateway.media.types import VideoSpec
-from gateway.runtime.inference import Inference, count_tokens
-from gateway.server.body import read_request
+from gateway.runtime.inference import Inference, count_tokens, decode_body
+from gateway.server.body import discard, read_json, read_request
 from gateway.server.context import HttpContext
-from gateway.server.endpoint import RawRoute
+from gateway.server.endpoint import Handler, RawRoute
 from gateway.storage.files import FileStore
 
 MAX_FILMSTRIPS = 8
@@ -50,6 +51,27 @@ async def infer(wire: WireFormat[Any], http: HttpContext) -> None:
     with http.context.telemetry.stage("read"):
         decoded = await read_request(http, wire)
         inference = await Inference.start(wire, decoded, http.services, http.context)
+    await _reply(inference, http)
+
+
+async def create_response(wire: ResponsesFormat, http: HttpContext) -> None:
+    """Do as `infer` does, unless the response is to run in the background."""
+    services, context = http.services, http.context
+    with context.telemetry.stage("read"):
+        body = await read_json(http)
+        decoded = await decode_body(wire, body, services, context.workspace)
+        if decoded.background:
+            job, queued = await create_background(decoded, body, services, context)
+            await http.jobs.submit(job)
+            http.out.set_body(msgspec.json.encode(queued))
+            return
+        await discard(body)
+        del body
+        inference = await Inference.start(wire, decoded, services, context)
+    await _reply(inference, http)
+
+
+async def _reply(inference: Inference, http: HttpContext) -> None:
     encoder, stream = inference.encoder, inference.request.stream
     http.out.encoder = encoder
     with http.heartbeat(encoder) if stream else nullcontext():
@@ -89,8 +111,16 @@ async def plan(http: HttpContext) -> None:
     http.out.set_body(msgspec.json.encode(body))
 
 
+def _handler(wire: WireFormat[Any]) -> Handler:
+    return (
+        partial(create_response, wire)
+        if isinstance(wire, ResponsesFormat)
+        else partial(infer, wire)
+    )
+
+
 routes = [
-    *(RawRoute(path, partial(infer, wire), runs_model=True) for path, wire in FORMATS.items()),
+    *(RawRoute(path, _handler(wire), runs_model=True) for path, wire in FORMATS.items()),
     RawRoute(
         _COUNT_TOKENS,
         partial(count, _MESSAGES_TO_COUNT),

@@ -1,0 +1,1 @@
+"""Batches and background responses: stored requests that run with no client connected."""

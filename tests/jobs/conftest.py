@@ -15,7 +15,7 @@ def serve(start, tmp_path):
         gateway = start((backend, {"max_in_flight": slots}), **config)
         backend.answer = Answers(allowed)
         clients.append(sdk := gateway.sdk(key))
-        sdk.gateway, sdk.backend = gateway, backend
+        sdk.gateway, sdk.backend, sdk.store = gateway, backend, config["store"]["dir"]
         return sdk, backend.answer
 
     yield serve

@@ -25,15 +25,15 @@ from gateway.core.context import RequestContext
 from gateway.core.errors import DiskFullError, InvalidRequestError, UnknownUploadError
 from gateway.core.media import Upload
 from gateway.core.request import Json
-from gateway.storage.entries import Entries
+from gateway.storage.entries import Entries, FoundEntry
 from gateway.storage.files import file_object, put_file
 from gateway.storage.filesystem import JOBS, EntryEndedError, EntryExistsError, EntryKey
 from gateway.storage.store import Store, explaining_disk, new_id
 from gateway.storage.uploads_parts import (
     PART_PREFIX,
     JoinedFile,
+    PartTally,
     UploadPart,
-    check_room,
     choose_parts,
     in_groups,
 )
@@ -43,6 +43,8 @@ _OUTCOME = "outcome"
 Probe = Callable[[Upload, str], Awaitable[str | None]]  # given a purpose, returns a file's fault
 # So that a retry waits for the first attempt, and does not join the parts beside it.
 _completing: WeakValueDictionary[tuple[Store, EntryKey], asyncio.Lock] = WeakValueDictionary()
+_tallies: dict[EntryKey, PartTally] = {}
+_MAX_TALLIES = 1024
 
 
 class _Outcome(msgspec.Struct, omit_defaults=True):
@@ -94,21 +96,24 @@ class UploadStore:
         await self._store.put(self._entries.new_key(upload_id), record, {}, expires_at, JOBS)
         return public
 
-    async def pending(self, upload_id: str) -> StoredUpload:
+    async def pending(self, upload_id: str) -> FoundEntry:
         """Return an upload that may gain parts, or raise."""
-        upload = await self._read(upload_id)
-        if upload.outcome:
-            raise _ended(upload_id, upload.outcome, "it takes no more parts")
+        if not (upload := await self._entries.find(upload_id)):
+            raise _unknown(upload_id)
+        if outcome := await self._outcome(upload.key):
+            raise _ended(upload_id, outcome, "it takes no more parts")
         return upload
 
-    async def add_part(self, upload: StoredUpload, content: Path, size: int) -> Json:
+    async def add_part(self, upload: FoundEntry, content: Path, size: int) -> Json:
         """Store a part, and return its object."""
         key, part = upload.key, UploadPart(new_id(PART_PREFIX), size)
-        check_room(upload.parts, size, upload.record["object"]["bytes"])
+        tally = await self._tally(key)
+        tally.check_room(size, upload.record["object"]["bytes"])
         try:
             await self._store.add_file(key, part.name, content)
         except EntryEndedError:
             raise _unknown(key.id) from None
+        tally.add(size)
         if outcome := await self._outcome(key):  # it came while this part was arriving
             await self._store.remove_files(key, [part.name])
             raise _ended(key.id, outcome, "it takes no more parts")
@@ -162,6 +167,14 @@ class UploadStore:
         # After the listing, so that a part can be missing only if there is an outcome.
         outcome = await self._outcome(found.key)
         return StoredUpload(*found, list(map(UploadPart.named, names)), outcome)
+
+    async def _tally(self, key: EntryKey) -> PartTally:
+        if (tally := _tallies.get(key)) is None or tally.stale:
+            names = await self._store.file_names(key, PART_PREFIX) or ()
+            if len(_tallies) >= _MAX_TALLIES:
+                _tallies.clear()
+            tally = _tallies[key] = PartTally(list(map(UploadPart.named, names)))
+        return tally
 
     async def _outcome(self, key: EntryKey) -> _Outcome | None:
         stored = await self._store.read_file(key, _OUTCOME)

@@ -13,6 +13,7 @@ from gateway.core.media import StoredFile
 MAX_UPLOAD_BYTES, MAX_PART_BYTES = 8192 * MIB, 64 * MIB  # OpenAI's
 MAX_UPLOAD_PARTS = 10_000
 PART_PREFIX = "part_"
+_LISTING_RATIO = 16  # parts are listed again when they have grown by one in this many
 _GROUP_PARTS, _GROUP_BYTES = 64, 256 * MIB
 _STEP_BYTES = 2 * MIB  # each is a trip to a thread, which other requests share
 _KEPT = "The parts are kept, so complete can be sent again."
@@ -34,22 +35,37 @@ class UploadPart(NamedTuple):
         return f"{self.id}-{self.size}"
 
 
-def check_room(held: Sequence[UploadPart], size: int, promised: int) -> None:
-    """Raise unless an upload of `promised` bytes may gain a part of `size`."""
-    if len(held) >= MAX_UPLOAD_PARTS:
-        raise InvalidRequestError(
-            f"The upload has {len(held)} parts, and the limit is {MAX_UPLOAD_PARTS}. Complete it, "
-            "or cancel it and send larger parts.",
-            "data",
-        )
-    # More than the file, since a part whose reply was lost is sent again.
-    total, limit = sum(part.size for part in held) + size, 2 * promised + MAX_PART_BYTES
-    if total > limit:
-        raise InvalidRequestError(
-            f"With this part the upload would hold {total} bytes, and one of {promised} bytes may "
-            f"hold {limit}. Complete it, or cancel it and create one with the file's true size.",
-            "data",
-        )
+class PartTally:
+    """The least that an upload holds: the parts of one listing, and those added here since."""
+
+    def __init__(self, listed: Sequence[UploadPart]) -> None:
+        self._count, self._bytes = len(listed), sum(part.size for part in listed)
+        self._stale_at = self._count + self._count // _LISTING_RATIO
+
+    @property
+    def stale(self) -> bool:
+        """Whether it is time to list again. Listing for every part would take quadratic time."""
+        return self._count >= self._stale_at
+
+    def add(self, size: int) -> None:
+        self._count += 1
+        self._bytes += size
+
+    def check_room(self, size: int, promised: int) -> None:
+        """Raise unless an upload of `promised` bytes may gain a part of `size`."""
+        if self._count >= MAX_UPLOAD_PARTS:
+            raise InvalidRequestError(
+                f"The upload has {self._count} parts, and the limit is {MAX_UPLOAD_PARTS}. "
+                "Complete it, or cancel it and send larger parts.",
+                "data",
+            )
+        # More than the file, since a part whose reply was lost is sent again.
+        if (total := self._bytes + size) > (limit := 2 * promised + MAX_PART_BYTES):
+            raise InvalidRequestError(
+                f"With this part the upload would hold {total} bytes, and one of {promised} bytes "
+                f"may hold {limit}. Complete it, or cancel it and create one of the right size.",
+                "data",
+            )
 
 
 def choose_parts(

@@ -358,6 +358,22 @@ def test_an_upload_holds_only_so_many_parts_and_bytes(sdk, monkeypatch):
     assert content(sdk, sdk.uploads.complete(upload, part_ids=parts)) == b"abcdef"
 
 
+def test_the_work_of_adding_parts_grows_no_faster_than_their_number(sdk, monkeypatch):
+    listed, file_names = [], Store.file_names
+
+    async def counted(*args):
+        listed.extend(names := await file_names(*args))
+        return names
+
+    monkeypatch.setattr(Store, "file_names", counted)
+    monkeypatch.setattr(uploads_parts, "_LISTING_RATIO", 2)
+    monkeypatch.setattr(uploads_parts, "MAX_UPLOAD_PARTS", 50)
+    upload, _ = begin(sdk, *[b"a"] * 50)
+    assert len(listed) < 4 * 50
+    with pytest.raises(openai.BadRequestError, match="has 50 parts"):
+        add(sdk, upload, b"a")
+
+
 def test_expires_after_is_the_files_lifetime(sdk):
     upload, parts = begin(sdk, b"abc", expires_after={"anchor": "created_at", "seconds": 7200})
     file = sdk.uploads.complete(upload, part_ids=parts).file

@@ -1,11 +1,11 @@
 """Turn a request's credential into a principal. No I/O."""
 
-import hashlib
 import hmac
 from collections.abc import Sequence
 
 from gateway.config.auth import KeySettings, hashed
 from gateway.core.errors import KeyRefusedError
+from gateway.core.keys import group_scope, key_id_of, owner_of
 from gateway.core.principal import Principal
 
 
@@ -13,7 +13,7 @@ def identify(keys: Sequence[KeySettings], token: str) -> Principal:
     """Return the principal whose key is `token`. With no keys, any token is its own owner."""
     digest = hashed(token.encode())
     if not keys:
-        return Principal(owner=owner_of(token), key_id=_key_id(digest))
+        return Principal(owner=owner_of(token), key_id=key_id_of(digest))
     # Every key is compared in full, so that timing leaks nothing about any.
     found = [key for key in keys if hmac.compare_digest(key.key, digest)]
     if not token:
@@ -24,10 +24,10 @@ def identify(keys: Sequence[KeySettings], token: str) -> Principal:
 
 
 def principal_for(keys: Sequence[KeySettings], key_id: str, owner: str) -> Principal | None:
-    """Return the principal that a stored job runs as, or None if its key has been removed."""
+    """Return the principal of the key with this id and owner, or None if it is not listed."""
     if not keys:
         return Principal(owner=owner, key_id=key_id)
-    return next((_principal(key, owner) for key in keys if _key_id(key.key) == key_id), None)
+    return next((_principal(key, owner) for key in keys if key.id == key_id), None)
 
 
 def _principal(key: KeySettings, owner: str) -> Principal:
@@ -42,19 +42,6 @@ def _principal(key: KeySettings, owner: str) -> Principal:
         max_concurrent=key.max_concurrent,
         weight=key.weight,
         priority=key.priority,
-        cache_scope=_group_scope(key.cache_group) if key.cache_group else owner,
-        key_id=_key_id(key.key),
+        cache_scope=group_scope(key.cache_group) if key.cache_group else owner,
+        key_id=key.id,
     )
-
-
-def _key_id(digest: str) -> str:
-    return hashlib.sha256(b"omni-gateway key\0" + digest.encode()).hexdigest()[:32]
-
-
-def _group_scope(group: str) -> str:
-    return hashlib.sha256(b"omni-gateway cache group\0" + group.encode()).hexdigest()[:32]
-
-
-def owner_of(token: str) -> str:
-    """Return the name of a token's folder in the store. Changing it loses every stored entry."""
-    return hashlib.sha256(b"omni-gateway owner\0" + token.encode()).hexdigest()[:32]

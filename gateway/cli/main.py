@@ -97,15 +97,27 @@ def serve(
 
 
 @app.command()
-def key(name: Annotated[str, Argument(help="Whose it is, as logs and metrics will say.")]) -> None:
+def key(
+    name: Annotated[str, Argument(help="Whose it is, as logs and metrics will say.")],
+    replaces: Annotated[
+        list[str] | None,
+        Option(
+            metavar="KEY",
+            help="An earlier key to take over: itself, its hash, its name, or - to read it from "
+            "standard input. Repeatable.",
+        ),
+    ] = None,
+) -> None:
     """Make an API key. It goes to standard output, and its config entry to standard error.
 
     omni-gateway key alice
+
+    omni-gateway key alice --replaces "$OLD_KEY"
     """
     from gateway.cli.key import run
 
     with _exit_on_error():
-        run(name)
+        run(name, replaces or ())
 
 
 @app.command()

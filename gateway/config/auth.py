@@ -2,14 +2,24 @@
 
 import hashlib
 import re
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PlainValidator,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from gateway.config.fields import Name
+from gateway.core.keys import KeyRef, key_id_of, name_id_of, owner_of
 from gateway.core.validation import StrictModel
 
-HASHED = "sha256:"
+HASHED, OWNER = "sha256:", "owner:"
 _HOST = r"[\w.-]+|\[[\da-f:]+\]"
 
 
@@ -21,6 +31,43 @@ def hashed(secret: bytes) -> str:
     return HASHED + hashlib.sha256(secret).hexdigest()
 
 
+def _digest_of(given: str) -> str:
+    """Return the `sha256:HEX` of a key that is given as itself or as that."""
+    text = given.strip()
+    if _is_hashed(text):
+        if not re.fullmatch(rf"{HASHED}[0-9a-f]{{64}}", text.lower()):
+            raise ValueError(f"write 64 hex digits after {HASHED}, as `omni-gateway key` does")
+        return text.lower()
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("write ASCII with no spaces; `omni-gateway key NAME` makes a key")
+    return hashed(text.encode())
+
+
+def _is_hashed(text: str) -> bool:
+    return text.lower().startswith(HASHED)
+
+
+@dataclass(frozen=True)
+class EarlierKey:
+    """An entry of `replaces`. It holds only hashes, since plain text may be a key or a name."""
+
+    ref: KeyRef
+    name_id: str = ""  # only of plain text
+
+
+def _earlier_key(given: object) -> EarlierKey:
+    text = str(given).strip() if type(given) in (str, int) else ""
+    if not re.fullmatch(r"\S+", text):
+        raise ValueError(f"write one key, its {HASHED}HEX or its name, and several as [one, two]")
+    if text.lower().startswith(OWNER):
+        if not re.fullmatch(rf"{OWNER}[0-9a-f]{{32}}", text.lower()):
+            raise ValueError(f"write 32 hex digits after {OWNER}, as its folder in the store has")
+        return EarlierKey(KeyRef(owner=text.lower().removeprefix(OWNER)))
+    if _is_hashed(text):
+        return EarlierKey(KeyRef(key_id_of(_digest_of(text))))
+    return EarlierKey(KeyRef(key_id_of(hashed(text.encode())), owner_of(text)), name_id_of(text))
+
+
 class KeySettings(StrictModel):
     """One API key and its limits. Validation replaces the key with its hash."""
 
@@ -29,6 +76,13 @@ class KeySettings(StrictModel):
 
     key: str
     """The key, or its hash as `sha256:HEX`."""
+
+    replaces: list[Annotated[EarlierKey, PlainValidator(_earlier_key)]] = Field(
+        default_factory=list
+    )
+    """Earlier keys whose files, responses and batches it [takes over](keys.md#rotating-a-key). Each
+    is the key itself, its `sha256:HEX`, its name, or `owner:HEX`.
+    """
 
     models: list[Name] | None = None
     """The names that the key may put in `model`.
@@ -65,6 +119,18 @@ class KeySettings(StrictModel):
     usage: Literal["own", "all"] = "own"
     """Whose usage the key may read: its `own`, or that of `all` keys."""
 
+    _owner: str = ""
+
+    @property
+    def id(self) -> str:
+        """The hash by which the store names the key."""
+        return key_id_of(self.key)
+
+    @property
+    def owner(self) -> str:
+        """Its owner in the store. That is empty if the config has only the key's hash."""
+        return self._owner
+
     @property
     def limited(self) -> bool:
         """Whether the key has any rate or concurrency limit."""
@@ -80,14 +146,27 @@ class KeySettings(StrictModel):
     @field_validator("key")
     @classmethod
     def _hash(cls, given: str) -> str:
-        text = given.strip()
-        if text.lower().startswith(HASHED):
-            if not re.fullmatch(rf"{HASHED}[0-9a-f]{{64}}", text.lower()):
-                raise ValueError(f"write 64 hex digits after {HASHED}, as `omni-gateway key` does")
-            return text.lower()
-        if not re.fullmatch(r"[!-~]+", text):
-            raise ValueError("write ASCII with no spaces; `omni-gateway key NAME` makes a key")
-        return hashed(text.encode())
+        return _digest_of(given)
+
+    @field_validator("replaces", mode="before")
+    @classmethod
+    def _as_list(cls, given: object) -> object:
+        return given if isinstance(given, list | tuple) else [given]
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_owner(cls, given: object, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        """Keep the owner of a key that is spelled out, which its hash cannot give."""
+        key = validate(given)
+        if isinstance(given, dict) and not _is_hashed(text := str(given["key"]).strip()):
+            key._owner = owner_of(text)
+        return key
+
+    @model_validator(mode="after")
+    def _replaces_others(self) -> Self:
+        if any(entry.ref.key_id == self.id for entry in self.replaces):
+            raise ValueError("'replaces' has this key itself; put the new key in 'key'")
+        return self
 
 
 def _origin(text: str) -> str:

@@ -52,12 +52,12 @@ def _keys_in(text: str) -> list[dict[str, str]]:
         name, _, key = entry.partition("=")
         try:
             # A bare key that ends in "==" must not pass for a name, which goes in logs.
-            checked = KeySettings(name=name, key=key if key.strip("=") else "")
+            KeySettings(name=name, key=key if key.strip("=") else "")
         except ValidationError:
             raise ConfigError(
                 f"{KEYS_VARIABLE}: entry {number} is not NAME=KEY; write it like alice=KEY,bob=KEY"
             ) from None
-        keys.append({"name": name, "key": checked.key})
+        keys.append({"name": name, "key": key})
     return keys
 
 

@@ -26,6 +26,8 @@ from gateway.config.backends import Alias, BackendSettings, LocalSettings
 from gateway.config.fields import MIB, Folder, Name, require_extra
 from gateway.config.jobs import JobSettings
 from gateway.config.media import MediaSettings
+from gateway.config.rotation import resolve_rotations
+from gateway.core.keys import KeyHistory
 from gateway.core.validation import StrictModel
 
 LOCAL_NAME = "local"
@@ -281,6 +283,8 @@ class Settings(StrictModel):
             if (other := secrets.setdefault(key.key, key.name)) != key.name:
                 raise ValueError(f"{other!r} and {key.name!r} have the same 'key'; make another")
             names.add(key.name)
+        if conflicts := resolve_rotations(keys, KeyHistory()).conflicts:
+            raise ValueError(conflicts[0])
         return keys
 
     @model_validator(mode="after")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gateway.core.errors import InvalidRequestError, ModelForbiddenError
+from gateway.core.errors import InvalidRequestError, ModelForbiddenError, UnavailableError
 from gateway.core.fairness import Tenant
 
 BATCH_BAND = 10_000_000  # added to a key's priority, which puts its batches after every key
@@ -28,6 +28,7 @@ class Principal:
     cache_scope: str = ""  # no cache is shared between scopes; empty on a gateway that has no keys
     key_id: str = ""  # by which a stored job names its key; it authenticates nobody
     earlier_owners: tuple[str, ...] = ()  # of the keys that this one replaces
+    owners_known: bool = True  # false until the store has said which those are
     mode: RequestMode = "live"
     batch_id: str = ""  # of the batch that a line belongs to, whose lines share their downloads
 
@@ -38,6 +39,11 @@ class Principal:
     @property
     def owners(self) -> tuple[str, ...]:
         """Whose entries it may use. New ones go to the first."""
+        if not self.owners_known:  # or an entry that exists would be a 404
+            raise UnavailableError(
+                "The gateway has not yet read from its store what this key takes over "
+                "(keys.replaces). Try again."
+            )
         return self.owner, *self.earlier_owners
 
     @property

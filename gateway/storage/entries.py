@@ -20,16 +20,16 @@ class Entries:
 
     def __init__(self, store: Store, principal: Principal, kind: EntryKind) -> None:
         self._store = store
-        self._owners = principal.owners
+        self._principal = principal
         self._kind = kind
 
     def new_key(self, entry_id: str) -> EntryKey:
         """Return where a new entry goes."""
-        return EntryKey(self._owners[0], self._kind, entry_id)
+        return EntryKey(self._principal.owner, self._kind, entry_id)
 
     def keys(self, entry_id: str) -> list[EntryKey]:
         """Return everywhere that an entry may be, the likeliest first."""
-        return [EntryKey(owner, self._kind, entry_id) for owner in self._owners]
+        return [EntryKey(owner, self._kind, entry_id) for owner in self._principal.owners]
 
     async def find(self, entry_id: str) -> FoundEntry | None:
         """Return an entry, or None if it is absent or has expired."""
@@ -61,7 +61,7 @@ class Entries:
 
         found = [
             FoundEntry(EntryKey(owner, self._kind, name), record)
-            for owner in self._owners
+            for owner in self._principal.owners
             for name, record in await self._store.find(owner, self._kind, pick)
         ]
         return sorted(found, key=lambda entry: entry.key.id, reverse=newest_first)[:limit]

@@ -81,7 +81,7 @@ class VideoAnalyser:
     ) -> VideoInfo:
         limits = self._settings
         args = video, sampling, limits.video.decoder, limits.max_duration_s, overview
-        budget, estimate_s = self._budget(self._decoders), _sampling_s(video, sampling)
+        budget, estimate_s = self._budget(self._decoders, workspace), _sampling_s(video, sampling)
         return await self._decoders.run(
             analyse_video, *args, budget, out, workspace=workspace, estimate_s=estimate_s
         )
@@ -115,14 +115,16 @@ class VideoAnalyser:
         overview = await self._sparse(video, few, workspace, workspace.new_path(), overview=True)
         segments = await in_parallel(scan, plan.segments, self._scanners.size)
         args = video, sampling, self._settings.video.decoder, plan, segments, overview
-        budget, estimate_s = self._budget(self._scanners), costs.frames_s(sampling.max_frames, 0)
+        budget = self._budget(self._scanners, workspace)
+        estimate_s = costs.frames_s(sampling.max_frames, 0)
         return await self._scanners.run(
             store_scan, *args, budget, out, workspace=workspace, estimate_s=estimate_s
         )
 
-    def _budget(self, queue: WorkerQueue) -> DecodeBudget:
+    def _budget(self, queue: WorkerQueue, workspace: Workspace) -> DecodeBudget:
         """Return what a job may use now. It is in no key, since it changes no frame."""
-        return DecodeBudget(max(1, queue.idle), self._settings.max_worker_bytes)
+        threads = max(1, queue.idle_for(workspace.principal))
+        return DecodeBudget(threads, self._settings.max_worker_bytes)
 
 
 def _sampling_s(video: IndexedVideo, sampling: SamplingSpec) -> float:

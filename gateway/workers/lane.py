@@ -3,6 +3,9 @@
 Tenants take turns by `FairShare`, and are charged for the seconds that they hold a slot. Among one
 tenant's jobs, short ones pass the oldest until they add up to its own length, so none starves. A
 full queue refuses the tenant that holds most of it.
+
+Only live jobs fill the queue and are refused. Those of batches and background requests wait, and
+whoever starts such requests bounds their number.
 """
 
 import asyncio
@@ -12,6 +15,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gateway.core.fairness import FairShare, Tenant
+from gateway.core.principal import RequestMode
 
 _SHORTER = 2  # estimates that are closer than this factor are taken as equal
 _LEAST_S = 0.001  # so that only so many jobs can pass another
@@ -24,6 +28,7 @@ class Slot:
     lane: "Lane"
     tenant: Tenant
     estimate_s: float
+    mode: RequestMode
     since: float | None = None  # while it is held
 
     def __enter__(self) -> "Slot":
@@ -40,9 +45,17 @@ class _Backlog:
     jobs: dict[Slot, asyncio.Future[bool]] = field(default_factory=dict)
     passed_s: float = 0  # the work that has gone before the oldest
 
+    @property
+    def oldest(self) -> Slot:
+        return next(iter(self.jobs))
+
+    @property
+    def live(self) -> list[Slot]:
+        return [job for job in self.jobs if job.mode == "live"]
+
     def choose(self) -> Slot:
         """Return the job to start."""
-        oldest, shortest = next(iter(self.jobs)), min(self.jobs, key=lambda job: job.estimate_s)
+        oldest, shortest = self.oldest, min(self.jobs, key=lambda job: job.estimate_s)
         if _is_shorter(shortest, oldest) and self.passed_s < oldest.estimate_s:
             self.passed_s += shortest.estimate_s
             return shortest
@@ -50,8 +63,8 @@ class _Backlog:
         return oldest
 
     def to_refuse(self) -> Slot:
-        """Return the newest job, or the last that is much longer. The oldest keeps its place."""
-        *earlier, newest = self.jobs
+        """Return the newest live job, or the last that is much longer, but not the oldest."""
+        *earlier, newest = self.live
         return next((job for job in reversed(earlier[1:]) if _is_shorter(newest, job)), newest)
 
 
@@ -60,36 +73,49 @@ def _is_shorter(job: Slot, other: Slot) -> bool:
 
 
 class Lane:
-    """Has `size` slots, for which `max_waiting` jobs may wait."""
+    """Has `size` slots, for which `max_waiting` live jobs may wait.
 
-    def __init__(self, size: int, max_waiting: float) -> None:
+    With `passes_batches`, the slots that batches hold count as idle for other jobs. Up to twice
+    `size` then run for a while, so that no client waits for a batch and no work is thrown away.
+    """
+
+    def __init__(self, size: int, max_waiting: float, *, passes_batches: bool = False) -> None:
         self.size = size
-        self.idle = size
+        self.idle = size  # negative while jobs run beside a batch's
         self.waiting = 0
         self._max_waiting = max_waiting
+        self._passes_batches = passes_batches
+        self._live_waiting = self._batch_running = 0
         self._shares = FairShare()
         self._backlogs: dict[Tenant, _Backlog] = {}
         self._running: Counter[Tenant] = Counter()
 
-    def acquire_now(self, tenant: Tenant, estimate_s: float) -> Slot | None:
-        """Return a slot if one is idle, which it is only while no job waits."""
-        if not self.idle:
+    def acquire_now(
+        self, tenant: Tenant, estimate_s: float, mode: RequestMode = "live"
+    ) -> Slot | None:
+        """Return a slot if one is idle, which it is only while no job that could take it waits."""
+        if not self._has_room(mode):
             return None
-        self._start(slot := Slot(self, tenant, estimate_s))
+        self._start(slot := Slot(self, tenant, estimate_s, mode))
         return slot
 
     async def acquire(
-        self, tenant: Tenant, estimate_s: float, full: Callable[[], Exception]
+        self,
+        tenant: Tenant,
+        estimate_s: float,
+        full: Callable[[], Exception],
+        mode: RequestMode = "live",
     ) -> Slot:
         """Wait for a slot. Raise `full()` if the job is refused, now or for a later one's sake."""
-        if slot := self.acquire_now(tenant, estimate_s):
+        if slot := self.acquire_now(tenant, estimate_s, mode):
             return slot
-        slot = Slot(self, tenant, max(estimate_s, _LEAST_S))
+        slot = Slot(self, tenant, max(estimate_s, _LEAST_S), mode)
         backlog = self._backlogs.setdefault(tenant, _Backlog())
         granted = backlog.jobs[slot] = asyncio.get_running_loop().create_future()
         self._shares.join(tenant)
         self.waiting += 1
-        if self.waiting > self._max_waiting:
+        self._live_waiting += mode == "live"
+        if self._live_waiting > self._max_waiting:
             self._dequeue(self._backlogs[self._heaviest(tenant)].to_refuse(), granted=False)
         try:
             if await granted:
@@ -107,15 +133,24 @@ class Lane:
             return
         self._shares.finish(slot.tenant, time.monotonic() - slot.since, slot.estimate_s)
         self._running[slot.tenant] -= 1
+        self._batch_running -= slot.mode == "batch"
         self.idle, slot.since = self.idle + 1, None
-        if self._backlogs:
-            following = self._backlogs[min(self._backlogs, key=self._shares.rank)].choose()
-            self._dequeue(following, granted=True)
+        if not self._backlogs:
+            return
+        # Batches are tenants of their own, in the last bands.
+        first = self._backlogs[min(self._backlogs, key=self._shares.rank)]
+        if self._has_room(first.oldest.mode):
+            self._dequeue(following := first.choose(), granted=True)
             self._start(following)
+
+    def _has_room(self, mode: RequestMode) -> bool:
+        passed = self._batch_running if self._passes_batches and mode != "batch" else 0
+        return self.idle + passed > 0
 
     def _start(self, slot: Slot) -> None:
         self._shares.start(slot.tenant, 0, slot.estimate_s)
         self._running[slot.tenant] += 1
+        self._batch_running += slot.mode == "batch"
         self.idle, slot.since = self.idle - 1, time.monotonic()
 
     def _dequeue(self, slot: Slot, *, granted: bool) -> None:
@@ -126,12 +161,13 @@ class Lane:
             del self._backlogs[slot.tenant]
         self._shares.leave(slot.tenant)
         self.waiting -= 1
+        self._live_waiting -= slot.mode == "live"
 
     def _heaviest(self, newcomer: Tenant) -> Tenant:
-        """Return the tenant with the most waiting jobs. Of equals, the least urgent or newest."""
+        """Return the tenant with most live jobs waiting. Of equals, the least urgent."""
 
         def held(tenant: Tenant) -> tuple[int, int, int, bool]:
-            waiting = len(self._backlogs[tenant].jobs)
+            waiting = len(self._backlogs[tenant].live)
             return waiting, tenant.priority, self._running[tenant], tenant == newcomer
 
         return max(self._backlogs, key=held)

@@ -13,7 +13,7 @@ from contextlib import ExitStack
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from gateway.core.errors import UnavailableError
-from gateway.core.fairness import Tenant
+from gateway.core.principal import Principal, RequestMode
 from gateway.workers.lane import Lane, Slot
 from gateway.workers.pool import JobLimits, Loss, Outcome, ProcessPool
 from gateway.workers.workspace import Workspace
@@ -53,8 +53,8 @@ class WorkerQueue:
         self._small_lane = small_lane
         self._timeout_s = timeout_s
         self._errors = errors
-        self._jobs = 0
-        self.waiting = 0
+        self._jobs: Counter[RequestMode] = Counter()
+        self.waiting = 0  # of live requests, since a batch keeps a queue full by design
 
     @property
     def size(self) -> int:
@@ -62,11 +62,12 @@ class WorkerQueue:
 
     @property
     def busy(self) -> bool:
-        return self._jobs > 0
+        return self._jobs.total() > 0
 
-    @property
-    def idle(self) -> int:
-        return max(0, self.size - self._jobs)
+    def idle_for(self, principal: Principal) -> int:
+        """Return the workers that no job needs. A batch's jobs count only against batches."""
+        passed = 0 if principal.mode == "batch" else self._jobs["batch"]
+        return max(0, self.size - self._jobs.total() + passed)
 
     async def run(
         self, job: Callable[[*Args], T], *args: *Args, workspace: Workspace, estimate_s: float
@@ -76,17 +77,17 @@ class WorkerQueue:
         It takes a turn of the workspace's principal. `estimate_s` decides only when it runs.
         """
         message = min(math.ceil(self._timeout_s) + _ORPHAN_S, 2**31 - 1), job, args
-        tenant, outcome = workspace.principal.tenant, None
-        self._jobs += 1
+        principal, outcome = workspace.principal, None
+        self._jobs[principal.mode] += 1
         try:
             if self._small_lane and estimate_s <= SMALL_S:
-                outcome = await self._run_small(self._small_lane, message, tenant, estimate_s)
+                outcome = await self._run_small(self._small_lane, message, principal, estimate_s)
                 estimate_s = 2 * OVERRUN_S
             if outcome is None:
-                with await self._acquire(self._lane, tenant, estimate_s):
+                with await self._acquire(self._lane, principal, estimate_s):
                     outcome = await self._attempts(message)
         finally:
-            self._jobs -= 1
+            self._jobs[principal.mode] -= 1
         assert outcome, "nothing is preempted in the main lane"
         result: T
         result, error = outcome
@@ -94,24 +95,26 @@ class WorkerQueue:
             raise workspace.explain(error)
         return result
 
-    async def _acquire(self, lane: Lane, tenant: Tenant, estimate_s: float) -> Slot:
-        self.waiting += 1
+    async def _acquire(self, lane: Lane, principal: Principal, estimate_s: float) -> Slot:
+        self.waiting += principal.mode == "live"
         try:
-            return await lane.acquire(tenant, estimate_s, self._errors.full)
+            return await lane.acquire(
+                principal.tenant, estimate_s, self._errors.full, principal.mode
+            )
         finally:
-            self.waiting -= 1
+            self.waiting -= principal.mode == "live"
 
     async def _run_small(
-        self, lane: Lane, message: object, tenant: Tenant, estimate_s: float
+        self, lane: Lane, message: object, principal: Principal, estimate_s: float
     ) -> Outcome | None:
         """Run a job in the small lane. Return None if it proved long, and had to make way."""
         with ExitStack() as slots:
-            small = slots.enter_context(await self._acquire(lane, tenant, estimate_s))
+            small = slots.enter_context(await self._acquire(lane, principal, estimate_s))
 
             def must_yield(cpu_s: float) -> bool:
                 if cpu_s < OVERRUN_S or small.since is None:
                     return False
-                if main := self._lane.acquire_now(tenant, cpu_s):
+                if main := self._lane.acquire_now(principal.tenant, cpu_s, principal.mode):
                     slots.enter_context(main)
                 elif not lane.waiting:
                     return False

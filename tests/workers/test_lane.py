@@ -7,17 +7,20 @@ from types import SimpleNamespace
 import pytest
 
 from gateway.core.fairness import Tenant
+from gateway.core.principal import BATCH_BAND
 from gateway.workers import lane as lanes
 from gateway.workers.lane import Lane
 
 HEAVY, LIGHT = Tenant("heavy"), Tenant("light")
+BATCH, BACKGROUND = Tenant("heavy", priority=BATCH_BAND), Tenant("background")
+MODES = {BATCH: "batch", BACKGROUND: "background"}
 
 
 class Jobs:
     """Jobs in one lane, which end only when the test says."""
 
-    def __init__(self, clock, size, max_waiting):
-        self.clock, self.lane = clock, Lane(size, max_waiting)
+    def __init__(self, clock, size, max_waiting, **options):
+        self.clock, self.lane = clock, Lane(size, max_waiting, **options)
         self.started, self.refused, self.running, self.tasks = [], [], [], []
 
     async def add(self, tenant, *lengths_s, estimate_s=None):
@@ -31,8 +34,9 @@ class Jobs:
             await self._settle()
 
     async def _run(self, tenant, length_s, estimate_s):
+        mode = MODES.get(tenant, "live")
         try:
-            slot = await self.lane.acquire(tenant, estimate_s or length_s, asyncio.QueueFull)
+            slot = await self.lane.acquire(tenant, estimate_s or length_s, asyncio.QueueFull, mode)
         except asyncio.QueueFull:
             self.refused.append((tenant, length_s))
             return
@@ -54,7 +58,7 @@ class Jobs:
 def make(monkeypatch):
     clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
     monkeypatch.setattr(lanes, "time", clock)
-    return lambda size=1, max_waiting=1000: Jobs(clock, size, max_waiting)
+    return lambda size=1, max_waiting=1000, **options: Jobs(clock, size, max_waiting, **options)
 
 
 async def test_an_idle_lane_is_all_one_tenants(make):
@@ -106,17 +110,39 @@ async def test_a_full_queue_refuses_a_long_job_for_a_short_one_but_not_the_oldes
     assert sorted(length_s for _, length_s in jobs.refused) == [1, 7, 8]
 
 
+@pytest.mark.parametrize("tenant", MODES)
+async def test_only_live_jobs_fill_the_queue_or_are_refused(make, tenant):
+    await (jobs := make(max_waiting=2)).add(tenant, *[5] * 9)
+    await jobs.add(HEAVY, 1, 1, 1)
+    await jobs.add(tenant, 5)
+    assert jobs.refused == [(HEAVY, 1)]
+
+
+async def test_a_job_starts_beside_a_batchs_and_the_batch_then_waits_for_both(make):
+    await (jobs := make(passes_batches=True)).add(BATCH, 60, 60)
+    await jobs.add(HEAVY, 1, 2)
+    assert jobs.started == [(BATCH, 60), (HEAVY, 1)]
+    await jobs.finish()
+    assert len(jobs.started) == 2
+    await jobs.finish(2)
+    assert jobs.started[2:] == [(HEAVY, 2), (BATCH, 60)]
+
+
 @pytest.mark.parametrize("seed", range(20))
 async def test_no_slot_is_lost_whenever_jobs_are_cancelled(make, seed):
-    jobs, chance = make(size=2, max_waiting=4), random.Random(seed)
+    jobs, chance = make(size=2, max_waiting=4, passes_batches=seed % 2), random.Random(seed)
+    tenants, patient = [HEAVY, LIGHT, *MODES][: 2 + seed % 3], 0
     for _ in range(60):
-        await jobs.add(chance.choice([HEAVY, LIGHT]), chance.choice([1, 5]))
+        await jobs.add(tenant := chance.choice(tenants), chance.choice([1, 5]))
+        patient += tenant in MODES
         if jobs.running and chance.random() < 0.5:
             jobs.running.pop(0).set()
         for _ in range(chance.randrange(3)):  # before, as and after a slot is passed on
             await asyncio.sleep(0)
         chance.choice(jobs.tasks[-6:]).cancel()
-        assert jobs.lane.waiting <= 4
+        assert jobs.lane.idle >= -2
+        assert jobs.lane.idle <= 0 or not jobs.lane.waiting
+        assert jobs.lane.waiting <= 4 + patient
     for task in jobs.tasks:
         task.cancel()
     outcomes = await asyncio.gather(*jobs.tasks, return_exceptions=True)

@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 
 from gateway.config.media import MediaSettings
 from gateway.core.errors import UnavailableError
+from gateway.core.fairness import Tenant
 from gateway.media.costs import aligning_s
 from gateway.media.jobs import align_words, load_aligner
 from gateway.media.runner import CachedRunner
@@ -46,7 +47,7 @@ class Aligner:
         self._processes = ProcessPool(settings.max_worker_bytes)
         self._loader = _queue(settings, self._processes, LOAD_S, "")
         self.queue = _queue(settings, self._processes, settings.timeout_s, " (media.timeout_s)")
-        self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        self._turns: WeakValueDictionary[tuple[Tenant, str], asyncio.Lock] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._loading: asyncio.Task[str | None] | None = None
         self._wait_until = self._retry_at = 0.0
@@ -67,7 +68,7 @@ class Aligner:
 
         async def job() -> WordTimes:
             await self._loaded()
-            recording = workspace.principal.name, sound.file.digest
+            recording = workspace.principal.tenant, sound.file.digest
             async with self._turns.setdefault(recording, asyncio.Lock()):
                 run = self.queue.run(
                     align_words,

@@ -42,7 +42,7 @@ class DiskCache:
             return self._path(key).stat().st_size
         return None
 
-    def read(self, key: str, out: Path) -> bytes | None:
+    def read(self, key: str, out: Path, age_s: float = 0) -> bytes | None:
         """Copy the entry's file to `out` and return its result. None if missing or damaged."""
         path = self._path(key)
         try:
@@ -50,7 +50,7 @@ class DiskCache:
                 checksum, length = entry.read(_CHECKSUM_BYTES), entry.read(_LENGTH_BYTES)
                 result = entry.read(min(int.from_bytes(length), path.stat().st_size))
                 if _copy_and_hash(entry, copy, key.encode() + length + result) == checksum:
-                    self.touch(key)
+                    self.touch(key, age_s)
                     return result
             log.warning("A damaged cache entry will be rebuilt: %s", path)
             path.unlink()
@@ -59,13 +59,17 @@ class DiskCache:
         out.unlink(missing_ok=True)
         return None
 
-    def touch(self, key: str) -> None:
-        """Mark the entry as just used."""
+    def touch(self, key: str, age_s: float = 0) -> None:
+        """Mark the entry as used `age_s` ago, unless it has been used since."""
+        path, used_at = self._path(key), time.time() - age_s
         with suppress(OSError):
-            os.utime(self._path(key))
+            if not age_s:
+                os.utime(path)
+            elif path.stat().st_mtime < used_at:
+                os.utime(path, (used_at, used_at))
 
-    def write(self, key: str, result: bytes, file: Path) -> None:
-        """Store an entry. A failure is logged and not raised, since it only slows requests."""
+    def write(self, key: str, result: bytes, file: Path, age_s: float = 0) -> None:
+        """Store an entry as used `age_s` ago. A failure only slows requests, so it is logged."""
         partial = self._folder / f"{key}.{secrets.token_hex(8)}.part"
         try:
             size = _size_on_disk(
@@ -81,6 +85,9 @@ class DiskCache:
                     entry.seek(0)
                     entry.write(checksum)
                 partial.replace(self._path(key))
+            if age_s:
+                with suppress(OSError):  # it may have been evicted already
+                    os.utime(self._path(key), (time.time() - age_s,) * 2)
             self._failing = False
         except OSError as error:
             if not self._failing and file.exists():

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import (
+    AfterValidator,
     Field,
     IPvAnyNetwork,
     NonNegativeInt,
@@ -13,6 +14,7 @@ from pydantic import (
 
 from gateway.config.fields import MIB, ExistingFolder, Folder, Name, require_extra
 from gateway.core.options import ScanMode
+from gateway.core.s3_urls import split_url
 from gateway.core.validation import StrictModel
 
 MAX_SCAN_FRAMES = 16_384
@@ -160,6 +162,14 @@ class CacheSettings(StrictModel):
     """An entry on disk that is unused for this long is deleted."""
 
 
+def _bucket_prefix(url: str) -> str:
+    split_url(url)
+    if "*" in url:
+        raise ValueError("write a prefix with no `*`, such as s3://videos/public")
+    require_extra("obstore", "s3")
+    return url
+
+
 class FetchSettings(StrictModel):
     """Which URLs a request may name, and the limits on downloading them."""
 
@@ -172,6 +182,13 @@ class FetchSettings(StrictModel):
     allow_folders: list[ExistingFolder] = Field(default_factory=list)
     """Folders that `file://` URLs may name, such as `[/srv/videos]`. Every client can read all
     media and text in them.
+    """
+
+    allow_buckets: list[Annotated[str, AfterValidator(_bucket_prefix)]] = Field(
+        default_factory=list
+    )
+    """Prefixes that [`s3://` URLs](media.md#s3) may name, such as `[s3://videos/public]`, with the
+    extra `s3`. Every client can read all media and text under them, but never `store.url`.
     """
 
     max_bytes: PositiveInt = 16384 * MIB
@@ -209,7 +226,9 @@ class MediaSettings(StrictModel):
     """
 
     max_queue: PositiveInt = 256
-    """Jobs that may wait in each of those four lanes. Then the key with the most gets a 503."""
+    """Live requests' jobs that may wait in each of those four lanes. Then the key with the most
+    gets a 503.
+    """
 
     timeout_s: PositiveFloat = 300
     """The longest that one job may run. Parsing and reading headers get at most 60."""

@@ -25,6 +25,7 @@ from gateway.core.request import Media
 from gateway.media import costs
 from gateway.media.align.aligner import Aligner
 from gateway.media.cache.cache import Cache
+from gateway.media.downloads import DownloadBudget
 from gateway.media.files import naming, render_text
 from gateway.media.jobs import (
     analyse_audio,
@@ -38,7 +39,7 @@ from gateway.media.jobs import (
 )
 from gateway.media.runner import CachedRunner, OnLookup, in_parallel
 from gateway.media.sniff import office_suffix, promises_media
-from gateway.media.sources import DownloadBudget, Sources
+from gateway.media.sources import Sources
 from gateway.media.types import (
     AnalysedMedia,
     AnalysisJob,
@@ -100,26 +101,35 @@ def worker_queue(
             "memory (media.max_worker_bytes). The file may be damaged.",
         ),
     )
-    return WorkerQueue(processes, _lane(settings, spare), timeout_s, errors, small_lane)
+    # Small jobs and a scan's segments end soon. Any other job of a batch may take minutes.
+    lane = Lane(_workers(settings, spare), settings.max_queue, passes_batches=bool(small_lane))
+    return WorkerQueue(processes, lane, timeout_s, errors, small_lane)
 
 
-def _lane(settings: MediaSettings, spare: int = 0) -> Lane:
-    return Lane(max(1, (settings.workers or default_size()) - spare), settings.max_queue)
+def _workers(settings: MediaSettings, spare: int = 0) -> int:
+    return max(1, (settings.workers or default_size()) - spare)
 
 
 class MediaService:
     """Runs each stage of media preparation in the workers, through the cache."""
 
-    def __init__(self, settings: MediaSettings, on_lookup: OnLookup | None = None) -> None:
+    def __init__(
+        self,
+        settings: MediaSettings,
+        on_lookup: OnLookup | None = None,
+        store_url: str | None = None,
+    ) -> None:
+        """`store_url` is where the gateway's own store is, which no part may name."""
         self._settings = settings
         self._processes = ProcessPool(settings.max_worker_bytes)
         # Three queues, so that parsing a body or refusing a request never waits for a decode, nor
         # a decode for a dense scan. The first two share a lane for their small jobs.
-        small, intake_s = _lane(settings), min(settings.timeout_s, INTAKE_S)
+        small = Lane(_workers(settings), settings.max_queue)
+        intake_s = min(settings.timeout_s, INTAKE_S)
         self._intake = worker_queue(settings, intake_s, self._processes, small)
         self._decoders = worker_queue(settings, settings.timeout_s, self._processes, small)
         self._scanners = worker_queue(settings, settings.timeout_s, self._processes, spare=1)
-        self._sources = Sources(settings.fetch, self._intake, self._decoders)
+        self._sources = Sources(settings.fetch, store_url, self._intake, self._decoders)
         self._cache = Cache(settings.cache)
         self._runner = CachedRunner(self._cache, on_lookup)
         self._videos = VideoAnalyser(settings, self._runner, self._decoders, self._scanners)

@@ -1,24 +1,27 @@
-"""Bring a part's bytes into the request's workspace, from a data, HTTP or file URL.
+"""Bring a part's bytes into the request's workspace, from a data, HTTP, S3 or file URL.
 
 The gateway fetches everything itself, and backends get only bytes. HTTP reaches only public
-addresses and the networks that the operator allows. A file URL may name only a file inside the
-operator's folders.
+addresses and the networks that the operator allows. File and S3 URLs may name only what is inside
+the operator's folders and buckets.
 """
 
-import hashlib
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address
 
 import aiohttp
 
 from gateway import __version__
 from gateway.config.media import FetchSettings
-from gateway.core.errors import MediaError, MediaLimitError
+from gateway.core.errors import MediaError
 from gateway.core.media import StoredFile, is_data_url
+from gateway.media.buckets import BucketFetcher
 from gateway.media.costs import copying_s
 from gateway.media.data_urls import store_data_url
+from gateway.media.downloads import DownloadBudget, save_download, too_slow_error
 from gateway.media.folders import copy_in, locate
+from gateway.media.shared_downloads import SharedDownloads
 from gateway.workers.queue import WorkerQueue
 from gateway.workers.workspace import Workspace
 
@@ -34,26 +37,6 @@ def may_connect(host: str, allowed: Sequence[IPv4Network | IPv6Network]) -> bool
         address = address.ipv4_mapped or address.sixtofour or translated or address
     public = address.is_global and not (address.is_multicast or address.is_reserved)
     return public or any(address in network for network in allowed)
-
-
-class DownloadBudget:
-    """The bytes that one request may bring in by URL, all its parts together."""
-
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
-        self._spent = 0
-
-    def check(self, size: int) -> None:
-        """Raise `MediaLimitError` if `size` more bytes would exceed the budget."""
-        if self._spent + size > self._max_bytes:
-            raise MediaLimitError(
-                f"The request's URLs hold at least {self._spent + size} bytes, and the limit is "
-                f"{self._max_bytes} (media.fetch.max_bytes)."
-            )
-
-    def spend(self, size: int) -> None:
-        self.check(size)
-        self._spent += size
 
 
 class Fetcher:
@@ -77,23 +60,20 @@ class Fetcher:
         await self._session.close()
 
     async def fetch(self, url: str, workspace: Workspace, budget: DownloadBudget) -> StoredFile:
-        """Download `url` into the workspace. It is hashed as it comes, to hold no thread long."""
+        """Download `url` into the workspace."""
         if not self._settings.enabled:
             raise MediaError("Fetching URLs is off (media.fetch.enabled). Send a data URL.")
         try:
             async with self._session.get(url, max_redirects=MAX_REDIRECTS + 1) as response:
                 if response.status != 200:
                     raise MediaError(f"The URL answered with status {response.status}.")
-                budget.check(response.content_length or 0)
-                digest = hashlib.sha256()
-                path = await workspace.write(_read_within_budget(response, budget), digest.update)
-                return StoredFile(path, digest.hexdigest())
+                size = response.content_length or 0
+                return await save_download(response.content.iter_any(), size, workspace, budget)
         except (aiohttp.SocketTimeoutError, aiohttp.ConnectionTimeoutError):
             limit = f"{self._settings.silence_s:g} s (media.fetch.silence_s)"
             raise MediaError(f"The URL's server sent nothing for {limit}.") from None
         except TimeoutError:
-            limit = f"{self._settings.timeout_s:g} s (media.fetch.timeout_s)"
-            raise MediaError(f"The download took over {limit}.") from None
+            raise too_slow_error(self._settings) from None
         except aiohttp.TooManyRedirects:
             raise MediaError(f"The URL redirects more than {MAX_REDIRECTS} times.") from None
         except aiohttp.ClientConnectorError as error:
@@ -111,24 +91,25 @@ class Fetcher:
         return socket.socket(family, kind, protocol)
 
 
-async def _read_within_budget(
-    response: aiohttp.ClientResponse, budget: DownloadBudget
-) -> AsyncIterator[bytes]:
-    async for chunk in response.content.iter_any():
-        budget.spend(len(chunk))
-        yield chunk
-
-
 class Sources:
     """Stores the bytes of a URL of any supported scheme."""
 
-    def __init__(self, settings: FetchSettings, intake: WorkerQueue, decoders: WorkerQueue) -> None:
+    def __init__(
+        self,
+        settings: FetchSettings,
+        store_url: str | None,
+        intake: WorkerQueue,
+        decoders: WorkerQueue,
+    ) -> None:
         self._folders = settings.allow_folders
         self._fetcher = Fetcher(settings)
+        self._buckets = BucketFetcher(settings, store_url)
+        self._shared = SharedDownloads()
         self._intake = intake
         self._decoders = decoders
 
     async def close(self) -> None:
+        self._shared.close()
         await self._fetcher.close()
 
     async def store(self, url: str, workspace: Workspace, budget: DownloadBudget) -> StoredFile:
@@ -139,8 +120,10 @@ class Sources:
             return await self._intake.run(
                 store_data_url, url, out, workspace=workspace, estimate_s=estimate_s
             )
-        if scheme.startswith(("http://", "https://")):
-            return await self._fetcher.fetch(url, workspace, budget)
+        if scheme.startswith(("http://", "https://", "s3://")):
+            fetcher = self._buckets if scheme.startswith("s3") else self._fetcher
+            download = partial(fetcher.fetch, url, workspace, budget)
+            return await self._shared.get(url, workspace, download, budget.spend)
         if scheme.startswith("file://"):
             path, size = await self._intake.run(
                 locate, url, self._folders, workspace=workspace, estimate_s=0
@@ -155,6 +138,6 @@ class Sources:
                 estimate_s=copying_s(size),
             )
         raise MediaError(
-            "The URL must start with data:, http://, https:// or file://. "
+            "The URL must start with data:, http://, https://, s3:// or file://. "
             "Send a local file as data:TYPE;base64,DATA."
         )

@@ -36,6 +36,7 @@ class Workspace:
         self._origin = origin  # whose files its jobs may read
         self._files = 0
         self._siblings: dict[Path, Workspace] = {}
+        self._on_close: tuple[Callable[[], None], ...] = ()
 
     @cached_property
     def folder(self) -> Path:
@@ -56,6 +57,13 @@ class Workspace:
     def child(self) -> "Workspace":
         """Return a workspace beside this one, which its caller closes when its own work ends."""
         return Workspace(self._parent, self)
+
+    def detached(self) -> "Workspace":
+        """Return a workspace beside this one, for files that outlive the request."""
+        return Workspace(self._parent)
+
+    def on_close(self, callback: Callable[[], None]) -> None:
+        self._on_close += (callback,)
 
     def sibling_on(self, parent: Path) -> "Workspace":
         """Return a workspace under `parent` that closes with this one.
@@ -96,6 +104,9 @@ class Workspace:
 
     def close(self) -> None:
         """Delete the folder in the background. Never waits, so it works in a cancelled task."""
+        callbacks, self._on_close = self._on_close, ()
+        for callback in callbacks:
+            callback()
         for sibling in self._siblings.values():
             sibling.close()
         if "folder" in vars(self):

@@ -15,12 +15,16 @@ WATCHED = ("gateway/media/**/*.py", "gateway/families/*.py", "gateway/core/media
 # These move bytes, run jobs or write prompts. They shape no cached output.
 UNWATCHED = (
     "gateway/media/align/aligner.py",
+    "gateway/media/bucket_rules.py",
+    "gateway/media/buckets.py",
     "gateway/media/cache/",
     "gateway/media/costs.py",
+    "gateway/media/downloads.py",
     "gateway/media/folders.py",
     "gateway/media/jobs.py",
     "gateway/media/runner.py",
     "gateway/media/service.py",
+    "gateway/media/shared_downloads.py",
     "gateway/media/sources.py",
     "gateway/families/template.py",
 )

@@ -1,7 +1,6 @@
 """`ask`: a streaming client. Only the answer goes to standard output, so that it can be piped."""
 
 import asyncio
-import mimetypes
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -11,13 +10,19 @@ from typing import BinaryIO
 
 import msgspec
 from aiohttp import FormData
-from pydantic import ValidationError
 from rich.console import Console
 
 from gateway.backends.base import Attachment
 from gateway.backends.http import Connection
+from gateway.cli.client import (
+    CUT_OFF_NOTE,
+    KEY_HINT,
+    chat_body,
+    gateway_at,
+    mime_of,
+    unreachable_error,
+)
 from gateway.cli.terminal import printable, with_file_name
-from gateway.config.backends import BackendSettings
 from gateway.config.settings import Timeouts
 from gateway.core.context import Progress
 from gateway.core.errors import (
@@ -52,10 +57,7 @@ async def ask(
     url: str, files: Sequence[str], question: str, fields: Json, key: str | None = None
 ) -> None:
     """Send the files and the question to a gateway, and print the reply as it streams."""
-    try:
-        target = BackendSettings.model_validate({"url": url, "api_key": key})
-    except ValidationError:
-        raise ConfigError("check --api-key, and write --url like http://127.0.0.1:8080") from None
+    target = gateway_at(url, key)
     with ExitStack() as stack:
         fields = fields | {"stream": True, "stream_options": {"include_usage": True}}
         payload = (_form if _are_large(files) else _json)(files, question, fields, stack)
@@ -66,13 +68,9 @@ async def ask(
                 for chunk in chunks:
                     printer.show(chunk)
         except BackendDownError:
-            raise BackendError(
-                f"Nothing answers at {url}. Start a gateway with 'omni-gateway serve', "
-                "or pass its --url."
-            ) from None
+            raise unreachable_error(url) from None
         except BackendKeyError as error:
-            hint = "The key comes from --api-key or OMNI_GATEWAY_API_KEY."
-            raise BackendError(f"{printer.readable(error.unsafe)} {hint}") from None
+            raise BackendError(f"{printer.readable(error.unsafe)} {KEY_HINT}") from None
         except BackendError as error:
             raise BackendError(printer.readable(error.reason)) from None
         finally:
@@ -90,7 +88,7 @@ def _is_file(text: str) -> bool:
 
 
 def _is_url(name: str) -> bool:
-    return name.startswith(("http://", "https://"))
+    return name.startswith(("http://", "https://", "s3://"))
 
 
 def _are_large(files: Sequence[str]) -> bool:
@@ -102,8 +100,7 @@ def _are_large(files: Sequence[str]) -> bool:
 def _json(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -> Json:
     folder = stack.enter_context(TemporaryDirectory())
     parts = [_file_part(name, Path(folder, str(number))) for number, name in enumerate(files)]
-    content = [*parts, {"type": "text", "text": question}]
-    return fields | {"messages": [{"role": "user", "content": content}]}
+    return chat_body(parts, question, fields)
 
 
 def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -> FormData:
@@ -115,7 +112,7 @@ def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -
             form.add_field("file", name)
         else:
             file = stack.enter_context(_open(name))
-            form.add_field("file", file, filename=Path(name).name, content_type=_mime(name))
+            form.add_field("file", file, filename=Path(name).name, content_type=mime_of(name))
     return form
 
 
@@ -124,7 +121,7 @@ def _file_part(name: str, scratch: Path) -> Json:
     if _is_url(name):
         return {"type": "file", "file": {"file_data": name}}
     with _open(name) as file:
-        write_data_url(scratch, _mime(name), [file.read()])
+        write_data_url(scratch, mime_of(name), [file.read()])
     return {"type": "file", "file": {"filename": Path(name).name, "file_data": Attachment(scratch)}}
 
 
@@ -135,10 +132,6 @@ def _open(name: str) -> BinaryIO:
         raise InvalidRequestError(
             f"Cannot read {name}: {error.strerror}. The question goes last, in quotes."
         ) from None
-
-
-def _mime(name: str) -> str:
-    return mimetypes.guess_type(name)[0] or "application/octet-stream"
 
 
 class _ReplyPrinter:
@@ -198,7 +191,7 @@ class _ReplyPrinter:
         for span in metadata.get("search", {}).get("spans", ()):
             start_s, end_s = span["start_s"], span["end_s"]
             self._dim(f"examined: {self.readable(span['part'])}, {start_s:.1f} to {end_s:.1f} s")
-        truncation = ["The reply was cut off at the token limit."] if self._truncated else []
+        truncation = [CUT_OFF_NOTE] if self._truncated else []
         for note in metadata["notes"] + truncation:
             self._stderr.out(f"note: {self.readable(note)}", style="yellow", highlight=False)
 

@@ -35,6 +35,17 @@ Soundtrack = Annotated[
 Start = Annotated[float | None, Option(help="Where the clip starts, in seconds.")]
 End = Annotated[float | None, Option(help="Where the clip ends, in seconds.")]
 PagesOption = Annotated[str | None, Option(help="A document's pages, such as 1-4,9.")]
+DEFAULT_URL = "http://127.0.0.1:8080"
+GatewayUrl = Annotated[str, Option(envvar="OMNI_GATEWAY_URL", help="The gateway's address.")]
+ModelOption = Annotated[str | None, Option(help="Needed only if there are several.")]
+Think = Annotated[bool | None, Option("--think/--no-think", help="Switch thinking.")]
+MaxTokens = Annotated[int | None, Option(help="The most tokens to generate.")]
+Search = Annotated[
+    bool | None, Option("--search/--no-search", help="Let the model look closer in a video.")
+]
+ApiKey = Annotated[
+    str | None, Option(envvar="OMNI_GATEWAY_API_KEY", help="Sent as a bearer token.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -126,26 +137,20 @@ def ask(
         list[str],
         Argument(metavar='[FILE]... "QUESTION"', help="Files or URLs, then the question."),
     ],
-    url: Annotated[
-        str, Option(envvar="OMNI_GATEWAY_URL", help="The gateway's address.")
-    ] = "http://127.0.0.1:8080",
-    model: Annotated[str | None, Option(help="Needed only if there are several.")] = None,
-    think: Annotated[bool | None, Option("--think/--no-think", help="Switch thinking.")] = None,
-    max_tokens: Annotated[int | None, Option(help="The most tokens to generate.")] = None,
+    url: GatewayUrl = DEFAULT_URL,
+    model: ModelOption = None,
+    think: Think = None,
+    max_tokens: MaxTokens = None,
     fps: Fps = None,
     max_frames: MaxFrames = None,
     prune: Prune = None,
     scan: Scan = None,
-    search: Annotated[
-        bool | None, Option("--search/--no-search", help="Let the model look closer in a video.")
-    ] = None,
+    search: Search = None,
     soundtrack: Soundtrack = None,
     start: Start = None,
     end: End = None,
     pages: PagesOption = None,
-    api_key: Annotated[
-        str | None, Option(envvar="OMNI_GATEWAY_API_KEY", help="Sent as a bearer token.")
-    ] = None,
+    api_key: ApiKey = None,
 ) -> None:
     """Ask a running gateway about some files.
 
@@ -160,6 +165,59 @@ def ask(
     fields = _given(model=model, enable_thinking=think, max_tokens=max_tokens, gateway=options)
     with _exit_on_error():
         run(url, words[:-1], words[-1], fields, api_key)
+
+
+@app.command()
+def batch(
+    folder: Annotated[Path, Argument(help="Its subfolders are included.")],
+    question: Annotated[str, Argument(help="What to ask about each file.")],
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            show_default="FOLDER.answers.jsonl",
+            help="A .jsonl or .csv file.",
+        ),
+    ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace an output that this command did not write.")
+    ] = False,
+    retry_failed: Annotated[
+        bool, Option("--retry-failed", help="Ask again about files that were refused.")
+    ] = False,
+    url: GatewayUrl = DEFAULT_URL,
+    model: ModelOption = None,
+    think: Think = None,
+    max_tokens: MaxTokens = None,
+    fps: Fps = None,
+    max_frames: MaxFrames = None,
+    prune: Prune = None,
+    scan: Scan = None,
+    search: Search = None,
+    soundtrack: Soundtrack = None,
+    start: Start = None,
+    end: End = None,
+    pages: PagesOption = None,
+    api_key: ApiKey = None,
+) -> None:
+    """Ask a running gateway about every file in a folder, and write a row for each.
+
+    Run it again to go on after an interruption, or to add new files. Exits with 1 if any file has
+    no answer.
+
+    omni-gateway batch photos "What is in this picture?" -o answers.csv
+    """
+    from gateway.cli.batch.command import BatchCommand
+
+    sampling = _given(fps=fps, max_frames=max_frames, prune=prune, scan=scan)
+    options = _gateway_options(start, end, pages, soundtrack=soundtrack, search=search, **sampling)
+    fields = _given(model=model, enable_thinking=think, max_tokens=max_tokens, gateway=options)
+    command = BatchCommand(folder, question, fields, url, api_key, output, overwrite, retry_failed)
+    with _exit_on_error():
+        status = command.run()
+    raise typer.Exit(status)
 
 
 @app.command()

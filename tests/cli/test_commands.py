@@ -117,3 +117,10 @@ def test_the_tools_example(env, vllm, monkeypatch):
 
     monkeypatch.setattr(vllm, "answer", answer)
     assert run(sys.executable, ROOT / "examples/tools.py", env=env).stdout == "It is 7006652.\n"
+
+
+def test_the_batch_example(env, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(media.image())
+    (tmp_path / "b.jpg").write_text("Not found")
+    done = run(sys.executable, ROOT / "examples/batch.py", "a.jpg", "b.jpg", env=env, cwd=tmp_path)
+    assert done.stdout.startswith("a.jpg: Hello.\nb.jpg failed: ")

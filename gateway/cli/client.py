@@ -1,0 +1,36 @@
+"""What the commands that call a running gateway share."""
+
+import mimetypes
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from gateway.config.backends import BackendSettings
+from gateway.core.errors import BackendError, ConfigError
+from gateway.core.request import Json
+
+KEY_HINT = "The key comes from --api-key or OMNI_GATEWAY_API_KEY."
+CUT_OFF_NOTE = "The reply was cut off at the token limit."
+
+
+def gateway_at(url: str, key: str | None) -> BackendSettings:
+    """Return the gateway's checked address and key."""
+    try:
+        return BackendSettings.model_validate({"url": url, "api_key": key})
+    except ValidationError:
+        raise ConfigError("check --api-key, and write --url like http://127.0.0.1:8080") from None
+
+
+def unreachable_error(url: str) -> BackendError:
+    return BackendError(
+        f"Nothing answers at {url}. Start a gateway with 'omni-gateway serve', or pass its --url."
+    )
+
+
+def chat_body(parts: Iterable[Json], question: str, fields: Json) -> Json:
+    content = [*parts, {"type": "text", "text": question}]
+    return fields | {"messages": [{"role": "user", "content": content}]}
+
+
+def mime_of(name: str) -> str:
+    return mimetypes.guess_type(name)[0] or "application/octet-stream"

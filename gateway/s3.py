@@ -14,8 +14,6 @@ from urllib.parse import urlsplit
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Store
 
-_BUCKET = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]")
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _CODE, _STATUS = re.compile(r"<Code>(\w{1,64})</Code>"), re.compile(r"status code: (\d{3})")
 _ENDPOINTS = "AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
 _KEYS = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"
@@ -48,21 +46,6 @@ class RetryPolicy:
     silence_s: float = 5  # between a reply's bytes; sending the request counts as silence
     retries: int = 3
     retry_s: float = 2  # from a request's start, after which it is not tried again
-
-
-def split_url(url: str) -> tuple[str, str]:
-    """Return the bucket and the path of an s3:// URL, or raise ValueError.
-
-    The path is taken as written, as the AWS CLI takes it, less one slash at its end.
-    """
-    scheme, _, rest = url.partition("://")
-    bucket, _, path = rest.partition("/")
-    if scheme.lower() != "s3" or not _BUCKET.fullmatch(bucket):
-        raise ValueError("write s3://bucket/path, with no host, port or credentials")
-    segments = path.removesuffix("/").split("/") if path else []
-    if _CONTROL.search(path) or any(segment in ("", ".", "..") for segment in segments):
-        raise ValueError("the path may have no control character, `//`, `.` or `..`")
-    return bucket, "/".join(segments)
 
 
 def open_bucket(bucket: str, prefix: str = "", policy: RetryPolicy | None = None) -> "S3Store":

@@ -327,6 +327,28 @@ def doctor(
 
 
 @app.command()
+def copy_store(
+    places: Annotated[
+        list[str] | None,
+        Argument(metavar="[FOLDER] [URL]", help="By default, store.dir and store.url."),
+    ] = None,
+    config: Config = None,
+) -> None:
+    """Copy a store from its folder into a bucket. If it is interrupted, run it again.
+
+    omni-gateway copy-store /srv/store s3://bucket/prefix
+
+    omni-gateway copy-store --config fleet.yaml
+    """
+    from gateway.cli.copy_store import run
+    from gateway.config.load import load_settings
+    from gateway.config.settings import StoreSettings
+
+    with _exit_on_error():
+        run(places or [], load_settings(config, os.environ).store if config else StoreSettings())
+
+
+@app.command()
 def demo() -> None:
     """Start the built-in CPU model and ask it about a sample video."""
     from gateway.cli.demo import run

@@ -5,7 +5,9 @@ docs/configuration.md, so it is Markdown, with links relative to docs/. Where an
 is worked out later, a last paragraph that starts with "Default:" says what it comes to.
 """
 
+import os
 from collections import Counter
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -28,6 +30,7 @@ from gateway.config.jobs import JobSettings
 from gateway.config.media import MediaSettings
 from gateway.config.rotation import resolve_rotations
 from gateway.core.keys import KeyHistory
+from gateway.core.s3_urls import split_url
 from gateway.core.validation import StrictModel
 
 LOCAL_NAME = "local"
@@ -165,8 +168,13 @@ class StoreSettings(StrictModel):
     Default: `~/.local/share/omni-gateway/store`.
     """
 
-    url: Annotated[str, Field(pattern=r"^s3://[^/]+")] | None = None
-    """A bucket to hold them in place of the folder, as `s3://bucket/prefix`."""
+    url: str | None = None
+    """A [bucket](s3.md) to hold them, as `s3://bucket/prefix`. It needs the extra `s3`. `dir` then
+    holds only files in transit and local copies, and replicas need not share it.
+    """
+
+    cache_bytes: NonNegativeInt = 8192 * MIB
+    """With `url`, the size of the local copies of the files that were last used. 0 keeps none."""
 
     max_bytes: NonNegativeInt = 65536 * MIB
     """The most that is stored in all. 0 stores nothing."""
@@ -176,6 +184,21 @@ class StoreSettings(StrictModel):
 
     ttl_s: Annotated[int, Field(gt=0, le=100 * 365 * 86400)] = 30 * 86400
     """How long a new upload or response is kept."""
+
+    @field_validator("url")
+    @classmethod
+    def _is_bucket(cls, url: str | None) -> str | None:
+        if url is not None:
+            split_url(url)
+            require_extra("obstore", "s3")
+        return url
+
+    @property
+    def folder(self) -> Path:
+        """`dir`, or its default."""
+        # Not Path.home(), which raises for a container's user who has none.
+        home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
+        return self.dir or Path(home, "omni-gateway", "store")
 
 
 class Timeouts(StrictModel):

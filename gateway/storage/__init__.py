@@ -1,1 +1,1 @@
-"""Store clients' uploads and responses on disk, each under its owner."""
+"""Store clients' uploads and responses in a folder or a bucket, each under its owner."""

@@ -40,11 +40,11 @@ JOBS = 5  # the format of uploads in parts, jobs, batches and background respons
 # Those that this release opens. An entry has the first that can hold it.
 FORMATS = (1, 2, 3, CHAINED, JOBS)
 EntryKind = Literal["files", "responses", "uploads", "jobs", "batches", "keys"]
-_KINDS: tuple[EntryKind, ...] = get_args(EntryKind)
+KINDS: tuple[EntryKind, ...] = get_args(EntryKind)
 _HISTORY, _CONTENT = "history", "content"
 _META, _RECORD, _NEXT = "meta.json", "record.json", "next-"
 # Nothing with another name is ever deleted.
-_OWNER, _DIGEST = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{64}")
+OWNER, DIGEST = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{64}")
 ENTRY_ID = re.compile(r"(?:file-|resp_|upload_|batch_|keys_)[0-9a-f]{34}")
 _ADDED = re.compile(r"[\w-]+", re.ASCII)  # a file that an entry may gain
 _MARKER = re.compile(_NEXT + ENTRY_ID.pattern)
@@ -75,6 +75,29 @@ class NewEntry:
     expires_at: int
     format: int = 1
     previous: str | None = None  # the response that it needs, which its record names too
+
+
+@dataclass(frozen=True)
+class ExportedEntry:
+    """All of an entry, for another store to take."""
+
+    new: NewEntry
+    added: Mapping[str, Path]  # the files that it has gained, by name
+    ended: bool  # so it matters only to the responses that continue it
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    """Which entries of a kind are to be listed, and in what order."""
+
+    limit: int
+    after: str | None  # the id to go on from
+    newest_first: bool
+    prefix: str = ""  # of the ids
+
+    def includes(self, name: str) -> bool:
+        follows = not self.after or (name < self.after if self.newest_first else name > self.after)
+        return follows and name.startswith(self.prefix)
 
 
 @dataclass
@@ -109,6 +132,8 @@ class EntryEndedError(Exception):
 
 class FilesystemStore:
     """Reads and writes the entries under one folder."""
+
+    quick_s = 0.02  # a measurement that takes less may be repeated at once
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -240,16 +265,40 @@ class FilesystemStore:
                 return own
         return None
 
+    def export(self, key: EntryKey) -> ExportedEntry | None:
+        """Return an entry where it is, even if it has ended, or None if nothing is left of it."""
+        is_response = key.kind == "responses"
+        places = self._places(key.owner, key.id) if is_response else [self._path(key)]
+        if (entry := next(filter(disk.stat_of, places), None)) is None:
+            return None
+        ended, record = self.get(key) is None, (entry / _RECORD).read_bytes()
+        meta = (None if ended else _read_meta(entry)) or _Meta(CHAINED)
+        files = {n: entry / n for n in names_in(entry, _ADDED) if not _MARKER.fullmatch(n)}
+        content = {name: files.pop(name) for name in list(filter(DIGEST.fullmatch, files))}
+        previous = _previous_of(entry) if is_response else None
+        new = NewEntry(record, content, int(meta.expires_at), meta.format, previous)
+        return ExportedEntry(new, files, ended)
+
     def ids(self, owner: str, kind: EntryKind) -> list[str]:
         """Return an owner's ids of one kind, oldest first. Some may have expired."""
         return names_in(self._folder / owner / kind, ENTRY_ID)
 
+    def records(
+        self, owner: str, kind: EntryKind, page: PageRequest
+    ) -> Iterator[tuple[str, bytes]]:
+        """Yield the ids and records of the entries from a page's start on."""
+        names = list(filter(page.includes, self.ids(owner, kind)))
+        for name in reversed(names) if page.newest_first else names:
+            with suppress(GatewayError):  # one damaged entry must not hide the rest
+                if (record := self.get(EntryKey(owner, kind, name))) is not None:
+                    yield name, record
+
     def owners(self) -> list[str]:
-        return names_in(self._folder, _OWNER)
+        return names_in(self._folder, OWNER)
 
     def stamp(self, owner: str) -> Stamp:
         """Return a value that changes when any process adds or removes an entry of this owner."""
-        found = (disk.stat_of(self._folder / owner / name) for name in (*_KINDS, _HISTORY))
+        found = (disk.stat_of(self._folder / owner / name) for name in (*KINDS, _HISTORY))
         return tuple(each.st_mtime_ns if each else 0 for each in found)
 
     def delete(self, key: EntryKey) -> Freed:
@@ -274,7 +323,7 @@ class FilesystemStore:
     def sweep(self, owner: str) -> Holdings:
         """Delete what has expired of an owner's, or was left by a crash, and measure the rest."""
         folder, held = self._folder / owner, Holdings()
-        for kind in _KINDS:
+        for kind in KINDS:
             for name in reversed(self.ids(owner, kind)):  # newest first, so that few are kept
                 with _skipping(name):
                     held.next_expiry = min(
@@ -283,11 +332,11 @@ class FilesystemStore:
         for name in reversed(names_in(folder / _HISTORY, ENTRY_ID)):
             with _skipping(name):
                 self._sweep_history(owner, folder / _HISTORY / name)
-        for digest in names_in(folder / _CONTENT, _DIGEST):
+        for digest in names_in(folder / _CONTENT, DIGEST):
             disk.drop_if_unused(folder / _CONTENT / digest)
         held.stamp = self.stamp(owner)
         _measure(folder, held)
-        for path in (*(folder / name for name in (*_KINDS, _HISTORY, _CONTENT)), folder):
+        for path in (*(folder / name for name in (*KINDS, _HISTORY, _CONTENT)), folder):
             if not held.bytes and disk.is_abandoned(path):
                 with suppress(OSError):  # not empty
                     path.rmdir()
@@ -356,12 +405,12 @@ class FilesystemStore:
         for name, file in files.items():
             shared = disk.stat_of(self._shared_path(owner, name)) if file.st_nlink > 1 else None
             last_link = file.st_nlink <= 1 + bool(shared and shared.st_ino == file.st_ino)
-            if last_link or not _DIGEST.fullmatch(name):  # only content is shared by entries
+            if last_link or not DIGEST.fullmatch(name):  # only content is shared by entries
                 freed.bytes += size_on_disk(file.st_size)
             else:
                 freed.exact = False
         shutil.rmtree(entry, ignore_errors=True)
-        for digest in filter(_DIGEST.fullmatch, files):
+        for digest in filter(DIGEST.fullmatch, files):
             disk.drop_if_unused(self._shared_path(owner, digest))
 
     def _trim(self, entry: Path, freed: Freed) -> None:
@@ -403,7 +452,7 @@ class FilesystemStore:
 def _measure(folder: Path, held: Holdings) -> None:
     """Add the files of an owner's entries to `held`, each once however many links it has."""
     linked: set[int] = set()
-    for kind in (*_KINDS, _HISTORY):
+    for kind in (*KINDS, _HISTORY):
         for entry in names_in(folder / kind, ENTRY_ID):
             with _skipping(entry):
                 for name, file in disk.files_in(folder.joinpath(kind, entry)).items():
@@ -411,7 +460,7 @@ def _measure(folder: Path, held: Holdings) -> None:
                     held.bytes += size * (file.st_ino not in linked)
                     if file.st_nlink > 1:
                         linked.add(file.st_ino)
-                    if _DIGEST.fullmatch(name):
+                    if DIGEST.fullmatch(name):
                         held.content_sizes.add(size)
 
 

@@ -17,17 +17,18 @@ from gateway.core.errors import QuotaError
 from gateway.storage.disk import BLOCK_BYTES, size_on_disk
 from gateway.storage.filesystem import Freed, Holdings, Stamp
 
-_QUICK_S = 0.02  # a measurement that takes less may be repeated at once
-_PAUSE_RATIO = 10  # after a longer one, so that a client's retries cannot keep the disk busy
+_PAUSE_RATIO = 10  # after a slow measurement, so that a client's retries cannot keep the store busy
 _FIRST_SWEEP_S = 0.5  # how long writes wait, at start-up, to learn what other owners hold
 _ENTRY_BYTES = 2 * BLOCK_BYTES  # apart from its content
 _FORM_BYTES = 8192  # of an upload's body, apart from its file
 
 
 class MeasuredStore(Protocol):
+    quick_s: float
+
     def owners(self) -> list[str]: ...
 
-    def stamp(self, owner: str) -> Stamp: ...
+    def stamp(self, owner: str) -> Stamp | None: ...
 
     def sweep(self, owner: str) -> Holdings: ...
 
@@ -193,7 +194,7 @@ class Quota:
         for owner in self._every_owner():
             with self._usage(owner) as usage:
                 self._refresh(owner, usage, wait=False)
-        self._all_paused_until = _pause_after(began)
+        self._all_paused_until = self._pause_after(began)
 
     def _measure(self, owner: str, usage: _OwnerUsage) -> None:
         """Measure an owner, whose lock is held. A write that ends meanwhile may count twice."""
@@ -212,7 +213,7 @@ class Quota:
                     held.content_sizes |= usage.written.content_sizes
                     held.stamp = () if usage.written.bytes else held.stamp
                     self._total += held.bytes - (usage.held.bytes if usage.held else 0)
-                    usage.held, usage.paused_until = held, _pause_after(began)
+                    usage.held, usage.paused_until = held, self._pause_after(began)
 
     def _every_owner(self) -> set[str]:
         with self._lock:
@@ -230,10 +231,9 @@ class Quota:
             with self._lock:
                 usage.users -= 1
 
-
-def _pause_after(began: float) -> float:
-    now = time.monotonic()
-    return now + _PAUSE_RATIO * (now - began - _QUICK_S)
+    def _pause_after(self, began: float) -> float:
+        now = time.monotonic()
+        return now + _PAUSE_RATIO * (now - began - self._store.quick_s)
 
 
 def _refusal(limits: StoreSettings, size: int, own: int | None) -> str:

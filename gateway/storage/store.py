@@ -1,14 +1,22 @@
-"""The store's async interface. It runs disk calls on threads, and translates their errors."""
+"""The store's async interface. It runs a folder's or a bucket's blocking calls on threads."""
 
 import asyncio
 import logging
-import os
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
@@ -18,6 +26,8 @@ import msgspec
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import DiskFullError, GatewayError, UnavailableError, is_disk_full
 from gateway.core.request import Json
+from gateway.storage.bucket.client import PART_BYTES
+from gateway.storage.bucket.store import BucketStore
 from gateway.storage.disk import size_on_disk
 from gateway.storage.filesystem import (
     EntryExistsError,
@@ -25,6 +35,7 @@ from gateway.storage.filesystem import (
     EntryKind,
     FilesystemStore,
     NewEntry,
+    PageRequest,
 )
 from gateway.storage.quota import Quota
 from gateway.storage.turns import StoredTurn, TurnCache
@@ -33,9 +44,9 @@ from gateway.workers.workspace import Workspace
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-SWEEP_S = 600
+SWEEP_S, RETRY_S = 600, 10
 THREADS, OWNER_THREADS = 64, 8  # in all, and the most that one owner's calls take
-Pick = Callable[[list[str], Callable[[str], Json | None]], T]
+UPLOAD_THREADS = 4  # for one owner's large writes to a bucket, each of which holds three parts
 
 
 def new_id(prefix: str) -> str:
@@ -48,8 +59,10 @@ class Store:
 
     def __init__(self, settings: StoreSettings) -> None:
         self.ttl_s = settings.ttl_s
-        self._filesystem = FilesystemStore(settings.dir or _default_folder())
-        self._quota = Quota(settings, self._filesystem)
+        url, self._folder = settings.url, FilesystemStore(settings.folder)
+        self._bucket = BucketStore(url, settings.folder, settings.cache_bytes) if url else None
+        self._backing = self._bucket or self._folder
+        self._quota = Quota(settings, self._backing)
         self._turns = TurnCache()
         # Its own, so that a slow volume cannot hold up requests that store nothing.
         self._threads = ThreadPoolExecutor(THREADS, "store")
@@ -59,10 +72,12 @@ class Store:
     @property
     def work(self) -> Path:
         """The parent for scratch folders that must be on the store's own file system."""
-        return self._filesystem.work
+        return self._folder.work
 
     async def aclose(self) -> None:
         self._sweeper.cancel()
+        if self._bucket:
+            self._bucket.client.close()
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
 
     def share_quotas(self, groups: Mapping[str, Collection[str]]) -> None:
@@ -77,7 +92,9 @@ class Store:
 
         def check() -> int:
             allowed = self._quota.check_upload(owner, size, whole=whole)
-            self._filesystem.prepare()
+            if self._bucket:  # a large body is worth a request, to refuse it before it is read
+                self._bucket.client.check(ask=size > PART_BYTES)
+            self._folder.prepare()
             return allowed
 
         return await self._on_thread(owner, check)
@@ -104,12 +121,10 @@ class Store:
         def put() -> None:
             encoded = msgspec.json.encode(record)
             new = NewEntry(encoded, files, expires_at, version, record.get("previous"))
-            with self._quota.reserve(
-                key.owner, *self._filesystem.cost(key.owner, new), force=force
-            ):
-                self._filesystem.put(key, new)
+            with self._quota.reserve(key.owner, *self._backing.cost(key.owner, new), force=force):
+                self._backing.put(key, new)
 
-        await self._on_thread(key.owner, put)
+        await self._write(key.owner, put, files.values())
 
     async def add_file(
         self, key: EntryKey, name: str, content: bytes | Path, *, force: bool = False
@@ -126,33 +141,33 @@ class Store:
                 suppress(EntryExistsError),
                 self._quota.reserve(key.owner, size_on_disk(size), set(), force=force),
             ):
-                if not self._filesystem.add_file(key, name, content):
+                if not self._backing.add_file(key, name, content):
                     raise EntryExistsError  # which gives the bytes back
                 return True
             return False
 
-        return await self._on_thread(key.owner, add)
+        return await self._write(key.owner, add, [content] if isinstance(content, Path) else [])
 
     async def file_names(self, key: EntryKey, prefix: str = "") -> list[str] | None:
         """Return the sorted names of an entry's files that start so, or None if it is deleted."""
-        return await self._on_thread(key.owner, self._filesystem.file_names, key, prefix)
+        return await self._on_thread(key.owner, self._backing.file_names, key, prefix)
 
     async def read_file(self, key: EntryKey, name: str) -> bytes | None:
         """Return one of an entry's small files, or None if it has no such file."""
-        return await self._on_thread(key.owner, self._filesystem.read_file, key, name)
+        return await self._on_thread(key.owner, self._backing.read_file, key, name)
 
     async def remove_files(self, key: EntryKey, names: Sequence[str]) -> None:
         """Delete files that `add_file` added. Missing ones are passed over."""
-        remove = partial(self._filesystem.remove_files, key, names)
+        remove = partial(self._backing.remove_files, key, names)
         await self._on_thread(key.owner, self._quota.release, key.owner, remove)
 
     async def owners(self) -> list[str]:
         """Return every owner that may have entries."""
-        return await self._on_thread("owners", self._filesystem.owners)
+        return await self._on_thread("owners", self._backing.owners)
 
     async def ids(self, owner: str, kind: EntryKind) -> list[str]:
         """Return an owner's ids of one kind, oldest first. Some may have expired."""
-        return await self._on_thread(owner, self._filesystem.ids, owner, kind)
+        return await self._on_thread(owner, self._backing.ids, owner, kind)
 
     async def get(self, key: EntryKey) -> Json | None:
         """Return an entry's record, or None if it is absent or has expired."""
@@ -171,34 +186,79 @@ class Store:
         """
         if not files:
             return []
+        if self._bucket:
+            with explaining_disk():
+                self._folder.prepare()
+                targets = [workspace.sibling_on(self.work).new_path() for _ in files]
+            lane = f"{files[0][0].owner} downloads"  # apart, since one may take minutes
+            return await self._on_thread(lane, self._bucket.checkout, files, targets)
         links: list[Path | None] = [None] * len(files)
         with suppress(OSError):  # the disk is full or read-only
             links = [workspace.sibling_on(self.work).new_path() for _ in files]
 
         def check_out() -> list[Path] | None:
             pairs = zip(files, links, strict=True)
-            paths = [path for file, to in pairs if (path := self._filesystem.checkout(*file, to))]
+            paths = [path for file, to in pairs if (path := self._folder.checkout(*file, to))]
             return paths if len(paths) == len(files) else None
 
         return await self._on_thread(files[0][0].owner, check_out)
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether `checkout` may have to download a whole file, so that `stream` is better."""
+        return self._bucket is not None
+
+    async def stream(
+        self, key: EntryKey, digest: str, start: int, end: int
+    ) -> AsyncIterator[bytes]:
+        """Yield a range of an entry's content from the bucket, or less if it has been deleted."""
+        assert self._bucket, "a folder's files are read where they are"
+        blocks = self._bucket.blocks(key, digest, start, end)
+        while block := await self._on_thread(key.owner, next, blocks, b""):
+            yield block
+
     async def delete(self, key: EntryKey) -> None:
-        delete = partial(self._filesystem.delete, key)
+        delete = partial(self._backing.delete, key)
         await self._on_thread(key.owner, self._quota.release, key.owner, delete)
 
-    async def find(self, owner: str, kind: EntryKind, pick: Pick[T]) -> T:
+    async def find(
+        self,
+        owner: str,
+        kind: EntryKind,
+        pick: Callable[[list[str], Callable[[str], Json | None]], T],
+    ) -> T:
         """Run `pick` off the event loop, with the ids, oldest first, and a way to read each."""
 
-        def read(name: str) -> Json | None:
-            with suppress(GatewayError):  # one damaged entry must not hide the rest
-                return self._read(EntryKey(owner, kind, name))
-            return None
-
         def find() -> T:
-            return pick(self._filesystem.ids(owner, kind), read)
+            found = dict(self._backing.records(owner, kind, PageRequest(256, None, False)))
+            return pick(list(found), lambda name: msgspec.json.decode(found[name], type=Json))
+
+        return await self._on_thread(f"{owner} listing", find, threads=1)
+
+    async def page(
+        self, owner: str, kind: EntryKind, page: PageRequest, wanted: Callable[[Json], bool]
+    ) -> list[tuple[str, Json]]:
+        """Return a page's ids and records. `wanted` is given each record, off the event loop."""
+
+        def records() -> Iterator[tuple[str, Json]]:
+            for name, record in self._backing.records(owner, kind, page):
+                with suppress(msgspec.DecodeError):  # one damaged entry must not hide the rest
+                    yield name, msgspec.json.decode(record, type=Json)
+
+        def read() -> list[tuple[str, Json]]:
+            return list(islice((each for each in records() if wanted(each[1])), page.limit))
 
         # One at a time, since a long listing also keeps the interpreter busy.
-        return await self._on_thread(f"{owner} listing", find, threads=1)
+        return await self._on_thread(f"{owner} listing", read, threads=1)
+
+    async def _write(self, owner: str, write: Callable[[], T], files: Iterable[Path]) -> T:
+        """Call `write`. A long upload to a bucket takes none of the owner's usual threads."""
+        if self._bucket:
+            with explaining_disk():
+                size = sum(path.stat().st_size for path in files)
+            if size > PART_BYTES:
+                return await self._on_thread(f"{owner} uploads", write, threads=UPLOAD_THREADS)
+        return await self._on_thread(owner, write)
 
     async def _on_thread(
         self, lane: str, work: Callable[[*Args], T], *args: *Args, threads: int = OWNER_THREADS
@@ -214,19 +274,19 @@ class Store:
             return await asyncio.wrap_future(running)
 
     def _read(self, key: EntryKey) -> Json | None:
-        record = self._filesystem.get(key)
+        record = self._backing.get(key)
         with _explaining_damage(key):
             return None if record is None else msgspec.json.decode(record, type=Json)
 
     def _read_chain(self, key: EntryKey) -> dict[str, StoredTurn]:
-        if (record := self._filesystem.get(key)) is None:
+        if (record := self._backing.get(key)) is None:
             return {}
         with _explaining_damage(key):
             turns = {key.id: (turn := StoredTurn.of(record))}
             self._turns.add((key.owner, key.id), turn)
             while name := turn.previous:
                 if name in turns or (earlier := self._read_earlier(key.owner, name)) is None:
-                    if self._filesystem.get(key) is None:  # it was deleted meanwhile
+                    if self._backing.get(key) is None:  # it was deleted meanwhile
                         return {}
                     raise GatewayError(f"{key.id} is damaged: an earlier turn of it is missing.")
                 turn = turns[name] = earlier
@@ -234,17 +294,21 @@ class Store:
 
     def _read_earlier(self, owner: str, name: str) -> StoredTurn | None:
         if (turn := self._turns.get((owner, name))) is None:
-            if (record := self._filesystem.get_earlier(EntryKey(owner, "responses", name))) is None:
+            if (record := self._backing.get_earlier(EntryKey(owner, "responses", name))) is None:
                 return None
             self._turns.add((owner, name), turn := StoredTurn.of(record))
         return turn
 
     async def _sweep(self, every_s: float) -> None:
         while True:
-            for sweep in self._quota.sweep, self._filesystem.sweep_drafts:
-                with suppress(GatewayError):
-                    await self._on_thread("sweeper", sweep)
-            await asyncio.sleep(every_s)
+            # Sooner if a bucket fails, since until a sweep ends the total may be unknown.
+            wait_s = min(RETRY_S, every_s) if self._bucket else every_s
+            with suppress(GatewayError):
+                await self._on_thread("sweeper", self._quota.sweep)
+                wait_s = every_s
+            with suppress(GatewayError):
+                await self._on_thread("sweeper", self._folder.sweep_drafts)
+            await asyncio.sleep(wait_s)
 
 
 @contextmanager
@@ -272,9 +336,3 @@ def explaining_disk() -> Iterator[None]:
         raise UnavailableError(
             f"The gateway cannot use its folder (store.dir): {error.strerror}."
         ) from None
-
-
-def _default_folder() -> Path:
-    # Not Path.home(), which raises for a container's user who has none.
-    home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
-    return Path(home, "omni-gateway", "store")

@@ -59,7 +59,7 @@ def test_deleting_frees_its_space_with_no_measuring(start, tmp_path, sweeps):
 
 
 def test_a_large_key_is_not_measured_again_at_once(start, tmp_path, sweeps, monkeypatch):
-    monkeypatch.setattr(quota, "_QUICK_S", -1)
+    monkeypatch.setattr(FilesystemStore, "quick_s", -1)
     monkeypatch.setattr(quota, "_PAUSE_RATIO", 1000)
     with start(StandIn(), store={"dir": tmp_path} | LIMITS).sdk() as sdk:
         upload(sdk, 300 * KIB)

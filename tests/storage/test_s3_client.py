@@ -3,6 +3,7 @@
 import pytest
 
 from gateway import s3
+from gateway.core.s3_urls import split_url
 from tests.support.s3 import KEY_ID, hang, s3_error
 
 
@@ -22,7 +23,7 @@ def failure(name, silence_s=30):
     ],
 )
 def test_a_url_is_split_as_written(url, parts):
-    assert s3.split_url(url) == parts
+    assert split_url(url) == parts
 
 
 @pytest.mark.parametrize(
@@ -34,7 +35,7 @@ def test_a_url_is_split_as_written(url, parts):
 )
 def test_a_url_that_could_be_misread_is_refused(url):
     with pytest.raises(ValueError, match="path"):
-        s3.split_url(url)
+        split_url(url)
 
 
 def test_variables_may_be_empty_or_end_in_a_newline(bucket, monkeypatch):

@@ -15,6 +15,7 @@ from gateway.core.s3_urls import split_url
 from gateway.storage.bucket.copying import StoreCopy
 from gateway.storage.bucket.store import BucketStore
 from gateway.storage.filesystem import KINDS, FilesystemStore
+from gateway.storage.store import folder_of
 
 
 def run(places: list[str], settings: StoreSettings) -> None:
@@ -53,4 +54,4 @@ def _choose(places: list[str], settings: StoreSettings) -> tuple[Path, str]:
         require_extra("obstore", "s3")
     except ValueError as error:
         raise ConfigError(f"the bucket: {error}") from None
-    return Path(folders[0]) if folders else settings.folder, url
+    return Path(folders[0]) if folders else folder_of(settings), url

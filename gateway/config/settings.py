@@ -5,9 +5,7 @@ docs/configuration.md, so it is Markdown, with links relative to docs/. Where an
 is worked out later, a last paragraph that starts with "Default:" says what it comes to.
 """
 
-import os
 from collections import Counter
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import (
@@ -192,13 +190,6 @@ class StoreSettings(StrictModel):
             split_url(url)
             require_extra("obstore", "s3")
         return url
-
-    @property
-    def folder(self) -> Path:
-        """`dir`, or its default."""
-        # Not Path.home(), which raises for a container's user who has none.
-        home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
-        return self.dir or Path(home, "omni-gateway", "store")
 
 
 class Timeouts(StrictModel):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import secrets
 import time
 from collections.abc import (
@@ -59,8 +60,9 @@ class Store:
 
     def __init__(self, settings: StoreSettings) -> None:
         self.ttl_s = settings.ttl_s
-        url, self._folder = settings.url, FilesystemStore(settings.folder)
-        self._bucket = BucketStore(url, settings.folder, settings.cache_bytes) if url else None
+        url, folder = settings.url, folder_of(settings)
+        self._folder = FilesystemStore(folder)
+        self._bucket = BucketStore(url, folder, settings.cache_bytes) if url else None
         self._backing = self._bucket or self._folder
         self._quota = Quota(settings, self._backing)
         self._turns = TurnCache()
@@ -336,3 +338,10 @@ def explaining_disk() -> Iterator[None]:
         raise UnavailableError(
             f"The gateway cannot use its folder (store.dir): {error.strerror}."
         ) from None
+
+
+def folder_of(settings: StoreSettings) -> Path:
+    """Return `store.dir`, or its default."""
+    # Not Path.home(), which raises for a container's user who has none.
+    home = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
+    return settings.dir or Path(home, "omni-gateway", "store")

@@ -21,7 +21,9 @@ class JobSettings(StrictModel):
     completion_windows: list[CompletionWindow] = Field(default=["24h"], min_length=1)
     """What a [batch](batches.md) may give as its `completion_window`, such as `[24h, 7d]`."""
 
-    max_batch_lines: Annotated[int, Field(gt=0, le=1_000_000)] = 50_000
+    max_batch_lines: Annotated[int, Field(gt=0, le=250_000)] = (
+        50_000  # a shard's lines fit a file's name
+    )
     """The most requests in a batch."""
 
     max_batch_bytes: PositiveInt = 200 * MIB

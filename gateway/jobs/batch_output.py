@@ -76,21 +76,19 @@ class OutputWriter:
         why = ending.error.message if ending.error else _NOT_RUN.get(ending.status, "")
         self._not_run = {"code": f"batch_{ending.status}", "message": why}
 
-    def add_shard(self, lines: Sequence[BatchLine], results: Iterable[Path]) -> None:
-        """Add the results in these files, and an error for each line that has none."""
+    def add_shard(self, lines: Sequence[BatchLine], results: Iterable[bytes]) -> None:
+        """Add these results, and an error for each line that has none."""
         missing = dict.fromkeys(line.custom_id for line in lines)
         with (
             self.paths["completed"].open("ab") as output,
             self.paths["failed"].open("ab") as errors,
         ):
-            for path in results:
-                with path.open("rb") as file:
-                    for text in file:
-                        result = msgspec.json.decode(text, type=_Result)
-                        del missing[result.custom_id]
-                        (errors if result.error else output).write(text)
-                        self.counts["failed" if result.error else "completed"] += 1
-                        self._tokens.update(_tokens_in(result.response.body.usage))
+            for text in results:
+                result = msgspec.json.decode(text, type=_Result)
+                del missing[result.custom_id]
+                (errors if result.error else output).write(text)
+                self.counts["failed" if result.error else "completed"] += 1
+                self._tokens.update(_tokens_in(result.response.body.usage))
             errors.writelines(
                 _line(secrets.token_hex(16), custom_id, None, self._not_run)
                 for custom_id in missing

@@ -25,10 +25,10 @@ from gateway.jobs.batch_state import (
     Ending,
     Validated,
     ended_batch,
-    results_by_shard,
     unfinished_batch,
 )
 from gateway.jobs.entry import add_first, check_out, read_json, with_digest
+from gateway.jobs.shard_results import results_by_shard
 from gateway.runtime.services import Services
 from gateway.storage.files import file_object, put_file
 from gateway.storage.filesystem import JOBS, EntryExistsError, EntryKey
@@ -119,7 +119,7 @@ class BatchPlan:
             with closing(workspace.child()) as scratch:
                 paths = await check_out(store, job, results[number].files, scratch)
                 lines = await asyncio.to_thread(read_shard, index, span)
-                await asyncio.to_thread(writer.add_shard, lines, paths)
+                await asyncio.to_thread(writer.add_shard, lines, results[number].read(paths))
         return writer
 
     async def _put_file(self, file_id: str, path: Path, kind: str) -> None:

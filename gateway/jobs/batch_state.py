@@ -4,10 +4,7 @@ docs/storage.md gives the files. Each is written once and never changed, so any 
 can add to a job with no lock, and a listing is enough to count its results.
 """
 
-import re
-from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
@@ -15,12 +12,11 @@ from msgspec import Struct
 
 from gateway.core.request import Json
 from gateway.jobs.batch_input import LineError, ShardSpan
+from gateway.jobs.shard_results import results_by_shard
 
 VALIDATED, ENDING = "validated", "ending"
 OUTPUT = "output-"  # then the digits of the ids of the two files that are being written
 EndStatus = Literal["completed", "cancelled", "expired", "failed"]
-_LINE = re.compile(r"shard-(\d+)-line-(\d+)-(completed|failed)")
-_MERGED = re.compile(r"shard-(\d+)-merged-(\d+)-(\d+)")
 _TIMES = ("in_progress", "finalizing", "completed", "failed", "expired", "cancelling", "cancelled")
 
 
@@ -39,50 +35,6 @@ class Ending(Struct):
     at: int
     status: EndStatus
     error: LineError | None = None
-
-
-@dataclass
-class ShardResults:
-    """The files that hold one shard's results: one for each line, until they are merged."""
-
-    lines: dict[int, str] = field(default_factory=dict)  # by the line's place in the shard
-    merged: str | None = None
-
-    @property
-    def files(self) -> list[str]:
-        """Those to read for each result once, in order."""
-        return [self.merged] if self.merged else [self.lines[at] for at in sorted(self.lines)]
-
-    @property
-    def counts(self) -> tuple[int, int]:
-        """How many lines have completed, and how many have failed."""
-        if found := _MERGED.fullmatch(self.merged or ""):
-            return int(found[2]), int(found[3])
-        failed = sum(name.endswith("failed") for name in self.lines.values())
-        return len(self.lines) - failed, failed
-
-
-def shard_prefix(shard: int) -> str:
-    return f"shard-{shard}-"
-
-
-def line_name(shard: int, place: int, *, failed: bool) -> str:
-    return f"{shard_prefix(shard)}line-{place}-{'failed' if failed else 'completed'}"
-
-
-def merged_name(shard: int, completed: int, failed: int) -> str:
-    return f"{shard_prefix(shard)}merged-{completed}-{failed}"
-
-
-def results_by_shard(names: Iterable[str]) -> defaultdict[int, ShardResults]:
-    """Group a job's files. Of a line that two processes ran, a completed result is preferred."""
-    shards: defaultdict[int, ShardResults] = defaultdict(ShardResults)
-    for name in sorted(names):
-        if found := _LINE.fullmatch(name):
-            shards[int(found[1])].lines.setdefault(int(found[2]), name)
-        elif found := _MERGED.fullmatch(name):
-            shards[int(found[1])].merged = name
-    return shards
 
 
 def new_batch(batch_id: str, now: int, window_s: int, given: Json) -> Json:

@@ -1,9 +1,8 @@
 """Run one batch's steps in this process: its PLAN, and the lines of each shard."""
 
 import asyncio
-import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,21 +18,19 @@ from gateway.jobs.batch_input import BatchLine, LineError
 from gateway.jobs.batch_output import result_line
 from gateway.jobs.batch_plan import BatchPlan, read_shard
 from gateway.jobs.batch_request import ENDPOINTS
-from gateway.jobs.batch_state import (
-    ENDING,
-    VALIDATED,
-    Ending,
-    ShardResults,
-    Validated,
-    line_name,
-    merged_name,
-    results_by_shard,
-    shard_prefix,
-)
+from gateway.jobs.batch_state import ENDING, VALIDATED, Ending, Validated
 from gateway.jobs.entry import add_first, check_out, read_json
 from gateway.jobs.pacing import Pacer
 from gateway.jobs.queue import PLAN, Step, UnfinishedStepError
 from gateway.jobs.request import RequestRunner, Submitter
+from gateway.jobs.shard_results import (
+    LineResult,
+    ShardResults,
+    ShardWriter,
+    merged_name,
+    results_by_shard,
+    shard_prefix,
+)
 from gateway.runtime.inference import Body, Inference, decode_body
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.services import Services
@@ -108,12 +105,13 @@ class BatchSteps:
         """Run the lines that have no result, and then merge the shard's results into one file."""
         source = await self._open_input()
         lines = await asyncio.to_thread(read_shard, source.index, source.validated.shards[shard])
-        results, _ = await self._results(shard)
+        results = await self._results(shard)
+        writer = ShardWriter(shard, lambda *file: through_outage(partial(self._add, *file)))
         tasks: list[asyncio.Task[None]] = []
         try:
-            for place, line in enumerate(() if results.merged else lines):
-                if place not in results.lines and await self._pacer.wait_for_room():
-                    tasks.append(self._pacer.start(self._run_line(shard, place, line)))
+            for place, line in enumerate(lines):
+                if not results.has(place) and await self._pacer.wait_for_room():
+                    tasks.append(self._pacer.start(self._run_line(writer, place, line)))
             on_started()
             if tasks:
                 await asyncio.wait(tasks)
@@ -126,21 +124,19 @@ class BatchSteps:
         if not self._ending and not await self._merge(shard, len(lines)):
             raise UnfinishedStepError
 
-    async def _run_line(self, shard: int, place: int, line: BatchLine) -> None:
+    async def _run_line(self, writer: ShardWriter, place: int, line: BatchLine) -> None:
         start = partial(self._start_inference, line)
         request_id, reply = await self._requests.run(self._submitter, start, self._pacer)
-        name = line_name(shard, place, failed=not isinstance(reply, bytes))
-        await through_outage(
-            partial(self._add, name, result_line(line.custom_id, request_id, reply))
-        )
+        text = result_line(line.custom_id, request_id, reply)
+        await writer.add(LineResult(place, not isinstance(reply, bytes), text))
 
-    async def _add(self, name: str, result: bytes) -> None:
-        """Store a result. One that passes the quota is kept, and ends the batch."""
+    async def _add(self, name: str, results: bytes) -> None:
+        """Store some results. Those that pass the quota are kept, and end the batch."""
         with self._runtime.using() as services:
             try:
-                await services.store.add_file(self._job, name, result, force=self._ending)
+                await services.store.add_file(self._job, name, results, force=self._ending)
             except QuotaError as error:
-                await services.store.add_file(self._job, name, result, force=True)
+                await services.store.add_file(self._job, name, results, force=True)
                 why = f"The batch stopped, since its results cannot be stored. {error.message}"
                 await self._end(Ending(int(time.time()), "failed", LineError(error.code, why)))
 
@@ -165,26 +161,26 @@ class BatchSteps:
 
     async def _merge(self, shard: int, count: int) -> bool:
         """Replace a shard's results by one file. Return False if some line has none."""
-        results, names = await self._results(shard)
+        results = await self._results(shard)
         with self._runtime.using() as services, closing(self._workspace.child()) as scratch:
             store = services.store
-            if not (merged := results.merged):
-                if len(results.lines) < count:
+            if not results.merged:
+                if sum(results.counts) < count:
                     return False
                 paths = await check_out(store, self._job, results.files, scratch)
                 joined = scratch.sibling_on(store.work).new_path()
-                await asyncio.to_thread(_join, paths, joined)
+                await asyncio.to_thread(_write_lines, results.read(paths), joined)
                 merged = merged_name(shard, *results.counts)
                 await store.add_file(self._job, merged, joined, force=True)
-            await store.remove_files(self._job, [name for name in names if "line" in name])
+            await store.remove_files(self._job, list(results.groups))
         return True
 
-    async def _results(self, shard: int) -> tuple[ShardResults, list[str]]:
+    async def _results(self, shard: int) -> ShardResults:
         with self._runtime.using() as services:
             names = await services.store.file_names(self._job, shard_prefix(shard))
         if names is None:
             raise EntryEndedError
-        return results_by_shard(names)[shard], names
+        return results_by_shard(names)[shard]
 
     async def _open_input(self) -> _Input:
         """Return the input, which is checked out once, and again if its folder is deleted."""
@@ -223,8 +219,6 @@ def _read_body(source: Path, line: BatchLine, spool: Path | None) -> Body:
     return spool
 
 
-def _join(paths: list[Path], joined: Path) -> None:
-    with joined.open("wb") as out:
-        for path in paths:
-            with path.open("rb") as file:
-                shutil.copyfileobj(file, out)
+def _write_lines(lines: Iterable[bytes], path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(lines)

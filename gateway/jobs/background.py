@@ -106,8 +106,9 @@ class BackgroundSteps:
         job = EntryKey(self._owner, "jobs", step.job)
         with self._runtime.using() as services:
             store = services.store
-            record = await store.get(job)
-            if not record or await store.get(replace(job, kind="responses")):
+            if not (record := await store.get(job)):
+                return []
+            if await store.get(replace(job, kind="responses")):
                 await store.delete(job)
                 return []
             try:

@@ -154,7 +154,7 @@ def _read_line(text: bytes, endpoint: str) -> tuple[str, int, memoryview]:
     if not (isinstance(custom_id, str) and 0 < len(custom_id) <= MAX_CUSTOM_ID):
         wanted = f"a string of 1 to {MAX_CUSTOM_ID} characters"
         raise _wrong("invalid_custom_id", "custom_id", wanted, custom_id)
-    if str(method).upper() != "POST":
+    if str(method).strip().upper() != "POST":
         raise _wrong("invalid_method", "method", "POST", method)
     if str(url).strip("/ ") != endpoint.strip("/"):
         raise _wrong("mismatched_endpoint", "url", f"the batch's endpoint, {endpoint}", url)

@@ -1,12 +1,11 @@
 """Find a principal's entries, which may be under the owners of keys that its key replaces."""
 
 from collections.abc import Callable
-from itertools import islice
 from typing import NamedTuple
 
 from gateway.core.principal import Principal
 from gateway.core.request import Json
-from gateway.storage.filesystem import EntryKey, EntryKind
+from gateway.storage.filesystem import EntryKey, EntryKind, PageRequest
 from gateway.storage.store import Store
 
 
@@ -51,17 +50,10 @@ class Entries:
 
         `wanted` is given each record, off the event loop.
         """
-
-        def pick(ids: list[str], read: Callable[[str], Json | None]) -> list[tuple[str, Json]]:
-            ids = [name for name in ids if name.startswith(prefix)]
-            if after:
-                ids = [name for name in ids if (name < after if newest_first else name > after)]
-            records = ((name, read(name)) for name in (reversed(ids) if newest_first else ids))
-            return list(islice(((n, r) for n, r in records if r and wanted(r)), limit))
-
+        page = PageRequest(limit, after, newest_first, prefix)
         found = [
             FoundEntry(EntryKey(owner, self._kind, name), record)
             for owner in self._principal.owners
-            for name, record in await self._store.find(owner, self._kind, pick)
+            for name, record in await self._store.page(owner, self._kind, page, wanted)
         ]
         return sorted(found, key=lambda entry: entry.key.id, reverse=newest_first)[:limit]

@@ -29,12 +29,12 @@ class FileStore:
 
     async def describe(self, file_id: str) -> Json:
         """Return an upload's file object, or raise UnknownFileError."""
-        public: Json = (await self._find(file_id)).record["object"]
+        public: Json = (await self.find(file_id)).record["object"]
         return public
 
     async def open(self, file_id: str) -> Upload:
         """Return an upload, whose path stays readable until the request ends even if deleted."""
-        key, record = await self._find(file_id)
+        key, record = await self.find(file_id)
         public, digest = record["object"], record["sha256"]
         paths = await self._store.checkout([(key, digest)], self._workspace)
         if paths is None:
@@ -57,7 +57,7 @@ class FileStore:
 
     async def delete(self, file_id: str) -> None:
         """Delete an upload, or raise UnknownFileError."""
-        await self._store.delete((await self._find(file_id)).key)
+        await self._store.delete((await self.find(file_id)).key)
 
     async def page(
         self, limit: int, after: str | None, purpose: str | None, *, newest_first: bool
@@ -70,7 +70,8 @@ class FileStore:
         found = await self._entries.page(limit, after, newest_first=newest_first, wanted=wanted)
         return [entry.record["object"] for entry in found]
 
-    async def _find(self, file_id: str) -> FoundEntry:
+    async def find(self, file_id: str) -> FoundEntry:
+        """Return an upload's entry, or raise UnknownFileError."""
         if found := await self._entries.find(file_id):
             return found
         raise _unknown(file_id)

@@ -14,6 +14,7 @@ from gateway.core.request import Json, Media
 from gateway.formats.form import Form
 from gateway.server.body import check_size, promised_bytes, read_form
 from gateway.server.context import Http, HttpContext
+from gateway.server.download import from_bucket, validators
 from gateway.server.endpoint import LimitedRoute
 from gateway.server.paging import PageQuery, page_body, page_query
 from gateway.server.responder import JsonResponse
@@ -80,14 +81,20 @@ async def delete_file(files: Files, file_id: str) -> Response:
 
 
 @router.get("/{file_id}/content", operation_id="getFileContent")
-async def download_file(files: Files, file_id: str) -> Response:
+async def download_file(http: Http, files: Files, file_id: str) -> Response:
     """Download a file as it was uploaded."""
-    upload = await files.open(file_id)
+    store, file = http.services.store, await files.find(file_id)
+    name = quote(file.record["object"]["filename"], safe="")
     headers = {
-        "content-disposition": f"attachment; filename*=UTF-8''{quote(upload.name, safe='')}",
+        "content-disposition": f"attachment; filename*=UTF-8''{name}",
         "x-content-type-options": "nosniff",
         "cache-control": "private",
     }
+    if store.is_remote:
+        headers |= validators(file)
+        if streamed := from_bucket(store, file, http.scope, headers):
+            return streamed
+    upload = await files.open(file_id)
     # Never the uploader's own type: a browser would run an HTML file on the gateway's origin.
     response = FileResponse(
         upload.file.path, headers=headers, media_type="application/octet-stream"

@@ -8,6 +8,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.cost import (
+    batches,
     first_token,
     gaps,
     length,
@@ -34,6 +35,9 @@ BENCHMARKS = {
         messages.messages,
         gaps.gaps,
         neighbour.neighbour,
+        batches.batch_lines,
+        batches.batch_fleet,
+        batches.batch_affinity,
         video.video,
         video.split,
         video.follow_up,

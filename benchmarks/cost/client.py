@@ -89,9 +89,9 @@ class Driver:
         check_words(response.status, reply if route.stream_end in reply[-32:] else b"", words)
         return times
 
-    async def upload(self, server: RunningServer, path: Path) -> str:
+    async def upload(self, server: RunningServer, path: Path, purpose: str = "user_data") -> str:
         with path.open("rb") as file:
-            form = aiohttp.FormData({"purpose": "user_data"})
+            form = aiohttp.FormData({"purpose": purpose})
             form.add_field("file", file, filename=path.name)
             async with self.http.post(f"{server.url}/v1/files", data=form) as response:
                 response.raise_for_status()

@@ -71,7 +71,8 @@ async def batch_fleet(bench: Bench) -> list[Figure]:
         wait = Figure(f"An interactive key's p95 wait for a slot, {where}", "ms")
         bodies = _questions(2 * slots * bench.scaled(TURNS))
         for seed, (subject, run) in itertools.product(range(bench.runs), _subjects(2 * slots)):
-            async with _fleet(2, slots, seed, workers, limited=limited) as (server, backends):
+            known = limited or subject == LOOP  # the peer is always ideal
+            async with _fleet(2, slots, seed, workers, limited=known) as (server, backends):
                 waits = await _waits_during(run(bench, server, bodies), bench, server, backends)
             busy.add(subject, 100 * busy_share(backends))
             wait.add(subject, 1e3 * statistics.quantiles(waits, n=20, method="inclusive")[-1])
@@ -88,7 +89,7 @@ async def batch_affinity(bench: Bench) -> list[Figure]:
         (bench.scaled(200), 5, 4),
         (1, bench.scaled(500), 4),
     ):
-        where = f"{questions} questions on each of {files} images, {count} backends"
+        where = f"{files} x {questions} images x questions, {count} backends"
         seen = Figure(f"Lines whose backend had seen the image, {where}", "%", more_is_better=True)
         busy = Figure("The same, slots in use", "%", more_is_better=True)
         parts = [inline("image", "image/jpeg", image(number=number)) for number in range(files)]

@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.fixtures",
     "tests.support.browser",
     "tests.support.s3",
+    "tests.support.stores",
     "tests.contract.fixtures",
 ]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -87,9 +87,9 @@ def test_a_follow_up_reads_one_record_however_long_its_chain(start, tmp_path, mo
     assert reads.count("record.json") == 1
 
 
-def test_a_deleted_response_is_gone_but_its_turn_stays_while_needed(start, tmp_path):
+def test_a_deleted_response_is_gone_but_its_turn_stays_while_needed(start, place):
     backend = StandIn()
-    gateway, other = (start(b, store={"dir": tmp_path}) for b in (StandIn(), backend))
+    gateway, other = (start(b, store=place.settings()) for b in (StandIn(), backend))
     with gateway.sdk() as sdk, other.sdk() as elsewhere:
         (first,) = chain(sdk, ["one"], metadata={"label": "only the first's"})
         (trunk, left), (right,) = chain(sdk, ["two", "left"], first), chain(sdk, ["right"], first)
@@ -101,17 +101,17 @@ def test_a_deleted_response_is_gone_but_its_turn_stays_while_needed(start, tmp_p
                 read(trunk)
         with pytest.raises(openai.APIStatusError, match="There is no response"):
             chain(sdk, ["And?"], trunk)
-        assert b"only the first's" not in on_disk(tmp_path)
+        assert b"only the first's" not in b"".join(place.contents())
         assert elsewhere.responses.input_items.list(left).data == listed
         elsewhere.responses.create(
             model="omni", input="And?", previous_response_id=left, store=False
         )
         assert questions(backend) == ["one", "two", "left", "And?"]
         elsewhere.responses.delete(left)
-        assert b'"two"' not in on_disk(tmp_path)
-        assert b'"one"' in on_disk(tmp_path)
+        assert b'"two"' not in b"".join(place.contents())
+        assert b'"one"' in b"".join(place.contents())
         sdk.responses.delete(right)
-    assert not list(tmp_path.glob("*/*/resp_*"))
+    assert place.responses() == []
 
 
 def test_input_items_lists_the_whole_chain_with_ids_that_do_not_change(sdk):
@@ -143,9 +143,9 @@ def test_a_chain_outlives_its_first_response_and_leaves_with_its_last(start, tmp
     assert stored_bytes(tmp_path) == 0
 
 
-def test_a_response_whose_previous_one_is_deleted_meanwhile_is_stored_whole(start, tmp_path):
+def test_a_response_whose_previous_one_is_deleted_meanwhile_is_stored_whole(start, place):
     backend = StandIn()
-    with start(backend, store={"dir": tmp_path}).sdk() as sdk:
+    with start(backend, store=place.settings()).sdk() as sdk:
         ids = chain(sdk, [with_picture(6), "two"])
 
         async def after_deleting(request):
@@ -156,14 +156,14 @@ def test_a_response_whose_previous_one_is_deleted_meanwhile_is_stored_whole(star
 
         backend.answer = after_deleting
         (third,) = chain(sdk, ["three"], ids[-1])
-        assert [path.name for path in tmp_path.glob("*/*/resp_*")] == [third]
+        assert place.responses() == [third]
         chain(sdk, ["four"], third)
     assert questions(backend)[1:] == ["two", "three", "four"]
     assert media.number_on(backend.seen[0].pictures[0]) == 6
 
 
-def test_a_kept_turn_counts_against_the_quota_until_it_goes(start, tmp_path):
-    with start(StandIn(), store={"dir": tmp_path, "max_key_bytes": 200 * KIB}).sdk() as sdk:
+def test_a_kept_turn_counts_against_the_quota_until_it_goes(start, place):
+    with start(StandIn(), store=place.settings(max_key_bytes=200 * KIB)).sdk() as sdk:
         first, second = chain(sdk, ["a" * 120 * KIB, "two"])
         sdk.responses.delete(first)
         assert not sdk.responses.create(model="omni", input="b" * 120 * KIB).store
@@ -182,10 +182,11 @@ def test_a_chain_that_has_lost_a_turn_is_an_error_and_no_shorter_conversation(st
         chain(sdk, ["And?"], ids[-1])
 
 
-def test_a_store_of_format_4_opens_with_the_turn_of_a_deleted_response(start, tmp_path):
-    store, backend = shutil.copytree(FORMAT_4, tmp_path / "store"), StandIn()
-    with start(backend, store={"dir": store}).sdk("old key") as sdk:
-        second, third = sorted(path.name for path in store.glob("*/responses/*"))
+def test_a_store_of_format_4_opens_with_the_turn_of_a_deleted_response(start, place):
+    place.load(sample := FORMAT_4)
+    backend = StandIn()
+    with start(backend, store=place.settings()).sdk("old key") as sdk:
+        second, third = sorted(path.name for path in sample.glob("*/responses/*"))
         assert sdk.responses.retrieve(third).previous_response_id == second
         sdk.responses.delete(second)
         (fourth,) = chain(sdk, ["And?"], third)
@@ -193,7 +194,7 @@ def test_a_store_of_format_4_opens_with_the_turn_of_a_deleted_response(start, tm
         assert questions(backend)[1:] == ["Is it a card?", "Which number?", "And?"]
         for name in third, fourth:
             sdk.responses.delete(name)
-    assert not entry_files(store)
+    assert place.contents() == []
 
 
 def put(store, previous=None):

@@ -70,8 +70,8 @@ def test_a_large_key_is_not_measured_again_at_once(start, tmp_path, sweeps, monk
     assert sweeps == []
 
 
-def test_space_that_another_gateway_or_expiry_frees_can_be_used(start, tmp_path, sweeps):
-    one, two = (start(StandIn(), store={"dir": tmp_path} | LIMITS) for _ in "ab")
+def test_space_that_another_gateway_or_expiry_frees_can_be_used(start, place, sweeps):
+    one, two = (start(StandIn(), store=place.settings(**LIMITS)) for _ in "ab")
     with one.sdk() as sdk, two.sdk() as other:
         file = upload(sdk, 400 * KIB)
         refused(sdk, 300 * KIB)
@@ -107,8 +107,8 @@ def test_a_key_whose_store_work_hangs_holds_up_no_other(start, tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_the_same_bytes_can_be_uploaded_again_near_the_quota(start, tmp_path, chunked):
-    gateway = start(StandIn(), store={"dir": tmp_path} | LIMITS)
+def test_the_same_bytes_can_be_uploaded_again_near_the_quota(start, place, chunked):
+    gateway = start(StandIn(), store=place.settings(**LIMITS))
     statuses = []
     for seed in 0, 0, 1:
         body, kind = form_of(400 * KIB, seed)
@@ -118,8 +118,8 @@ def test_the_same_bytes_can_be_uploaded_again_near_the_quota(start, tmp_path, ch
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_an_upload_over_the_quota_is_refused_before_it_has_arrived(start, tmp_path, chunked):
-    gateway = start(StandIn(), store={"dir": tmp_path} | LIMITS)
+def test_an_upload_over_the_quota_is_refused_before_it_has_arrived(start, place, chunked):
+    gateway = start(StandIn(), store=place.settings(**LIMITS))
     with gateway.sdk() as sdk:
         upload(sdk, 300 * KIB)
     body, kind = form_of(400 * KIB if chunked else 250 * KIB)
@@ -134,8 +134,8 @@ def test_an_upload_over_the_quota_is_refused_before_it_has_arrived(start, tmp_pa
         assert client.recv(12) == b"HTTP/1.1 413"
 
 
-def test_another_keys_equal_file_changes_nothing_that_a_key_is_told(start, tmp_path):
-    gateway = start(StandIn(), store={"dir": tmp_path} | LIMITS)
+def test_another_keys_equal_file_changes_nothing_that_a_key_is_told(start, place):
+    gateway = start(StandIn(), store=place.settings(**LIMITS))
     with gateway.sdk("one") as one, gateway.sdk("two") as two:
         upload(one, 300 * KIB, seed=1)
         before = refused(one, 300 * KIB)

@@ -73,10 +73,10 @@ def test_a_killed_gateway_keeps_what_was_stored_and_shows_no_half_upload(tmp_pat
     backend.stop()
 
 
-def test_two_gateways_share_a_folder(start, tmp_path):
+def test_two_gateways_share_a_store(start, place):
     with (
-        start(StandIn(), store={"dir": tmp_path}).sdk() as one,
-        start(StandIn(), store={"dir": tmp_path}).sdk() as two,
+        start(StandIn(), store=place.settings()).sdk() as one,
+        start(StandIn(), store=place.settings()).sdk() as two,
     ):
         file = upload(one, KIB)
         assert two.files.list().data == [file]
@@ -84,13 +84,14 @@ def test_two_gateways_share_a_folder(start, tmp_path):
         assert one.files.list().data == []
 
 
-def test_a_store_of_format_1_opens_intact(start, tmp_path):
+def test_a_store_of_format_1_opens_intact(start, place):
     """Users have stores like this one. Never make it again: migrate it."""
-    store, backend = shutil.copytree(FORMAT_1, tmp_path / "store"), StandIn()
-    with start(backend, store={"dir": store}).sdk("old key") as sdk:
+    place.load(sample := FORMAT_1)
+    backend = StandIn()
+    with start(backend, store=place.settings()).sdk("old key") as sdk:
         (file,) = sdk.files.list()
         assert sdk.files.content(file.id).read() == b"Bring a hat.\n"
-        response = sdk.responses.retrieve(next(store.glob("*/responses/*")).name)
+        response = sdk.responses.retrieve(next(sample.glob("*/responses/*")).name)
         assert [item.type for item in response.output] == ["reasoning", "function_call"]
         assert len(sdk.responses.input_items.list(response.id).data) == 1
         result = {
@@ -107,22 +108,23 @@ def test_a_store_of_format_1_opens_intact(start, tmp_path):
     assert told["content"] == "Sun"
 
 
-def test_a_store_of_format_2_opens_with_each_parts_options(start, tmp_path):
-    store, backend = shutil.copytree(FORMAT_2, tmp_path / "store"), StandIn()
-    with start(backend, store={"dir": store}).sdk("old key") as sdk:
-        (previous,) = store.glob("*/responses/*")
+def test_a_store_of_format_2_opens_with_each_parts_options(start, place):
+    place.load(sample := FORMAT_2)
+    backend = StandIn()
+    with start(backend, store=place.settings()).sdk("old key") as sdk:
+        (previous,) = sample.glob("*/responses/*")
         sdk.responses.create(model="omni", input="And?", previous_response_id=previous.name)
         sdk.responses.create(model="omni", input=with_picture())
     clip = backend.requests[-2]["messages"][0]["content"][0]["audio_url"]["url"]
     assert len(base64.b64decode(clip.partition(",")[2])) == 44 + 2 * 16_000
-    metas = sorted(store.glob("*/responses/*/meta.json"))
-    assert [json.loads(meta.read_text())["format"] for meta in metas] == [4, 4, 1]
+    assert place.formats() == [4 if place.marks_previous else 2, 4, 1]
 
 
-def test_a_store_of_format_3_opens_with_the_tools_that_were_found(start, tmp_path):
-    store, backend = shutil.copytree(FORMAT_3, tmp_path / "store"), StandIn()
-    with start(backend, store={"dir": store}).sdk("old key") as sdk:
-        (previous,) = store.glob("*/responses/*")
+def test_a_store_of_format_3_opens_with_the_tools_that_were_found(start, place):
+    place.load(sample := FORMAT_3)
+    backend = StandIn()
+    with start(backend, store=place.settings()).sdk("old key") as sdk:
+        (previous,) = sample.glob("*/responses/*")
         sdk.responses.create(model="omni", input="And?", previous_response_id=previous.name)
     answers = (m for m in backend.requests[-1]["messages"] if "tool_calls" in m)
     assert [m["tool_calls"][0]["function"]["name"] for m in answers] == [
@@ -131,8 +133,7 @@ def test_a_store_of_format_3_opens_with_the_tools_that_were_found(start, tmp_pat
         "log",
     ]
     assert list(offered(backend)) == ["log", "tide"]
-    metas = store.glob("*/responses/*/meta.json")
-    assert [json.loads(meta.read_text())["format"] for meta in metas] == [4, 4]
+    assert place.formats() == [4 if place.marks_previous else 3, 4]
 
 
 @pytest.mark.parametrize(("meta", "words"), [('{"format": 99}', "newer release"), ("{", "damaged")])
@@ -148,8 +149,8 @@ def test_an_entry_that_cannot_be_read_is_named_and_left_alone(start, tmp_path, m
     assert path.read_text() == meta
 
 
-def test_quotas_hold_for_each_key_and_in_all_and_deleting_frees_space(start, tmp_path):
-    limits = {"dir": tmp_path, "max_key_bytes": 500 * KIB, "max_bytes": 800 * KIB}
+def test_quotas_hold_for_each_key_and_in_all_and_deleting_frees_space(start, place):
+    limits = place.settings(max_key_bytes=500 * KIB, max_bytes=800 * KIB)
     gateway = start(StandIn(), store=limits)
     with gateway.sdk("one") as one, gateway.sdk("two") as two, ThreadPoolExecutor(8) as threads:
         tries = [threads.submit(upload, one, 200 * KIB, seed) for seed in range(8)]
@@ -164,8 +165,8 @@ def test_quotas_hold_for_each_key_and_in_all_and_deleting_frees_space(start, tmp
         upload(two, 200 * KIB, seed=1)
 
 
-def test_a_response_over_the_quota_is_still_answered_and_says_it_was_not_stored(start, tmp_path):
-    with start(StandIn(), store={"dir": tmp_path, "max_bytes": 0}).sdk() as sdk:
+def test_a_response_over_the_quota_is_still_answered_and_says_it_was_not_stored(start, place):
+    with start(StandIn(), store=place.settings(max_bytes=0)).sdk() as sdk:
         with sdk.responses.stream(model="omni", input="Hi") as stream:
             response = stream.get_final_response()
         assert response.output_text == "Hello."
@@ -173,17 +174,16 @@ def test_a_response_over_the_quota_is_still_answered_and_says_it_was_not_stored(
         assert "not stored" in response.gateway["notes"][0]
 
 
-def test_media_is_kept_once_and_goes_with_the_last_entry_that_holds_it(start, tmp_path):
-    with start(StandIn(), store={"dir": tmp_path}).sdk() as sdk:
+def test_media_is_kept_once_and_goes_with_the_last_entry_that_holds_it(start, place):
+    with start(StandIn(), store=place.settings()).sdk() as sdk:
         made = [sdk.responses.create(model="omni", input=with_picture(1, 500 * KIB)) for _ in "ab"]
         made.append(
             sdk.responses.create(model="omni", input="And?", previous_response_id=made[0].id)
         )
-        wait_until(lambda: not list(tmp_path.glob("work/*")))
-        assert 500 * KIB < stored_bytes(tmp_path) < 600 * KIB
+        assert 500 * KIB < place.stored_bytes() < 600 * KIB
         for response in made:
             sdk.responses.delete(response.id)
-        assert stored_bytes(tmp_path) == 0
+        assert place.stored_bytes() == 0
 
 
 def test_expired_entries_leave_the_disk_and_nothing_else_does(start, tmp_path):

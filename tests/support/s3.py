@@ -43,6 +43,14 @@ class MotoServer(WebServer):
         self.requests = []  # each one's method, and its path with the query
         self.fault = None
 
+    def fill(self, bucket, objects):
+        """Put many objects, far sooner than requests could."""
+        from moto.core import DEFAULT_ACCOUNT_ID
+        from moto.s3.models import s3_backends
+
+        for key, data in objects.items():
+            s3_backends[DEFAULT_ACCOUNT_ID]["aws"].put_object(bucket, key, data)
+
     async def _handle(self, request):
         self.requests.append((request.method, request.raw_path))
         if f"Credential={KEY_ID}/" not in request.headers.get("authorization", ""):

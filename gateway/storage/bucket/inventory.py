@@ -26,6 +26,8 @@ class Inventory:
         self._content: defaultdict[str, list[ListedObject]] = defaultdict(list)
         self._users: defaultdict[str, list[EntryKey]] = defaultdict(list)
         self._followed: set[str] = set()
+        self._writers: dict[EntryKey, str] = {}
+        self._retried: set[EntryKey] = set()
         kinds = {str(kind): kind for kind in KINDS}
         for each in listed:
             if not (parsed := layout.parse(each.key)):
@@ -60,9 +62,9 @@ class Inventory:
         return sure, unsure
 
     def strays(self) -> dict[EntryKey, list[str]]:
-        """Return the old markers and added files of entries that seem not to exist."""
-        absent = (key for key in self._belongings if not self._exists(key))
-        found = {k: [o.key for o in self._belongings[k] if self._is_abandoned(o)] for k in absent}
+        """Return the old objects of entries that seem not to exist, or to have had two writers."""
+        odd = (key for key in self._belongings if key in self._retried or not self._exists(key))
+        found = {k: [o.key for o in self._belongings[k] if self._is_abandoned(o)] for k in odd}
         return {key: keys for key, keys in found.items() if keys}
 
     def unneeded_history(self) -> list[str]:
@@ -83,12 +85,16 @@ class Inventory:
         records = (*self._records.values(), *self._history.values())
         added = (o for key in self._records for o in self._belongings.get(key, ()))
         used = (name for name, users in self._users.items() if any(map(self._exists, users)))
-        sizes = [size_on_disk(sum(o.size for o in self._content.get(name, ()))) for name in used]
+        # A digest counts once, though two gateways that took it at once have a copy each.
+        copies = (o for name in used for o in self._content.get(name, ()) if o.size)
+        sizes = {o.key.split("/")[-2]: size_on_disk(o.size) for o in copies}.values()
         total = sum(size_on_disk(each.size) for each in records) + sum(map(added_size, added))
         return Holdings(total + BLOCK_BYTES * len(self._records) + sum(sizes), set(sizes))
 
     def _add_belonging(self, key: EntryKey, each: ListedObject, fields: dict[str, str]) -> None:
         self._belongings[key].append(each)
+        if (writer := fields.get("writer")) and self._writers.setdefault(key, writer) != writer:
+            self._retried.add(key)
         if "content" in fields:
             self._users[fields["content"]].append(key)
         elif "previous" in fields:

@@ -22,15 +22,16 @@ HERE, AWAY = b" here\n", b" away\n"  # after an added file's writer: where its b
 ADDED_HEADER_BYTES = TOKEN_CHARS + len(HERE)
 _TOKEN, _KIND = rf"[0-9a-f]{{{TOKEN_CHARS}}}", "|".join(KINDS)
 _ENTRY = rf"(?P<kind>{_KIND})\.(?P<id>{ENTRY_ID.pattern})"
+_MARKER = rf"{_ENTRY}\.(?P<writer>{_TOKEN})"
 _CONTENT_ID = rf"(?P<content>[0-9a-f]{{64}}/{_TOKEN})"
 # By the folder under an owner's. Nothing with another key is ever deleted.
 PATTERNS = {
     **{kind: re.compile(rf"(?P<id>{ENTRY_ID.pattern})") for kind in (*KINDS, HISTORY)},
-    EXPIRY: re.compile(rf"{_ENTRY}\.{_TOKEN}\.(?P<format>\d+)\.(?P<expires_at>\d+)"),
-    NEXT: re.compile(rf"(?P<previous>{ENTRY_ID.pattern})/{_ENTRY}\.{_TOKEN}"),
-    USES: re.compile(rf"{_CONTENT_ID}/{_ENTRY}\.{_TOKEN}"),
-    CONTENT: re.compile(rf"{_CONTENT_ID}(?P<open>{re.escape(OPEN)})?"),
-    ADDED: re.compile(rf"{_ENTRY}/[\w-]+(?P<away>\.{_TOKEN})?", re.ASCII),
+    EXPIRY: re.compile(rf"{_MARKER}\.(?P<format>\d+)\.(?P<expires_at>\d+)"),
+    NEXT: re.compile(rf"(?P<previous>{ENTRY_ID.pattern})/{_MARKER}"),
+    USES: re.compile(rf"{_CONTENT_ID}/{_MARKER}"),
+    CONTENT: re.compile(rf"{_CONTENT_ID}(?:{re.escape(OPEN)})?"),
+    ADDED: re.compile(rf"{_ENTRY}/[\w-]+(?:\.{_TOKEN})?", re.ASCII),
 }
 
 
@@ -38,7 +39,7 @@ class StoredContent(NamedTuple):
     """One copy of some bytes. A new one is made whenever the last may be on its way out."""
 
     digest: str
-    copy: str
+    copy: str  # its first writer
     size: int
 
     @property

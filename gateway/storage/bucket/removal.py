@@ -57,9 +57,7 @@ class Removal:
         answers = in_parallel(self._has_expired, unsure)
         expired += [key for key, answer in zip(unsure, answers, strict=True) if answer]
         self._end({key: inventory.belongings(key) for key in expired})
-        strays = inventory.strays()
-        absent = zip(strays.values(), in_parallel(self._is_absent, strays), strict=True)
-        left = [each for keys, is_absent in absent if is_absent for each in keys]
+        left = [k for keys in in_parallel(self._left_over, inventory.strays().items()) for k in keys]
         self.release(left, turns := inventory.unneeded_history())
         self._drop_content(inventory.unused_content())
         return bool(expired or left or turns)
@@ -159,10 +157,21 @@ class Removal:
             return bool(data and StoredRecord.decode(key, data).header.expires_at <= time.time())
         return False
 
-    def _is_absent(self, key: EntryKey) -> bool:
-        # In this order, since a response moves only onwards.
-        places = layout.record_key(key), layout.history_key(key)
-        return not any(map(self._client.exists, places))
+    def _left_over(self, stray: tuple[EntryKey, list[str]]) -> list[str]:
+        """Return those of an entry's keys that its record does not need, or all if it has none."""
+        key, keys = stray
+        if (data := read_anywhere(self._client, key)) is None:
+            return keys
+        with suppress(GatewayError):
+            own = StoredRecord.decode(key, data).header.writer
+            return [k for k in keys if (p := layout.parse(k)) and p[1].get("writer", own) != own]
+        return []
 
     def _response(self, name: str) -> EntryKey:
         return EntryKey(self._owner, "responses", name)
+
+
+def read_anywhere(client: BucketClient, key: EntryKey) -> bytes | None:
+    """Return the object of an entry's record, or of its turn if it is a response that has ended."""
+    data = client.get(layout.record_key(key))  # first, since a response moves only onwards
+    return client.get(layout.history_key(key)) if data is None and key.kind == "responses" else data

@@ -18,7 +18,7 @@ from gateway.storage.bucket.copies import KeyedLocks, LocalCopies
 from gateway.storage.bucket.inventory import Inventory, added_size
 from gateway.storage.bucket.layout import RecordHeader, StoredContent, StoredRecord
 from gateway.storage.bucket.listing import BucketListing
-from gateway.storage.bucket.removal import Removal
+from gateway.storage.bucket.removal import Removal, read_anywhere
 from gateway.storage.disk import BLOCK_BYTES, size_on_disk
 from gateway.storage.filesystem import (
     DIGEST,
@@ -93,7 +93,7 @@ class BucketStore:
                 ):
                     return StoredContent(digest, held.partition("/")[2], path.stat().st_size)
                 Removal(self.client, key.owner).release([marker])
-            content = StoredContent(digest, layout.new_token(), path.stat().st_size)
+            content = StoredContent(digest, writer, path.stat().st_size)
             self._mark(layout.use_marker(key, writer, content.id), markers)
             self.client.upload(layout.content_key(key.owner, content.id), path)
             self.client.put(layout.content_key(key.owner, content.id) + layout.OPEN)
@@ -151,7 +151,7 @@ class BucketStore:
 
     def get(self, key: EntryKey) -> bytes | None:
         """Return an entry's record, or None if it is absent or has expired."""
-        stored = self._read(key, layout.record_key(key))
+        stored = self._read(key)
         return stored.record if stored and stored.header.expires_at > time.time() else None
 
     def get_earlier(self, key: EntryKey) -> bytes | None:
@@ -216,7 +216,7 @@ class BucketStore:
 
     def _check_open(self, previous: EntryKey) -> None:
         """Raise PreviousEndedError if a response's deletion has begun."""
-        stored = self._read(previous, layout.record_key(previous))
+        stored = self._read(previous)
         marker = stored and layout.expiry_marker(previous, stored.header)
         if not (marker and self.client.exists(marker, empty=True)):
             raise PreviousEndedError
@@ -269,12 +269,11 @@ class BucketStore:
         return f"{own}.{writer.decode()}" if rest == layout.AWAY else rest[len(layout.HERE) :]
 
     def _read_anywhere(self, key: EntryKey) -> StoredRecord | None:
-        # In this order, since a response moves only onwards.
-        stored = self._read(key, layout.record_key(key))
-        return stored or self._read(key, layout.history_key(key))
+        data = read_anywhere(self.client, key) if ENTRY_ID.fullmatch(key.id) else None
+        return None if data is None else StoredRecord.decode(key, data)
 
-    def _read(self, key: EntryKey, place: str) -> StoredRecord | None:
-        data = self.client.get(place) if ENTRY_ID.fullmatch(key.id) else None
+    def _read(self, key: EntryKey) -> StoredRecord | None:
+        data = self.client.get(layout.record_key(key)) if ENTRY_ID.fullmatch(key.id) else None
         return None if data is None else StoredRecord.decode(key, data)
 
 

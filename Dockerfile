@@ -1,6 +1,6 @@
 # Builds for linux/amd64 and linux/arm64: every dependency has a wheel for both.
 FROM python:3.12-slim AS build
-ARG EXTRAS=otel,redis
+ARG EXTRAS=otel,redis,s3
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY gateway gateway

@@ -8,6 +8,14 @@ services:
     command: [--config, /config/gateway.yaml]
     environment:
       OMNI_GATEWAY_KEYS: ${OMNI_GATEWAY_KEYS:?make a key with `omni-gateway key NAME`}
+      # These pass through if they are set, to keep the store in a bucket (docs/s3.md).
+      STORE_URL:
+      AWS_ACCESS_KEY_ID:
+      AWS_SECRET_ACCESS_KEY:
+      AWS_SESSION_TOKEN:
+      AWS_REGION:
+      AWS_DEFAULT_REGION:
+      AWS_ENDPOINT_URL:
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1}:8080:8080"]
     volumes:
       - ./config:/config:ro # the folder, because an editor replaces the file

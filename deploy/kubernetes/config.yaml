@@ -6,6 +6,9 @@ backends: # max_in_flight is vLLM's --max-num-seqs, so that requests wait here, 
 redis:
   url: redis://valkey:6379/0
 
+store:
+  url: ${STORE_URL:-} # s3://bucket/prefix, or empty for the volume
+
 media:
   workers: 4 # the default would count the node's cores
   max_worker_bytes: 2147483648

@@ -186,10 +186,10 @@ class StoreSettings(StrictModel):
     @field_validator("url")
     @classmethod
     def _is_bucket(cls, url: str | None) -> str | None:
-        if url is not None:
+        if url:
             split_url(url)
             require_extra("obstore", "s3")
-        return url
+        return url or None  # as `${STORE_URL:-}` leaves it
 
 
 class Timeouts(StrictModel):

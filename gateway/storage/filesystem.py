@@ -197,11 +197,16 @@ class FilesystemStore:
             else:
                 (draft / name).write_bytes(content)
             disk.fsync(draft / name)
+            added = False
             try:
                 added = disk.move_unless_taken(draft / name, entry / name)
                 disk.fsync(entry)
                 (entry / _META).stat()
             except FileNotFoundError:
+                if added:  # perhaps too late for the deleter, which then left the folder
+                    (entry / name).unlink(missing_ok=True)
+                    with suppress(OSError):
+                        entry.rmdir()
                 raise EntryEndedError from None
         return added
 

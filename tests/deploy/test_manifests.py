@@ -14,6 +14,7 @@ from tests.support.serving import free_port, wait_until
 
 DEPLOY = ROOT / "deploy"
 KEYS = {"OMNI_GATEWAY_KEYS": "a=b"}
+BUCKET = {"STORE_URL": "s3://bucket/prefix"}
 # The contract suite gives this recipe to vLLM's own parser.
 RECIPE = launch_for(profiles()["b200"], published=False)
 VLLM = ["vllm", "serve", RECIPE.model, *("=".join(flag) for flag in arguments(RECIPE))]
@@ -33,6 +34,16 @@ def test_compose_reads_its_file_and_demands_a_key():
     assert settings.backends[0].url == f"http://vllm:{RECIPE.port}/v1"
     assert services["gateway"]["stop_grace_period"] == "5m30s"
     assert settings.server.drain_s == 300
+    assert settings.store.url is None
+
+
+def test_compose_passes_on_a_bucket_and_its_variables():
+    compose = "docker-compose", f"--file={DEPLOY}/compose/compose.yaml", "config", "--format=json"
+    given = KEYS | BUCKET | {"AWS_ACCESS_KEY_ID": "id", "AWS_ENDPOINT_URL": "http://minio:9000"}
+    passed = json.loads(run(*compose, env=given).stdout)["services"]["gateway"]["environment"]
+    assert given.items() <= passed.items()
+    settings = load_settings(DEPLOY / "compose/config/gateway.yaml", given)
+    assert settings.store.url == BUCKET["STORE_URL"]
 
 
 @pytest.fixture
@@ -86,9 +97,24 @@ def test_kubernetes_accepts_the_manifests(kubectl, tmp_path):
     grace_s = pods["omni-gateway"]["spec"]["terminationGracePeriodSeconds"]
     assert grace_s > settings.server.notice_s + settings.server.drain_s
 
+    check_pods_share_no_volume_with_a_bucket(kubectl)
+
     broken = shutil.copytree(DEPLOY / "kubernetes", tmp_path / "broken") / "gateway.yaml"
     broken.write_text(broken.read_text().replace("readinessProbe", "readyProbe"))
     assert "readyProbe" in kubectl("apply", "--validate=strict", "-k", broken.parent).stderr
+
+
+def check_pods_share_no_volume_with_a_bucket(kubectl):
+    kubectl("create", "namespace", "s3")
+    done = kubectl("apply", "-n=s3", "--validate=strict", "-k", DEPLOY / "kubernetes-s3")
+    assert done.returncode == 0, done.stderr
+    assert "omni-gateway-store" not in done.stdout
+    found = json.loads(kubectl("get", "-n=s3", "deployment/omni-gateway", "-o=json").stdout)
+    pod = found["spec"]["template"]["spec"]
+    assert {"name": "store", "emptyDir": {}} in pod["volumes"]
+    assert {*KEYS, *BUCKET} <= {variable["name"] for variable in pod["containers"][0]["env"]}
+    settings = load_settings(DEPLOY / "kubernetes/config.yaml", KEYS | BUCKET)
+    assert settings.store.url == BUCKET["STORE_URL"]
 
 
 def test_valkey_starts_with_the_flags_of_both(daemon):

@@ -35,10 +35,13 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     assert "pip install '.[local]'" in run(command, "serve", "--local", "--port=0").stderr
     (tmp_path / "hosted.yaml").write_text("backends: [{litellm_model: a/b}]")
     assert "'.[hosted]'" in run(command, "serve", "--config", tmp_path / "hosted.yaml").stderr
-    (tmp_path / "more.yaml").write_text("redis: {url: 'redis://a'}\ntelemetry: {traces: true}")
+    more = "redis: {url: 'redis://a'}\ntelemetry: {traces: true}\nstore: {url: 's3://bucket'}"
+    (tmp_path / "more.yaml").write_text(more)
     refusal = run(command, "serve", "--config", tmp_path / "more.yaml").stderr
     assert "'.[redis]'" in refusal
     assert "'.[otel]'" in refusal
+    assert "'.[s3]'" in refusal
+    assert "'.[s3]'" in run(command, "copy-store", tmp_path, "s3://bucket").stderr
     assert "vllm serve" in succeed(command, "recipe", "b200")
     backend = StandIn().start()
     (tmp_path / "fleet.yaml").write_text(
@@ -62,6 +65,6 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
 @pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
 def test_every_dependency_has_a_wheel(machine, python):
     target = f"--python-platform={machine}-manylinux_2_28", f"--python-version={python}"
-    in_image = "--extra=otel", "--extra=redis", ROOT / "pyproject.toml"
+    in_image = "--extra=otel", "--extra=redis", "--extra=s3", ROOT / "pyproject.toml"
     resolved = succeed(UV, "pip", "compile", *target, "--only-binary=:all:", PINNED, *in_image)
     assert "\nav==" in resolved

@@ -74,7 +74,8 @@ def test_writers_deleters_and_sweepers_that_share_a_bucket_lose_nothing(place, p
 
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(work, range(4)))
-    assert check_whole(store := place.open(), tmp_path)
+    check_whole(store := place.open(), tmp_path)
+    assert len(recent) > 10
     for name in live(store):
         delete(store, name)
     assert place.contents() == []
@@ -86,7 +87,10 @@ def test_content_that_is_claimed_as_its_last_user_goes_is_not_lost(place, pictur
     for deleter_first in True, False:
         for step in count():
             old, made, requests = put(two, pictures[0]), [], count()
-            acts = [lambda s, old=old: delete(s, old), lambda s, made=made: made.append(put(s, pictures[0]))]
+            acts = [
+                lambda s, old=old: delete(s, old),
+                lambda s, made=made: made.append(put(s, pictures[0])),
+            ]
             outer, inner = acts if deleter_first else acts[::-1]
 
             def interrupt(step=step, requests=requests, inner=inner):
@@ -106,7 +110,9 @@ def test_content_that_is_claimed_as_its_last_user_goes_is_not_lost(place, pictur
 
 
 @pytest.mark.parametrize("action", ["follow", "retry", "delete the first", "delete a branch"])
-def test_a_crash_at_any_write_breaks_nothing_and_is_swept_up(place, pictures, tmp_path, monkeypatch, action):
+def test_a_crash_at_any_write_breaks_nothing_and_is_swept_up(
+    place, pictures, tmp_path, monkeypatch, action
+):
     store, (shared, own) = place.open(), pictures
     for steps in count():
         leaf = put(store, shared, middle := put(store, own, first := put(store, shared)))

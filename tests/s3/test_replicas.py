@@ -40,14 +40,18 @@ def replica(place, stand_ins, tmp_path):
 def test_replicas_share_uploads_responses_and_a_batch_that_one_dies_in(replica):
     a, b = replica("a"), replica("b")
     one, two, data = a.client, b.client, random.Random(0).randbytes(12 * MIB)
-    upload = one.uploads.create(bytes=len(data), filename="a", mime_type="text/plain", purpose="batch")
+    upload = one.uploads.create(
+        bytes=len(data), filename="a", mime_type="text/plain", purpose="batch"
+    )
     last = one.uploads.parts.create(upload.id, data=data[11 * MIB :])
     first = two.uploads.parts.create(upload.id, data=data[: 11 * MIB])
     file = one.uploads.complete(upload.id, part_ids=[first.id, last.id]).file
     assert two.files.content(file.id).read() == data
 
     asked = one.responses.create(model="omni", input="one")
-    later = two.responses.create(model="omni", input="two", previous_response_id=asked.id, background=True)
+    later = two.responses.create(
+        model="omni", input="two", previous_response_id=asked.id, background=True
+    )
     assert settled(one, later).status == "completed"
     assert len(one.responses.input_items.list(later.id).data) > 2
 

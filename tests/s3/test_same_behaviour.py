@@ -11,13 +11,18 @@ from tests.support.s3 import make_bucket
 from tests.support.stand_in import StandIn
 
 open_store, content, pause = test_interface.open_store, test_interface.content, test_uploads.pause
+sweeps = test_quota.sweeps
 _TOO_SLOW = {"test_a_batch_answers_every_line_in_order_and_adds_up_their_usage"}
 
 
 def _taking(module, wanted, unwanted=()):
     """Return a module's tests that take one of the `wanted` fixtures, and none of the others."""
     tests = {name: test for name, test in vars(module).items() if name.startswith("test_")}
-    takes = {name: set(inspect.signature(test).parameters) for name, test in tests.items() if callable(test)}
+    takes = {
+        name: set(inspect.signature(test).parameters)
+        for name, test in tests.items()
+        if callable(test)
+    }
     return {
         f"{name}_{module.__name__.rpartition('_')[2]}": tests[name]
         for name, fixtures in takes.items()

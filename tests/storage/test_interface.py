@@ -13,6 +13,7 @@ import pytest
 
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import QuotaError
+from gateway.storage import disk
 from gateway.storage.bucket.client import PART_BYTES
 from gateway.storage.filesystem import (
     CHAINED,
@@ -215,3 +216,17 @@ async def test_a_page_goes_either_way_from_any_id(open_store):
     assert await page("zz/..", True) == [5, 4]
     assert await page(None, True, lambda record: record["object"]["odd"]) == [5, 1]
     assert await store.owners() == [OWNER]
+
+
+async def test_a_file_that_is_added_as_its_entry_goes_leaves_nothing(tmp_path, monkeypatch):
+    def move_as_the_deleter_ends(source, target):
+        for path in target.parent.iterdir():
+            path.unlink()
+        return move(source, target)
+
+    move = disk.move_unless_taken
+    monkeypatch.setattr(disk, "move_unless_taken", move_as_the_deleter_ends)
+    async with aclosing(Store(StoreSettings(dir=tmp_path))) as store:
+        with pytest.raises(EntryEndedError):
+            await store.add_file(await put_job(store), "a", b"")
+        assert await store.ids(OWNER, "jobs") == []

@@ -8,6 +8,9 @@ backends:
 redis:
   url: redis://valkey:6379/0
 
+store:
+  url: ${STORE_URL:-} # s3://bucket/prefix, or empty for the volume
+
 server:
   workers: 2
   watch_config: true

@@ -57,7 +57,9 @@ class Removal:
         answers = in_parallel(self._has_expired, unsure)
         expired += [key for key, answer in zip(unsure, answers, strict=True) if answer]
         self._end({key: inventory.belongings(key) for key in expired})
-        left = [k for keys in in_parallel(self._left_over, inventory.strays().items()) for k in keys]
+        left = [
+            k for keys in in_parallel(self._left_over, inventory.strays().items()) for k in keys
+        ]
         self.release(left, turns := inventory.unneeded_history())
         self._drop_content(inventory.unused_content())
         return bool(expired or left or turns)

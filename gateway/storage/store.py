@@ -223,20 +223,6 @@ class Store:
         delete = partial(self._backing.delete, key)
         await self._on_thread(key.owner, self._quota.release, key.owner, delete)
 
-    async def find(
-        self,
-        owner: str,
-        kind: EntryKind,
-        pick: Callable[[list[str], Callable[[str], Json | None]], T],
-    ) -> T:
-        """Run `pick` off the event loop, with the ids, oldest first, and a way to read each."""
-
-        def find() -> T:
-            found = dict(self._backing.records(owner, kind, PageRequest(256, None, False)))
-            return pick(list(found), lambda name: msgspec.json.decode(found[name], type=Json))
-
-        return await self._on_thread(f"{owner} listing", find, threads=1)
-
     async def page(
         self, owner: str, kind: EntryKind, page: PageRequest, wanted: Callable[[Json], bool]
     ) -> list[tuple[str, Json]]:

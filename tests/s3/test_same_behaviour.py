@@ -12,7 +12,6 @@ from tests.support.stand_in import StandIn
 
 open_store, content, pause = test_interface.open_store, test_interface.content, test_uploads.pause
 sweeps = test_quota.sweeps
-_TOO_SLOW = {"test_a_batch_answers_every_line_in_order_and_adds_up_their_usage"}
 
 
 def _taking(module, wanted, unwanted=()):
@@ -26,7 +25,7 @@ def _taking(module, wanted, unwanted=()):
     return {
         f"{name}_{module.__name__.rpartition('_')[2]}": tests[name]
         for name, fixtures in takes.items()
-        if fixtures & set(wanted) and not fixtures & set(unwanted) and name not in _TOO_SLOW
+        if fixtures & set(wanted) and not fixtures & set(unwanted)
     }
 
 

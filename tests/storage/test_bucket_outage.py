@@ -108,7 +108,9 @@ async def test_a_large_write_is_given_up_when_the_bucket_hangs(
         await asyncio.wait_for(put_file(await open_store(), content(500 * KIB)), 60)
 
 
-@pytest.mark.parametrize("url", ["s3://", "bucket/prefix", "s3://id:secret@bucket", "s3://bucket/../a"])
+@pytest.mark.parametrize(
+    "url", ["s3://", "bucket/prefix", "s3://id:secret@bucket", "s3://bucket/../a"]
+)
 def test_a_url_that_names_no_bucket_is_refused(url):
     with pytest.raises(ValueError, match="path"):
         StoreSettings(url=url)

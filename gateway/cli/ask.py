@@ -4,9 +4,9 @@ import asyncio
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from io import BufferedReader
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
 
 import msgspec
 from aiohttp import FormData
@@ -17,9 +17,11 @@ from gateway.backends.http import Connection
 from gateway.cli.client import (
     CUT_OFF_NOTE,
     KEY_HINT,
+    attach,
     chat_body,
     gateway_at,
     mime_of,
+    name_as_text,
     unreachable_error,
 )
 from gateway.cli.terminal import printable, with_file_name
@@ -111,8 +113,7 @@ def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -
         if _is_url(name):
             form.add_field("file", name)
         else:
-            file = stack.enter_context(_open(name))
-            form.add_field("file", file, filename=Path(name).name, content_type=mime_of(name))
+            attach(form, stack.enter_context(_open(name)), _sent_name(name))
     return form
 
 
@@ -122,10 +123,17 @@ def _file_part(name: str, scratch: Path) -> Json:
         return {"type": "file", "file": {"file_data": name}}
     with _open(name) as file:
         write_data_url(scratch, mime_of(name), [file.read()])
-    return {"type": "file", "file": {"filename": Path(name).name, "file_data": Attachment(scratch)}}
+    return {
+        "type": "file",
+        "file": {"filename": _sent_name(name), "file_data": Attachment(scratch)},
+    }
 
 
-def _open(name: str) -> BinaryIO:
+def _sent_name(name: str) -> str:
+    return name_as_text(Path(name).name)
+
+
+def _open(name: str) -> BufferedReader:
     try:
         return Path(name).open("rb")
     except OSError as error:

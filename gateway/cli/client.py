@@ -1,8 +1,11 @@
 """What the commands that call a running gateway share."""
 
 import mimetypes
+import os
 from collections.abc import Iterable
+from io import BufferedReader
 
+from aiohttp import BufferedReaderPayload, FormData
 from pydantic import ValidationError
 
 from gateway.config.backends import BackendSettings
@@ -30,6 +33,17 @@ def unreachable_error(url: str) -> BackendError:
 def chat_body(parts: Iterable[Json], question: str, fields: Json) -> Json:
     content = [*parts, {"type": "text", "text": question}]
     return fields | {"messages": [{"role": "user", "content": content}]}
+
+
+def attach(form: FormData, file: BufferedReader, name: str) -> None:
+    """Add a file to a form. Left to itself, aiohttp fails on a path that is not UTF-8."""
+    payload = BufferedReaderPayload(file, filename=name, content_type=mime_of(name))
+    form.add_field("file", payload, filename=name)
+
+
+def name_as_text(name: str) -> str:
+    """Return a file's name with each byte that is not UTF-8 written as \\xe9."""
+    return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def mime_of(name: str) -> str:

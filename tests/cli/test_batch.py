@@ -91,10 +91,11 @@ def archive(tmp_path, gateway, backend, key, monkeypatch):
 def test_every_file_gets_a_row_and_nothing_is_left_on_the_gateway(archive):
     archive.output = archive.folder / "out.jsonl"
     archive.add("a", "b", ".hidden")
+    (archive.folder / "b").rename(archive.folder / os.fsdecode(b'b"\xe9\n'))
     (archive.folder / "é.jpg").write_text("Not found")
     done = archive.run()
     assert done.exit_code == 1
-    assert archive.rows[:2] == answered("ab")
+    assert archive.rows[:2] == [("a", "a"), ('b"\\xe9\n', "b")]
     assert archive.rows[2][1].startswith("é.jpg: ")
     assert "skipped, as hidden, or the system's own: .hidden" in done.stderr
     assert done.stderr.endswith("out.jsonl: 2 answered, 1 failed\n")

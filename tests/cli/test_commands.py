@@ -1,6 +1,7 @@
 """The command line and the examples, each in a process of its own."""
 
 import json
+import os
 import signal
 import sys
 
@@ -48,9 +49,9 @@ def test_ask_shows_the_reasoning_dimmed_then_the_answer_then_the_metadata(env, v
 
 
 def test_ask_names_the_file_that_was_refused(env, tmp_path):
-    for name in ("a.jpg", "[b].jpg"):
+    for name in (latin := os.fsdecode(b"\xe9.jpg"), "[b].jpg"):
         (tmp_path / name).write_bytes(media.image())
-    done = run(COMMAND, "ask", "a.jpg", "[b].jpg", "Which?", env=env, cwd=tmp_path)
+    done = run(COMMAND, "ask", latin, "[b].jpg", "Which?", env=env, cwd=tmp_path)
     assert done.returncode == 1
     assert done.stderr.startswith("error: [b].jpg: the request has 2 images, and the limit is 1")
 

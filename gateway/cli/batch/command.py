@@ -1,7 +1,6 @@
 """The command: list the folder, run it, write the output, and say what became of every file."""
 
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import aclosing
@@ -16,6 +15,7 @@ from gateway.cli.batch.output import OutputFile, is_earlier_output, journal_path
 from gateway.cli.batch.progress import ProgressDisplay
 from gateway.cli.batch.question import checked_question
 from gateway.cli.batch.run import UNFINISHED, FolderRun
+from gateway.cli.client import name_as_text
 from gateway.cli.terminal import printable
 from gateway.core.errors import BackendError, ConfigError
 from gateway.core.request import Json
@@ -67,7 +67,7 @@ class BatchCommand:
             )
         if not self.question.strip():
             raise ConfigError("the question is empty")
-        if os.fsencode(self.question).decode(errors="replace") != self.question:
+        if name_as_text(self.question) != self.question:
             raise ConfigError("the question is not UTF-8 text")
 
     async def _run(

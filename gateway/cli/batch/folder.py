@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from gateway.cli.client import name_as_text
 from gateway.core.errors import ConfigError
 
 # What Windows, macOS, Office and file servers leave in folders, without a leading dot.
@@ -87,5 +88,4 @@ def _fault(status: os.stat_result) -> str | None:
 
 
 def _name(path: Path, root: Path) -> str:
-    """Return the path within the folder as text. A byte that is not UTF-8 is written as \\xe9."""
-    return os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")
+    return name_as_text(path.relative_to(root).as_posix())

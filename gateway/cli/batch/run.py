@@ -172,7 +172,8 @@ class FolderRun:
                 if error.status in (401, 403) or (error.is_store_full and not alone):
                     raise
                 self._faults[file.name] = error.message
-        self._show_sent(file, file.size)
+        self._total_bytes -= 0 if uploaded else file.size
+        self._show_sent(file, file.size if uploaded else 0)
         return uploaded
 
     async def _read(self, file: FolderFile) -> str | None:
@@ -191,7 +192,8 @@ class FolderRun:
         self._sent_bytes += size - self._sent.get(file.name, 0)
         self._sent[file.name] = size
         done, total = (math.ceil(each / 1e6) for each in (self._sent_bytes, self._total_bytes))
-        self._display.update("uploaded", done, total, "MB")
+        if total:
+            self._display.update("uploaded", done, total, "MB")
 
     async def _create_batch(self) -> BatchRecord | None:
         """Start a batch of the ready files. The last wait for a later round if it needs room."""

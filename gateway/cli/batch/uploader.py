@@ -13,7 +13,7 @@ from aiohttp import FormData
 
 from gateway.cli.batch.api import ApiError, GatewayApi
 from gateway.cli.batch.journal import Journal, UploadRecord
-from gateway.cli.client import mime_of
+from gateway.cli.client import attach, mime_of
 from gateway.config.fields import MIB
 from gateway.core.request import Json
 from gateway.media.files import read_spans
@@ -149,9 +149,9 @@ def _token_of(file: Json) -> str | None:
 
 
 def _file_form(upload: UploadRecord, path: Path, files: ExitStack) -> FormData:
-    fields, file = _fields(upload), files.enter_context(path.open("rb"))
+    fields = _fields(upload)
     form = FormData({"purpose": fields["purpose"]})
-    form.add_field("file", file, filename=fields["filename"], content_type=mime_of(upload.name))
+    attach(form, files.enter_context(path.open("rb")), fields["filename"])
     return form
 
 

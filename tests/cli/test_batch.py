@@ -6,10 +6,11 @@ import os
 import pty
 import re
 import signal
+import sqlite3
 import subprocess
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from aiohttp import web
@@ -17,8 +18,9 @@ from typer.testing import CliRunner
 
 from gateway.cli.batch import api, batches, run, uploader
 from gateway.cli.batch.api import ApiError, GatewayApi
+from gateway.cli.batch.output import journal_path
 from gateway.cli.main import app
-from tests.support.commands import COMMAND
+from tests.support.commands import COMMAND, ROOT
 from tests.support.serving import free_port, wait_until
 from tests.support.stand_in import StandIn, error_response
 
@@ -135,6 +137,15 @@ def test_each_question_has_its_own_answers(archive, strict):
     assert len(archive.calls) == 3
 
 
+def test_a_journal_of_format_1_keeps_its_answers(archive):
+    with closing(sqlite3.connect(journal_path(archive.output))) as database:
+        database.executescript((ROOT / "tests/data/batch-journal-1.sql").read_text())
+    archive.add("a", "b")
+    assert archive.run().exit_code == 0
+    assert archive.rows == answered("ab")
+    assert archive.calls == ["b"]
+
+
 def test_a_refused_file_is_asked_about_again_only_on_request(archive):
     archive.add("a", "b")
     archive.refused = {"b"}
@@ -216,6 +227,22 @@ def test_an_interrupted_run_leaves_its_batch_running_for_the_next(archive):
     assert archive.rows == answered("ab")
     assert sorted(archive.calls) == ["a", "b"]
     assert len(archive.listed("batches")) == 1
+
+
+def test_a_run_that_stops_writes_the_rows_that_it_has(archive, monkeypatch):
+    def stop(route):
+        if route == "POST /batches" and archive.requests[route] == 2:
+            raise KilledError
+
+    monkeypatch.setattr(run, "MAX_LINES", 1)
+    archive.add("a", "b")
+    archive.after_request = stop
+    with pytest.raises(KilledError):
+        archive.run()
+    assert archive.rows == [("a", "a"), ("b", run.UNFINISHED)]
+    (archive.folder / "b").write_text("word_B")  # while its batch runs
+    archive.run()
+    assert archive.rows == [("a", "a"), ("b", "B")]
 
 
 def test_a_terminal_gets_a_bar(archive):

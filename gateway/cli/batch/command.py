@@ -53,7 +53,7 @@ class BatchCommand:
                 return asyncio.run(self._run(listing.files, output, journal, display))
         except KeyboardInterrupt:
             display.say(
-                "Stopped. Any batch goes on at the gateway. Run the command again to go on."
+                "Stopped. A batch that has begun keeps running. Run the command again to go on."
             )
             return INTERRUPTED
         except OSError as error:  # of the temporary folder, say
@@ -89,15 +89,16 @@ class BatchCommand:
             run, summary = FolderRun(files, question, api, journal, display), _Summary()
             if kept := sum(row.answer is not None for row in run.rows()):
                 display.say(f"{kept} of {len(files)} files have their answer from an earlier run")
-            finished = False
+
+            def write() -> None:
+                output.write(summary.count(run.rows()), journal, question.key)
+                summary.is_written = True
+
             try:
                 with display.showing():
-                    await run.run()
-                finished = True
+                    await run.run(on_results=write)
             finally:
-                if finished or run.has_new_results:
-                    output.write(summary.count(run.rows()), journal, question.key)
-                    summary.say(output.name, display)
+                summary.say(output.name, display)
         return int(summary.failed > 0)
 
 
@@ -107,6 +108,7 @@ class _Summary:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
         self._failures: list[Row] = []
+        self.is_written = False
 
     @property
     def failed(self) -> int:
@@ -122,6 +124,8 @@ class _Summary:
             yield row
 
     def say(self, output: Path, display: ProgressDisplay) -> None:
+        if not self.is_written:
+            return
         for row in self._failures:
             reason = (row.error or "").removeprefix(f"{row.file.rpartition('/')[2]}: ")
             display.say(f"failed: {row.file}: {reason}", "red")

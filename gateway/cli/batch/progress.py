@@ -1,5 +1,6 @@
 """Show a run's progress on standard error: as bars on a terminal, and elsewhere as a few lines."""
 
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,10 +51,14 @@ class ProgressDisplay:
         if self._has_bars:
             if step not in self._tasks:
                 self._tasks[step] = self._bars.add_task(step, completed=done, unit=unit)
-            self._bars.update(self._tasks[step], completed=done, total=total)
+            self._bars.update(self._tasks[step], completed=done, total=total, unit=unit)
         elif self._tenths.get(step) != (tenth := 10 * done // max(1, total)):
             self._tenths[step] = tenth
             self.say(f"{step} {done}/{total} {unit}")
+
+    def update_bytes(self, step: str, done: int, total: int) -> None:
+        unit, size = ("MB", 1e6) if total >= 1e8 else ("kB", 1e3)
+        self.update(step, math.ceil(done / size), math.ceil(total / size), unit)
 
     def say(self, text: str, style: str | None = None) -> None:
         self._console.out(printable(text).replace("\n", " "), style=style, highlight=False)

@@ -6,9 +6,8 @@ results, and delete its files. A result belongs to a question, and to a file's n
 
 import asyncio
 import hashlib
-import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -28,6 +27,7 @@ UNFINISHED = "The run stopped before this file was answered. Run the command aga
 _CHANGED = "The file changed while it was being uploaded. Run the command again."
 RESULT_BYTES = 16 * 1024  # a first guess at what a line's result adds to the key's quota
 _AMPLE = 20
+_MANY_FILES = 100
 
 
 def files_to_defer(sizes: Sequence[int], refused: int, result_bytes: int) -> int:
@@ -65,13 +65,24 @@ class FolderRun:
         self._waiting: deque[FolderFile] = deque()  # to be uploaded
         self._sent: dict[str, int] = {}  # bytes, by name
         self._sent_bytes = self._total_bytes = 0
-        self.has_new_results = False
+        self._has_new_results = False
 
     def rows(self) -> Iterator[Row]:
         for name in self._files:
             yield self._row(name) or Row(name, error=UNFINISHED)
 
-    async def run(self) -> None:
+    async def run(self, on_results: Callable[[], None]) -> None:
+        """Give every file its row. `on_results` is called then, or on stopping with new rows."""
+        try:
+            await self._run_rounds()
+        except BaseException:
+            if self._has_new_results:
+                on_results()
+            raise
+        on_results()  # first, since deleting many files under a rate limit takes long
+        await self._uploader.clean_up(self._show_deleted)
+
+    async def _run_rounds(self) -> None:
         await self._uploader.reconcile()
         if record := self._journal.batch():
             await self._resume(record)
@@ -84,11 +95,11 @@ class FolderRun:
             await self._uploader.clean_up()
             await self._upload_round()
             if record := await self._create_batch():
-                await self._finish(record)
+                left = len(self._waiting) + len(self._uploader.ready)
+                await self._finish(record, len(self._files) - left)
         for upload in list(self._uploader.records.values()):  # any input that was never run
             await self._uploader.discard(upload)
         self._display.update("finished", len(self._files), len(self._files))
-        await self._uploader.clean_up()
 
     def _row(self, name: str) -> Row | None:
         if name in self._faults:
@@ -109,7 +120,8 @@ class FolderRun:
             self._display.note(f"Cancelling {record.id}, which asks another question.")
             await self._batches.cancel(record)
             stopped = True
-        return await self._finish(record, stopped_earlier=stopped)
+        before = sum(self._row(name) is not None for name in self._files)
+        return await self._finish(record, before, stopped_earlier=stopped)
 
     async def _discard_stale_uploads(self) -> None:
         """Free the quota of files that have since been answered, changed or removed."""
@@ -191,9 +203,12 @@ class FolderRun:
     def _show_sent(self, file: FolderFile, size: int) -> None:
         self._sent_bytes += size - self._sent.get(file.name, 0)
         self._sent[file.name] = size
-        done, total = (math.ceil(each / 1e6) for each in (self._sent_bytes, self._total_bytes))
-        if total:
-            self._display.update("uploaded", done, total, "MB")
+        if self._total_bytes:
+            self._display.update_bytes("uploaded", self._sent_bytes, self._total_bytes)
+
+    def _show_deleted(self, done: int, total: int) -> None:
+        if total >= _MANY_FILES:
+            self._display.update("cleaned up", done, total)
 
     async def _create_batch(self) -> BatchRecord | None:
         """Start a batch of the ready files. The last wait for a later round if it needs room."""
@@ -216,9 +231,14 @@ class FolderRun:
         text, fields = self._question.text, self._question.fields
         return input_line(upload.token, upload.name, upload.file_id, text, fields)
 
-    async def _finish(self, record: BatchRecord, *, stopped_earlier: bool = False) -> None:
-        """Wait for a batch and record its results. Raise if it shows that the run should stop."""
-        total, before = len(self._files), sum(self._row(name) is not None for name in self._files)
+    async def _finish(
+        self, record: BatchRecord, before: int, *, stopped_earlier: bool = False
+    ) -> None:
+        """Wait for a batch and record its results. Raise if it shows that the run should stop.
+
+        `before` is how many files have their row already.
+        """
+        total = len(self._files)
 
         def show(count: int) -> None:
             if record.question == self._question.key:
@@ -228,7 +248,7 @@ class FolderRun:
         status = batch["status"]
         again = stopped_earlier or status != "completed"
         recorded = await self._batches.collect(record, batch, again=again)
-        self.has_new_results |= recorded > 0 and record.question == self._question.key
+        self._has_new_results |= recorded > 0 and record.question == self._question.key
         errors = (batch.get("errors") or {}).get("data") or []
         codes = {error["code"] for error in errors}
         if "too_many_tasks" in codes:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from io import BytesIO
+from itertools import count
 from pathlib import Path
 
 from aiohttp import FormData
@@ -87,14 +88,16 @@ class Uploader:
         self._journal.remove_upload(upload)
         del self.records[upload.token], self._tokens[upload.name, upload.digest]
 
-    async def clean_up(self) -> None:
+    async def clean_up(self, on_count: Callable[[int, int], None] = lambda *_: None) -> None:
         """Delete the files that are no longer wanted, which count against the key's quota."""
+        unwanted, done = self._journal.unwanted(), count(1)
 
         async def delete(file_id: str) -> None:
             await self._api.call_if_there("DELETE", f"/files/{file_id}")
             self._journal.remove_unwanted(file_id)
+            on_count(next(done), len(unwanted))
 
-        await in_parallel(delete, self._journal.unwanted(), PARALLEL)
+        await in_parallel(delete, unwanted, PARALLEL)
 
     async def _find(self, token: str) -> Json | None:
         page = await self._api.call("GET", f"/files?limit={_RECENT_FILES}")

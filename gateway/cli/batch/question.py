@@ -13,13 +13,13 @@ from gateway.core.request import Json
 _PAUSE_S = 2
 
 
-class Question(NamedTuple):
+class BatchQuestion(NamedTuple):
     text: str
     fields: Json  # the request's others
     key: str  # a digest of both, with the model that will answer
 
 
-async def checked_question(api: GatewayApi, text: str, fields: Json) -> Question:
+async def checked_question(api: GatewayApi, text: str, fields: Json) -> BatchQuestion:
     """Return the question, or raise if every file would be refused for it."""
     # The list is asked for either way, since it shows at no cost that a gateway is there.
     started, models = time.monotonic(), (await api.call("GET", "/models"))["data"]
@@ -35,4 +35,4 @@ async def checked_question(api: GatewayApi, text: str, fields: Json) -> Question
         models = (await api.call("GET", "/models"))["data"]
     named = fields if "model" in fields else fields | {"model": models[0]["id"]}
     key = hashlib.sha256(msgspec.json.encode([text, named], order="sorted")).hexdigest()
-    return Question(text, fields, key)
+    return BatchQuestion(text, fields, key)

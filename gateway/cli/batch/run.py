@@ -17,7 +17,7 @@ from gateway.cli.batch.folder import FolderFile, stamp_of, unreadable
 from gateway.cli.batch.journal import BatchRecord, Journal, UploadRecord
 from gateway.cli.batch.lines import Row, input_line
 from gateway.cli.batch.progress import ProgressDisplay
-from gateway.cli.batch.question import Question
+from gateway.cli.batch.question import BatchQuestion
 from gateway.cli.batch.uploader import PARALLEL, Uploader
 from gateway.config.fields import MIB
 from gateway.core.errors import BackendError, QuotaError
@@ -48,7 +48,7 @@ class FolderRun:
     def __init__(
         self,
         files: Sequence[FolderFile],
-        question: Question,
+        question: BatchQuestion,
         api: GatewayApi,
         journal: Journal,
         display: ProgressDisplay,

@@ -7,7 +7,7 @@ import math
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
@@ -29,7 +29,7 @@ from gateway.storage.store import Store
 log = logging.getLogger(__name__)
 POLL_S = 0.25
 WATCH_S = 1  # between looks in the store for a cancellation by another process
-RETRY_S = 2
+RETRY_S, MAX_RETRY_S = 1, 16  # after a step has failed, doubling
 LAST_RESULTS_S = 5  # at exit, for the results that are being stored
 RESCAN_S = 5
 
@@ -58,7 +58,8 @@ class QueueConsumer:
         self.may_have_steps = asyncio.Event()
         self.may_be_cancelled = asyncio.Event()
         self._draining = self._claiming = False
-        self._tasks = [asyncio.create_task(self._claim()), asyncio.create_task(self._watch())]
+        self._retry_s = RETRY_S
+        self._tasks = [_keep_running(self._claim), _keep_running(self._watch)]
 
     @property
     def idle(self) -> bool:
@@ -93,12 +94,14 @@ class QueueConsumer:
         following = None
         try:
             following = await self._steps.run(step, started.set)
+            self._retry_s = RETRY_S
         except UnfinishedStepError:
             pass
         except Exception as error:
             expected = isinstance(error, GatewayError | OSError)
             log.warning("Job %s will be tried again: %s", step.job, error, exc_info=not expected)
-            await asyncio.sleep(RETRY_S)
+            pause_s, self._retry_s = self._retry_s, min(2 * self._retry_s, MAX_RETRY_S)
+            await asyncio.sleep(pause_s)
         finally:
             try:
                 if following is None:
@@ -137,9 +140,7 @@ class JobRunner:
         self._known_store: tuple[Store, str] | None = None
         self._scan_wanted = asyncio.Event()
         self._poll_wanted = asyncio.Event()
-        self._tasks = [
-            asyncio.create_task(loop) for loop in (self._poll(), self._scan(), self._renew())
-        ]
+        self._tasks = [_keep_running(loop) for loop in (self._poll, self._scan, self._renew)]
 
     async def submit(self, job: EntryKey) -> None:
         """Queue a job that has been stored."""
@@ -239,6 +240,20 @@ class JobRunner:
                 return None
             self._known_store = services.store, found
         return self._known_store[1]
+
+
+def _keep_running(loop: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
+    """Start a loop, and again if it fails, since jobs would otherwise stop with no sign."""
+
+    async def run() -> None:
+        while True:
+            try:
+                return await loop()
+            except Exception:
+                log.exception("Running jobs failed")
+                await asyncio.sleep(MAX_RETRY_S)
+
+    return asyncio.create_task(run())
 
 
 def _queue_of(job: EntryKey) -> QueueName:

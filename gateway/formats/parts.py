@@ -20,7 +20,8 @@ CHAT_MEDIA_TYPES: dict[str, tuple[MediaKind | None, str, str]] = {
     "input_audio": ("audio", "input_audio", "data"),
     "file": (None, "file", "file_data"),
 }
-_ADDRESS = re.compile(r"\w+://[^/]*([^?#]*)")
+# An object's key and a file's path have no query or fragment.
+_ADDRESS = re.compile(r"(?:s3|file)://[^/]*(.*)|\w+://[^/]*([^?#]*)", re.IGNORECASE)
 _DATA_HEADER = re.compile(r"data:([^;,]*)", re.IGNORECASE)
 # vLLM 0.20 to 0.35 serve the old media for a reused `uuid`; the others describe the old bytes.
 _NOT_FORWARDED = {"uuid", "format", "filename", "file_id", *PartOptions.model_fields}
@@ -86,7 +87,7 @@ def _options(part: Json, keys: Json, param: str, path: str) -> PartOptions:
 def _name(filename: object, source: str) -> str:
     if not isinstance(filename, str):
         address = _ADDRESS.match(source[:4096])
-        filename = unquote(address[1].rpartition("/")[2]) if address else ""
+        filename = unquote(address[address.lastindex or 0].rpartition("/")[2]) if address else ""
     return filename[-MAX_NAME:]
 
 

@@ -9,7 +9,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gateway.auth.keys import principal_for
 from gateway.auth.waiting import LimitQueue, WaitingAccount
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, StoppingError, UnavailableError
@@ -56,8 +55,8 @@ class RequestRunner:
 
     def principal(self, submitter: Submitter) -> Principal:
         """Return whom a job runs as. One whose key was removed waits, since that may be a slip."""
-        keys = self._runtime.services.settings.keys
-        if found := principal_for(keys, submitter.key_id, submitter.owner):
+        keys = self._runtime.services.keys
+        if found := keys.principal_for(submitter.key_id, submitter.owner):
             return replace(found, mode=submitter.mode, batch_id=submitter.batch_id)
         raise UnavailableError("The API key that made this job is no longer in the config.")
 

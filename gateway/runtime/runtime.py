@@ -86,6 +86,7 @@ class Runtime:
                 settings, self._local, dispatcher, peers, self._metrics
             )
             await stack.enter_async_context(aclosing(self._reloader))
+            await self.services.keys.wait()
             if peers:
                 stack.push_async_callback(peers.aclose)
             for loop in (self._maintain(), self._sweep()):

@@ -28,6 +28,7 @@ from gateway.routing.fleet import Fleet, create_upstream
 from gateway.routing.health import HealthMonitor
 from gateway.routing.peers import Peers
 from gateway.routing.upstream import Upstream
+from gateway.runtime.keys import KeyDirectory
 from gateway.runtime.prefetch import UploadPrefetcher
 from gateway.storage.store import Store
 from gateway.telemetry.metrics import Metrics
@@ -58,6 +59,7 @@ class Services:
     chat: VideoSearch  # the engine, in the flows that a chat request may need
     transcriber: Transcriber
     store: Store
+    keys: KeyDirectory
     prefetcher: UploadPrefetcher
     started: int
     components: list[_Component] = field(repr=False)
@@ -95,6 +97,7 @@ class ServiceReloader:
             for check in checks:
                 check.cancel()
         self._make_current(new)
+        await new.keys.wait()
 
     async def close_idle(self) -> None:
         """Close the services of earlier configs that no request uses any more.
@@ -110,6 +113,7 @@ class ServiceReloader:
 
     def _make_current(self, services: Services) -> None:
         self.current = services
+        services.keys.configure(services.settings.keys)
         self._dispatcher.configure(services.settings.routing)
         services.fleet.take_over([other.fleet for other in self.active if other is not services])
         if len(services.settings.keys) > 1:
@@ -121,7 +125,7 @@ class ServiceReloader:
             c for c in old.components if not any(c in other.components for other in self.active)
         ]
         await old.prefetcher.aclose()
-        for component in unused:
+        for component in reversed(unused):
             await component.close()
 
     def _build(self, settings: Settings) -> Services:
@@ -147,9 +151,13 @@ class ServiceReloader:
             )
         on_lookup = self._metrics.record_cache_lookup
         media = reuse_or_make(
-            settings.media, lambda: (m := MediaService(settings.media, on_lookup), m.aclose)
+            (settings.media, settings.store.url),
+            lambda: (m := MediaService(settings.media, on_lookup, settings.store.url), m.aclose),
         )
         store = reuse_or_make(settings.store, lambda: (s := Store(settings.store), s.aclose))
+        keys = reuse_or_make(
+            (KeyDirectory, store), lambda: (k := KeyDirectory(store, settings.store), k.aclose)
+        )
         fleet = Fleet(upstreams, settings, self._dispatcher, self._peers)
         engine = Engine(fleet, media, settings)
         transcriber = Transcriber(engine, media, settings.media.speech)
@@ -167,6 +175,7 @@ class ServiceReloader:
                 chat=VideoSearch(answering, searching),
                 transcriber=transcriber,
                 store=store,
+                keys=keys,
                 prefetcher=UploadPrefetcher(settings, engine, media, store),
                 started=self._started,
                 components=components,

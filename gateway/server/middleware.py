@@ -20,12 +20,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.auth.keys import identify
 from gateway.auth.sites import check_site
-from gateway.config.settings import Settings
 from gateway.core.errors import GatewayError, KeyRefusedError, RateLimitError, drop_traceback
 from gateway.core.principal import Principal
 from gateway.core.telemetry import CLIENT_LEFT, RequestTelemetry
 from gateway.formats.base import WireFormat
 from gateway.runtime.runtime import Runtime
+from gateway.runtime.services import Services
 from gateway.server.responder import Responder
 
 _READY = "/ready"  # open, but it shows more to a key
@@ -50,16 +50,17 @@ def is_open(path: str) -> bool:
 
 
 def authenticate(
-    settings: Settings, headers: Mapping[str, str], wire: WireFormat[Any]
+    services: Services, headers: Mapping[str, str], wire: WireFormat[Any]
 ) -> Principal:
     """Return who sent the request, or raise. Only this module reads a credential."""
+    settings = services.settings
     # A browser adds no API key by itself, so with keys no other site can use the gateway.
     if not settings.keys:
         server = settings.server
         hosts = *server.allowed_hosts, server.host.lower(), *_own_names()
         check_site(headers, hosts, server.cors_origins)
         return identify((), wire.credential(headers))
-    return identify(settings.keys, _api_key(headers, wire))
+    return services.keys.identify(_api_key(headers, wire))
 
 
 def _api_key(headers: Mapping[str, str], wire: WireFormat[Any]) -> str:
@@ -125,7 +126,7 @@ class AuthMiddleware:
         throttle, address, wait_s = runtime.throttle, state["telemetry"].client, 0.0
         verdict: Principal | GatewayError
         try:
-            verdict = authenticate(runtime.services.settings, state["headers"], wire)
+            verdict = authenticate(runtime.services, state["headers"], wire)
         except GatewayError as error:
             verdict = drop_traceback(error)
             if isinstance(error, KeyRefusedError) and (key := _api_key(state["headers"], wire)):

@@ -24,7 +24,7 @@ from gateway.formats.request import build_request
 
 FORM_TEXTS = ("prompt", "model", "stream", "request")
 _TEXT_TYPES = {"text", "input_text", "output_text", "refusal", "thinking"}
-_URL = re.compile(r"(?:https?|file)://|data:", re.IGNORECASE)
+_URL = re.compile(r"(?:https?|file|s3)://|data:", re.IGNORECASE)
 _FILE_ID = re.compile(r"file-[0-9a-f]+")
 # OpenAI's fields that vLLM takes and ignores, each with the values that ask for nothing.
 _IGNORED: dict[str, tuple[object, ...]] = {

@@ -14,7 +14,7 @@ Role = Literal["system", "developer", "user", "assistant", "tool", "function"]
 
 
 class UrlSource(MediaSource):
-    url: str = Field(description="A data, http(s) or file URL")
+    url: str = Field(description="A data, http(s), s3 or file URL")
 
 
 class AudioSource(MediaSource):

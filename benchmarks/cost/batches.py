@@ -40,7 +40,7 @@ async def batch_lines(bench: Bench) -> list[Figure]:
     cpu = Figure(f"A batch of {long:,} lines, for each line", "CPU ms")
     wall = Figure("The same", "ms")
     memory = Figure("The same, server process", "peak MB")
-    worker = Figure("The same, all workers", "peak MB")
+    worker = Figure("The same, largest worker", "peak MB")
     subjects: list[tuple[str, Runner, int]] = [
         (GATEWAY, _run_batch, long),
         (f"{short:,} lines", _run_batch, short),
@@ -55,7 +55,7 @@ async def batch_lines(bench: Bench) -> list[Figure]:
         cpu.add(subject, cost.cpu_s / lines * 1e3)
         wall.add(subject, cost.wall_s / lines * 1e3)
         memory.add(subject, server_mb)
-        worker.add(subject, sum(workers_mb))
+        worker.add(subject, max(workers_mb, default=0))
     return [cpu, wall, memory, worker]
 
 

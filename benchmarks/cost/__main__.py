@@ -17,6 +17,7 @@ from benchmarks.cost import (
     scan,
     shortcuts,
     text,
+    uploads,
     video,
     word_times,
 )
@@ -42,6 +43,7 @@ BENCHMARKS = {
         video.split,
         video.follow_up,
         video.memory,
+        uploads.uploads,
         scan.scan,
         scan.scan_busy,
         scan.scan_memory,

@@ -7,11 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from gateway.backends.base import Model
 from gateway.cluster.exchange import PeerUpdate
+from gateway.config.settings import Settings
 from gateway.core.principal import ANONYMOUS, Principal
+from gateway.routing.fleet import Fleet
 from gateway.routing.peers import Peers
 from gateway.routing.queue import LOOKAHEAD, MAX_PASSES, choose_batch_call
-from tests.support.routing import Traffic
+from tests.support.routing import Traffic, pool
 
 LIVE = Principal("live")
 BATCH, BACKGROUND = replace(LIVE, mode="batch"), replace(LIVE, mode="background")
@@ -98,6 +101,17 @@ async def test_a_batch_fills_every_priority_but_leaves_room_on_a_server_with_no_
     assert traffic.leases[-1].mode == "live"
 
 
+@pytest.mark.parametrize(("principal", "names"), [(BATCH, ["a"]), (BACKGROUND, ["a", "b"])])
+def test_a_waiting_batch_gets_no_fallback_that_a_reload_adds(principal, names):
+    upstreams = pool({}, {"fallback": True, "serves": "omni"})
+    for upstream in upstreams:
+        upstream.models = [Model("omni")]
+    before, after = (Fleet(each, Settings(), None) for each in (upstreams[:1], upstreams))
+    after.take_over([before])
+    chosen = SimpleNamespace(pool=upstreams[:1], eligible=upstreams[:1], inner=False)
+    assert [u.name for u in before.after_reload("omni", chosen, principal)] == names
+
+
 class Processes:
     """Two dispatchers in front of the same backends, which sync when the test says so."""
 
@@ -122,27 +136,31 @@ class Processes:
             await asyncio.sleep(0)
 
 
-async def test_a_batch_leaves_its_slot_to_another_processs_live_request():
+@pytest.fixture
+async def both():
+    """A batch holds the only slot in the first, and a live request has just come to the second."""
     here, there = (both := Processes(ONE)).traffic
     await here.send(BATCH, 5)
     await both.sync()
     await there.send(LIVE)
+    return both
+
+
+async def test_a_batch_leaves_its_slot_to_a_peers_live_request(both):
+    here, there = both.traffic
     await both.sync()
     assert await here.end() == []
     await both.sync()
     assert there.served == ["live"]
 
 
-async def test_a_batch_gives_a_slot_back_if_it_then_learns_of_a_live_request():
-    here, there = (both := Processes(ONE)).traffic
-    await here.send(BATCH, 5)
-    await both.sync()
-    await there.send(LIVE)
+async def test_a_batch_gives_a_slot_back_if_it_then_learns_of_a_live_request(both):
+    here, _ = both.traffic
     await here.end()
     assert not await both.peers[0].confirm(here.leases[0])
 
 
-async def test_no_slot_is_kept_from_a_live_request_for_another_processs_batch():
+async def test_no_slot_is_kept_from_a_live_request_for_a_peers_batch():
     here, there = (both := Processes(ONE, {"priority": 1})).traffic
     await here.send(LIVE, only=0)
     await both.sync()
@@ -164,7 +182,7 @@ async def test_batches_in_two_processes_take_turns():
     assert len(there.served) == pytest.approx(10, abs=2)
 
 
-async def test_another_processs_background_calls_hold_up_a_live_request_for_one_turn():
+async def test_a_peers_background_calls_hold_up_a_live_request_for_one_turn():
     here, there = (both := Processes(ONE)).traffic
     await here.send(BACKGROUND, 30)
     await both.sync()

@@ -16,6 +16,7 @@ from openai.types.uploads import UploadPart
 from gateway.core.errors import UnavailableError
 from gateway.server.routes import uploads as routes
 from gateway.storage import uploads, uploads_parts
+from gateway.storage.bucket.client import PART_BYTES
 from gateway.storage.filesystem import FilesystemStore
 from gateway.storage.store import Store
 from tests.support import media
@@ -132,6 +133,18 @@ def test_parts_go_to_any_replica_in_parallel_and_part_ids_decide_the_order(
     done = replicas[1].uploads.complete(upload, part_ids=[sent[at].result() for at in range(70)])
     assert content(replicas[0], done) == b"".join(pieces)
     assert parts_in(tmp_path) == []
+
+
+def test_replicas_that_share_only_a_bucket_share_an_upload(bucket, start, tmp_path):
+    pieces = [random.Random(1).randbytes(PART_BYTES + 1), b"the end"]
+    first, second = (start(StandIn(), store={"url": bucket.url, "dir": tmp_path / n}) for n in "ab")
+    with first.sdk() as one, second.sdk() as two:
+        upload, parts = begin(one, pieces[0], bytes=PART_BYTES + 8, purpose="batch")
+        parts.append(add(two, upload, pieces[1]))
+        done = two.uploads.complete(upload, part_ids=parts)
+        assert one.uploads.complete(upload, part_ids=parts) == done
+        assert content(one, done) == b"".join(pieces)
+    assert [name for name in bucket.sizes() if "part_" in name] == []
 
 
 def test_a_refused_completion_names_its_cause_and_loses_no_part(sdk):

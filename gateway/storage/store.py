@@ -27,7 +27,7 @@ import msgspec
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import DiskFullError, GatewayError, UnavailableError, is_disk_full
 from gateway.core.request import Json
-from gateway.storage.bucket.client import PART_BYTES
+from gateway.storage.bucket.client import SMALL_BYTES
 from gateway.storage.bucket.store import BucketStore
 from gateway.storage.disk import size_on_disk
 from gateway.storage.filesystem import (
@@ -47,7 +47,7 @@ T = TypeVar("T")
 Args = TypeVarTuple("Args")
 SWEEP_S, RETRY_S = 600, 10
 THREADS, OWNER_THREADS = 64, 8  # in all, and the most that one owner's calls take
-UPLOAD_THREADS = 4  # for one owner's large writes to a bucket, each of which holds three parts
+UPLOAD_THREADS = 3  # for one owner's large writes to a bucket, each of which holds 10 to 20 MiB
 
 
 def new_id(prefix: str) -> str:
@@ -95,7 +95,7 @@ class Store:
         def check() -> int:
             allowed = self._quota.check_upload(owner, size, whole=whole)
             if self._bucket:  # a large body is worth a request, to refuse it before it is read
-                self._bucket.client.check(ask=size > PART_BYTES)
+                self._bucket.client.check(ask=size > SMALL_BYTES)
             self._folder.prepare()
             return allowed
 
@@ -244,7 +244,7 @@ class Store:
         if self._bucket:
             with explaining_disk():
                 size = sum(path.stat().st_size for path in files)
-            if size > PART_BYTES:
+            if size > SMALL_BYTES:
                 return await self._on_thread(f"{owner} uploads", write, threads=UPLOAD_THREADS)
         return await self._on_thread(owner, write)
 

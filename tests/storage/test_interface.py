@@ -14,7 +14,7 @@ import pytest
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import QuotaError
 from gateway.storage import disk
-from gateway.storage.bucket.client import PART_BYTES
+from gateway.storage.bucket.client import SMALL_BYTES
 from gateway.storage.filesystem import (
     CHAINED,
     JOBS,
@@ -112,7 +112,7 @@ async def test_of_writers_of_one_entry_one_wins_and_the_rest_leave_nothing(
     assert place.contents() == []
 
 
-@pytest.mark.parametrize("size", [0, 100, PART_BYTES + 1])
+@pytest.mark.parametrize("size", [0, 100, SMALL_BYTES + 1])
 async def test_an_added_file_is_written_once_and_goes_with_its_entry(
     open_store, content, place, size
 ):

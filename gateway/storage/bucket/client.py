@@ -5,12 +5,13 @@ hanging server costs its timeout once, and the first request after an outage suc
 """
 
 import logging
+import mmap
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from functools import partial
+from io import BufferedReader
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -28,11 +29,13 @@ T = TypeVar("T")
 R = TypeVar("R")
 PAGE_KEYS = 1000  # the most that S3 lists, or deletes, in one request
 PART_BYTES, MAX_PARTS = 5 * MIB, 10_000  # S3's least for a part, and most for an object
+SMALL_BYTES = MIB  # the most of a file that is read into memory at once
 QUICK = s3.RetryPolicy()
 # For a large body, since the time that it takes to send counts as silence.
 PATIENT = s3.RetryPolicy(silence_s=120, retries=5, retry_s=240)
 _QUICK_BYTES = 256 * 1024
-_PARTS_AT_ONCE, _REQUESTS_AT_ONCE = 3, 16
+_ALONE_BYTES = 64 * MIB  # a smaller file may be one of many parts, which share the memory
+_REQUESTS_AT_ONCE = 16
 _CREATE_ATTEMPTS = 4
 _PROBE_WAIT_S, _PROBE_EVERY_S = 0.5, 1
 _PROBE_KEY = "probe"  # never written: to be told that it is missing is answer enough
@@ -86,7 +89,9 @@ class BucketClient:
             found.bytes()  # or its connection could not be used again
             return found.meta["size"]
 
-    def blocks(self, key: str, start: int, end: int) -> Iterator[bytes]:
+    def blocks(
+        self, key: str, start: int, end: int, block_bytes: int = MIB // 16
+    ) -> Iterator[bytes]:
         """Yield a range of an object that never changes, or less if it has been deleted.
 
         A broken connection is resumed here, since obstore does so only soon after the start.
@@ -96,7 +101,7 @@ class BucketClient:
                 if (found := self._open(key, {"range": (start, end)})) is None:
                     return
             try:
-                for block in found.stream(MIB):
+                for block in found.stream(block_bytes):
                     start += len(block)
                     yield bytes(block)
                     self._check_open()
@@ -154,15 +159,19 @@ class BucketClient:
 
     def upload(self, key: str, path: Path) -> None:
         """Write a file, in flat memory, to a key that is this writer's alone."""
-        if (size := path.stat().st_size) <= PART_BYTES:
+        if (size := path.stat().st_size) <= SMALL_BYTES:
             self.put(key, path.read_bytes())
             return
 
         def send(store: "S3Store") -> None:
-            blocks = iter(partial(file.read, MIB), b"")  # obstore aborts if that raises
-            part_bytes = max(PART_BYTES, -(-size // MAX_PARTS))
             try:
-                store.put(key, blocks, chunk_size=part_bytes, max_concurrency=_PARTS_AT_ONCE)
+                store.put(
+                    key,
+                    _blocks_of(file, size),  # obstore aborts the upload if this raises
+                    use_multipart=size > PART_BYTES,
+                    chunk_size=max(PART_BYTES, -(-size // MAX_PARTS)),
+                    max_concurrency=4 if size > _ALONE_BYTES else 2,
+                )
             except FileNotFoundError:  # as when completing is retried, having succeeded
                 if self._open(key, {"range": (size - 1, size)}) is None:
                     raise
@@ -255,6 +264,16 @@ def in_parallel(
         return list(map(call, items))
     with ThreadPoolExecutor(at_once, "bucket") as threads:
         return list(threads.map(call, items))
+
+
+def _blocks_of(file: BufferedReader, size: int) -> Iterator[mmap.mmap]:
+    """Yield a file's bytes in blocks that go back to the system as soon as they are sent.
+
+    malloc would keep them, for each thread apart, which triples what parallel uploads take.
+    """
+    for at in range(0, size, SMALL_BYTES):
+        file.readinto(block := mmap.mmap(-1, min(SMALL_BYTES, size - at)))
+        yield block
 
 
 def _in_background(call: Callable[[], T]) -> Future[T]:

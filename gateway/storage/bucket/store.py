@@ -9,11 +9,13 @@ import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
+from os.path import commonprefix
 from pathlib import Path
 
 from gateway.core.errors import GatewayError, UnavailableError
 from gateway.storage.bucket import layout
-from gateway.storage.bucket.client import PART_BYTES, BucketClient, ListedObject, in_parallel
+from gateway.storage.bucket.client import SMALL_BYTES, BucketClient, ListedObject, in_parallel
 from gateway.storage.bucket.copies import KeyedLocks, LocalCopies
 from gateway.storage.bucket.inventory import Inventory, added_size
 from gateway.storage.bucket.layout import RecordHeader, StoredContent, StoredRecord
@@ -118,7 +120,7 @@ class BucketStore:
         own, which a small conditional write then names.
         """
         own, writer = f"{layout.added_folder(key)}/{name}", layout.new_token()
-        if isinstance(content, Path) and content.stat().st_size > PART_BYTES:
+        if isinstance(content, Path) and content.stat().st_size > SMALL_BYTES:
             self.client.upload(away := f"{own}.{writer}", content)
             if self.client.create(own, writer.encode() + layout.AWAY) is not None:
                 return [own, away]
@@ -131,11 +133,7 @@ class BucketStore:
 
     def file_names(self, key: EntryKey, prefix: str) -> list[str] | None:
         """Return the names of an entry's files that start with `prefix`, or None if it is gone."""
-        names = []
-        for each in self.client.list(layout.added_folder(key), prefix[:-1]):
-            if (name := _name_of(each))[: len(prefix)] > prefix:
-                break
-            names += [name] * (name.startswith(prefix) and "." not in name)
+        names = [name for name in map(_name_of, self._added_files(key, prefix)) if "." not in name]
         return names if self.client.exists(layout.record_key(key)) else None
 
     def read_file(self, key: EntryKey, name: str) -> bytes | None:
@@ -143,7 +141,7 @@ class BucketStore:
         return self.client.get(found) if isinstance(found, str) else found
 
     def remove_files(self, key: EntryKey, names: Collection[str]) -> Freed:
-        wanted, listed = set(names), self.client.list(layout.added_folder(key))
+        wanted, listed = set(names), self._added_files(key, commonprefix(list(names)))  # noqa: RUF071
         found = [each for each in listed if _name_of(each).partition(".")[0] in wanted]
         for away in False, True:  # the names first, so that none is left with no bytes
             self.client.delete([each.key for each in found if ("." in _name_of(each)) == away])
@@ -170,7 +168,8 @@ class BucketStore:
     def blocks(self, key: EntryKey, digest: str, start: int, end: int) -> Iterator[bytes]:
         """Yield a range of an entry's content, or less if it has been deleted."""
         if content := self._content(key, digest):
-            yield from self.client.blocks(layout.content_key(key.owner, content.id), start, end)
+            source = layout.content_key(key.owner, content.id)
+            yield from self.client.blocks(source, start, end, SMALL_BYTES)  # a thread's trip each
 
     def ids(self, owner: str, kind: EntryKind) -> list[str]:
         """Return an owner's ids of one kind, oldest first. Some may have expired."""
@@ -260,6 +259,12 @@ class BucketStore:
         return (
             next((c for c in stored.header.content if c.digest == digest), None) if stored else None
         )
+
+    def _added_files(self, key: EntryKey, prefix: str) -> list[ListedObject]:
+        """Return the objects whose names start so. obstore lists only whole folders by prefix."""
+        listed = self.client.list(layout.added_folder(key), after=prefix[:-1])
+        near = takewhile(lambda each: _name_of(each)[: len(prefix)] <= prefix, listed)
+        return [each for each in near if _name_of(each).startswith(prefix)]
 
     def _added(self, key: EntryKey, name: str) -> bytes | str | None:
         """Return an added file's bytes, or the key that holds them."""

@@ -8,6 +8,7 @@ import pytest
 
 from tests.storage.test_bucket_outage import check_outage
 from tests.support.batches import Answers, completed, ended, ids_in, ids_of, lines, settled, submit
+from tests.support.commands import COMMAND, succeed
 from tests.support.deployed import Deployed, RedisServer
 from tests.support.s3 import KEY_ID, SECRET
 from tests.support.serving import wait_until
@@ -20,9 +21,10 @@ def replica(place, stand_ins, tmp_path):
     with ExitStack() as stack:
         stack.callback((redis := RedisServer().start()).stop)
 
-        def replica(name, **env):
+        def replica(name, answer=None, **env):
             (own := tmp_path / name).mkdir()
             backend, entries = stand_ins(name, max_in_flight=3)
+            backend.answer = answer
             config = {
                 "backends": entries,
                 "store": place.settings(),
@@ -90,3 +92,26 @@ def test_a_wrong_secret_is_named_and_not_shown(replica):
         gateway.client.files.list()
     assert refusal.value.status_code == 503
     assert not any(each in gateway.log + refusal.value.message for each in (KEY_ID, SECRET))
+
+
+def test_a_batch_and_an_upload_go_on_after_their_folder_is_copied(
+    replica, launch, stand_ins, place
+):
+    backend, entries = stand_ins(max_in_flight=3)
+    with (old := launch(backends=entries, jobs={"lookahead": 2})).sdk() as sdk:
+        answers = backend.answer = Answers(70)
+        upload = sdk.uploads.create(bytes=2, filename="a", mime_type="text/plain", purpose="batch")
+        first = sdk.uploads.parts.create(upload.id, data=b"a")
+        batch = submit(sdk, requests := lines(80))
+        wait_until(lambda: completed(sdk, batch) == 70, 120)
+    old.process.kill()
+
+    succeed(COMMAND, "copy-store", old.shared / "store", place.url)
+
+    sdk = (new := replica("a", answer=Answers())).client
+    assert ids_in(sdk, ended(sdk, batch).output_file_id) == ids_of(requests)
+    asked = filter(None, new.backend.answer.asked)  # a health check has no user
+    assert sorted([*answers.answered, *asked]) == ids_of(requests)
+    last = sdk.uploads.parts.create(upload.id, data=b"b")
+    file = sdk.uploads.complete(upload.id, part_ids=[first.id, last.id]).file
+    assert sdk.files.content(file.id).read() == b"ab"

@@ -114,3 +114,16 @@ async def test_a_large_write_is_given_up_when_the_bucket_hangs(
 def test_a_url_that_names_no_bucket_is_refused(url):
     with pytest.raises(ValueError, match="path"):
         StoreSettings(url=url)
+
+
+def test_a_rotated_key_chats_during_an_outage_and_has_its_files_after_it(start, place, bucket):
+    old = {"name": "a", "key": "old-key"}
+    before = start(StandIn(), store=place.settings(), keys=[old]).with_key(old["key"])
+    file = before.form("/v1/files", ("file", ("a", b"a"))).json
+    bucket.server.fault = answering(403, "AccessDenied")
+    new = {"name": "a", "key": "new-key", "replaces": [old["key"]]}
+    gateway = start(StandIn(), store=place.settings(), keys=[new]).with_key(new["key"])
+    assert gateway.send(f"/v1/files/{file['id']}").status == 503
+    assert gateway.chat().status == 200
+    bucket.server.fault = None
+    assert wait_until(lambda: gateway.send("/v1/files").json.get("data")) == [file]

@@ -42,7 +42,7 @@ class Principal:
         if not self.owners_known:  # or an entry that exists would be a 404
             raise UnavailableError(
                 "The gateway has not yet read from its store what this key takes over "
-                "(keys.replaces). Try again."
+                "(keys.replaces). Try again. If this lasts, check store.dir or store.url."
             )
         return self.owner, *self.earlier_owners
 

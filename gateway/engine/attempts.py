@@ -66,13 +66,23 @@ class Attempts:
     """One model call's plans and failures, across the backends of its pool."""
 
     def __init__(
-        self, prepared: PreparedRequest, principal: Principal = ANONYMOUS, queue_s: float = 0
+        self,
+        prepared: PreparedRequest,
+        principal: Principal = ANONYMOUS,
+        queue_s: float = 0,
+        began: float | None = None,
     ) -> None:
-        """`queue_s` is how long a live request keeps trying backends that say they are busy."""
+        """`queue_s` is how long a live request keeps trying backends that say they are busy.
+
+        A batch's call waits in the order in which its line `began`. Lines of many calls then end
+        before more are opened, which bounds their files and what a restart repeats.
+        """
         self._queue_s = queue_s if principal.mode == "live" else math.inf
         self._busy_since: float | None = None
         self._prepared = prepared
-        self._turn = Turn(principal)
+        self._turn = (
+            Turn(principal, began) if began and principal.mode == "batch" else Turn(principal)
+        )
         self._upstreams = list(prepared.eligible)
         self._given_up: set[str] = set()  # by name, which outlasts a reload
         self._plans: dict[tuple[str, bool], Plan | InvalidRequestError] = {}

@@ -52,7 +52,7 @@ class Engine:
         # Prepare: resolve the model, and decode the media once for all its backends.
         prepared = await self.prepare(request, context) if isinstance(request, Request) else request
         limits, principal = self._settings.routing, context.principal
-        attempts = Attempts(prepared, principal, limits.queue_s)
+        attempts = Attempts(prepared, principal, limits.queue_s, context.telemetry.began)
         rendered: Rendered = {}
         given_back: Lease | None = None
         resumption: Resumption | None = None

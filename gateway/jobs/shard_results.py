@@ -65,7 +65,8 @@ class ShardResults:
 
 
 def shard_prefix(shard: int) -> str:
-    return f"shard-{shard}-"
+    # Padded, since a bucket is listed from a name onwards, and few later shards have files yet.
+    return f"shard-{shard:04}-"
 
 
 def merged_name(shard: int, completed: int, failed: int) -> str:

@@ -2,6 +2,24 @@
 
 from tests.support.batches import ended, line, rows, settled, submit
 from tests.support.searching import SEARCH, Searcher, long_video
+from tests.support.serving import wait_until
+
+
+def test_a_line_of_two_calls_ends_before_later_lines_begin(serve):
+    sdk, answers = serve(allowed=0, slots=1)
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    fields = {"tools": tools, "response_format": {"type": "json_object"}}
+    submit(sdk, [line("a", **fields)])
+    wait_until(lambda: answers.running)
+    batch = submit(sdk, [line(name, **fields) for name in "bcde"])
+    wait_until(lambda: sdk.gateway.metric("job_calls_waiting") == 4)
+
+    answers.allow(1)
+    wait_until(lambda: len(answers.asked) == 2 and sdk.gateway.metric("job_calls_waiting") == 4)
+    answers.allow()
+    ended(sdk, batch)
+
+    assert answers.asked[:3] == ["a", "b", "a"]
 
 
 def test_a_video_is_searched_in_a_batch_and_in_the_background(start):

@@ -39,4 +39,4 @@ async def test_results_that_arrive_during_a_write_share_the_next():
     writer = ShardWriter(0, write)
     await asyncio.gather(*(writer.add(LineResult(n, n == 2, b"%d\n" % n)) for n in (0, 2, 1)))
 
-    assert written == [("shard-0-lines-1-0", b"0\n"), ("shard-0-lines-6-4", b"1\n2\n")]
+    assert written == [("shard-0000-lines-1-0", b"0\n"), ("shard-0000-lines-6-4", b"1\n2\n")]

@@ -14,8 +14,9 @@ from gateway.core.errors import ConfigError, GatewayError
 from gateway.core.s3_urls import split_url
 from gateway.storage.bucket.copying import StoreCopy
 from gateway.storage.bucket.store import BucketStore
-from gateway.storage.filesystem import KINDS, FilesystemStore
+from gateway.storage.filesystem import FilesystemStore
 from gateway.storage.store import folder_of
+from gateway.storage.types import KINDS
 
 
 def run(places: list[str], settings: StoreSettings) -> None:

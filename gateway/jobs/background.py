@@ -32,9 +32,9 @@ from gateway.runtime.runtime import Runtime
 from gateway.runtime.services import Services
 from gateway.storage.entries import Entries, FoundEntry
 from gateway.storage.files import FileStore
-from gateway.storage.filesystem import EntryEndedError, EntryKey
 from gateway.storage.outage import through_outage
 from gateway.storage.store import Store
+from gateway.storage.types import EntryEndedError, EntryKey
 
 _WIRE = ResponsesFormat()
 

@@ -31,8 +31,8 @@ from gateway.jobs.entry import add_first, check_out, read_json, with_digest
 from gateway.jobs.shard_results import results_by_shard
 from gateway.runtime.services import Services
 from gateway.storage.files import file_object, put_file
-from gateway.storage.filesystem import JOBS, EntryExistsError, EntryKey
 from gateway.storage.store import new_id
+from gateway.storage.types import JOBS, EntryExistsError, EntryKey
 from gateway.workers.workspace import Workspace
 
 _FILES = {"completed": "output", "failed": "error"}

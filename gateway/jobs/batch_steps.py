@@ -34,8 +34,8 @@ from gateway.jobs.shard_results import (
 from gateway.runtime.inference import Body, Inference, decode_body
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.services import Services
-from gateway.storage.filesystem import EntryEndedError, EntryKey
 from gateway.storage.outage import through_outage
+from gateway.storage.types import EntryEndedError, EntryKey
 from gateway.workers.workspace import Workspace
 
 _BLOCK_BYTES = 1024 * 1024

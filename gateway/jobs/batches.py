@@ -20,8 +20,8 @@ from gateway.jobs.batch_state import (
 from gateway.jobs.entry import BATCH_PREFIX, add_first, check_room, put_job, read_json
 from gateway.storage.entries import Entries, FoundEntry
 from gateway.storage.files import FileStore
-from gateway.storage.filesystem import EntryEndedError, EntryKey
 from gateway.storage.store import Store, new_id
+from gateway.storage.types import EntryEndedError, EntryKey
 
 
 class BatchStore:

@@ -12,8 +12,8 @@ from gateway.core.errors import RateLimitError, UnavailableError
 from gateway.core.media import StoredFile
 from gateway.core.principal import Principal
 from gateway.core.request import Json
-from gateway.storage.filesystem import JOBS, EntryKey
 from gateway.storage.store import Store
+from gateway.storage.types import JOBS, EntryKey
 from gateway.workers.workspace import Workspace
 
 T = TypeVar("T")

@@ -23,8 +23,8 @@ from gateway.jobs.request import RequestRunner
 from gateway.jobs.streams import RedisQueues
 from gateway.runtime.runtime import Runtime
 from gateway.storage.disk import move_unless_taken
-from gateway.storage.filesystem import EntryEndedError, EntryKey
 from gateway.storage.store import Store
+from gateway.storage.types import EntryEndedError, EntryKey
 
 log = logging.getLogger(__name__)
 POLL_S = 0.25

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gateway.core.principal import Principal
 from gateway.core.request import Json
-from gateway.storage.filesystem import EntryKey, EntryKind, PageRequest
 from gateway.storage.store import Store
+from gateway.storage.types import EntryKey, EntryKind, PageRequest
 
 
 class FoundEntry(NamedTuple):

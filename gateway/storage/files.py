@@ -8,8 +8,8 @@ from gateway.core.errors import UnknownFileError, error_param
 from gateway.core.media import StoredFile, Upload
 from gateway.core.request import Json, Request
 from gateway.storage.entries import Entries, FoundEntry
-from gateway.storage.filesystem import EntryKey
 from gateway.storage.store import Store, new_id
+from gateway.storage.types import EntryKey
 from gateway.workers.offload import offload
 
 

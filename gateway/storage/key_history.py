@@ -15,8 +15,8 @@ from contextlib import suppress
 import msgspec
 
 from gateway.core.keys import KeyHistory, KeyRef, KeyUse
-from gateway.storage.filesystem import JOBS, EntryExistsError, EntryKey
 from gateway.storage.store import Store, new_id
+from gateway.storage.types import JOBS, EntryExistsError, EntryKey
 
 ENTRY = EntryKey("0" * 32, "keys", "keys_" + "0" * 34)
 _KEPT_S = 100 * 365 * 86400  # as long as any entry can be

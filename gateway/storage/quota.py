@@ -15,7 +15,7 @@ from typing import Protocol
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import QuotaError
 from gateway.storage.disk import BLOCK_BYTES, size_on_disk
-from gateway.storage.filesystem import Freed, Holdings, Stamp
+from gateway.storage.types import Freed, Holdings, Stamp
 
 _PAUSE_RATIO = 10  # after a slow measurement, so that a client's retries cannot keep the store busy
 _FIRST_SWEEP_S = 0.5  # how long writes wait, at start-up, to learn what other owners hold

@@ -30,16 +30,10 @@ from gateway.core.request import Json
 from gateway.storage.bucket.client import SMALL_BYTES
 from gateway.storage.bucket.store import BucketStore
 from gateway.storage.disk import size_on_disk
-from gateway.storage.filesystem import (
-    EntryExistsError,
-    EntryKey,
-    EntryKind,
-    FilesystemStore,
-    NewEntry,
-    PageRequest,
-)
+from gateway.storage.filesystem import FilesystemStore
 from gateway.storage.quota import Quota
 from gateway.storage.turns import StoredTurn, TurnCache
+from gateway.storage.types import EntryExistsError, EntryKey, EntryKind, NewEntry, PageRequest
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)

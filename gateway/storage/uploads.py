@@ -27,9 +27,9 @@ from gateway.core.media import Upload
 from gateway.core.request import Json
 from gateway.storage.entries import Entries, FoundEntry
 from gateway.storage.files import file_object, put_file
-from gateway.storage.filesystem import JOBS, EntryEndedError, EntryExistsError, EntryKey
 from gateway.storage.store import Store, explaining_disk, new_id
-from gateway.storage.uploads_parts import (
+from gateway.storage.types import JOBS, EntryEndedError, EntryExistsError, EntryKey
+from gateway.storage.upload_parts import (
     PART_PREFIX,
     JoinedFile,
     PartTally,

@@ -12,7 +12,8 @@ import pytest
 
 from gateway.storage import disk
 from gateway.storage.bucket.client import BucketClient
-from gateway.storage.filesystem import (
+from gateway.storage.store import new_id
+from gateway.storage.types import (
     CHAINED,
     EntryExistsError,
     EntryKey,
@@ -20,7 +21,6 @@ from gateway.storage.filesystem import (
     PageRequest,
     PreviousEndedError,
 )
-from gateway.storage.store import new_id
 from tests.storage.test_chains import OWNER, CrashError, ancestry, delete, live
 
 

@@ -15,7 +15,7 @@ from openai.types.uploads import UploadPart
 
 from gateway.core.errors import UnavailableError
 from gateway.server.routes import uploads as routes
-from gateway.storage import uploads, uploads_parts
+from gateway.storage import upload_parts, uploads
 from gateway.storage.bucket.client import PART_BYTES
 from gateway.storage.filesystem import FilesystemStore
 from gateway.storage.store import Store
@@ -114,8 +114,8 @@ def test_each_reply_has_its_documented_shape(gateway, key):
 
 @pytest.mark.parametrize("size", [0, 1, 4095, 4096, 4097, 20_000])
 def test_content_survives_every_boundary_of_a_step_and_a_group(sdk, monkeypatch, size):
-    monkeypatch.setattr(uploads_parts, "_STEP_BYTES", 1024)
-    monkeypatch.setattr(uploads_parts, "_GROUP_BYTES", 8192)
+    monkeypatch.setattr(upload_parts, "_STEP_BYTES", 1024)
+    monkeypatch.setattr(upload_parts, "_GROUP_BYTES", 8192)
     data = random.Random(size).randbytes(size)
     done = sdk.uploads.upload_file_chunked(
         file=data, **NEW | {"bytes": size}, part_size=4096, md5=md5(data)
@@ -360,8 +360,8 @@ def test_a_part_has_a_largest_size(sdk, monkeypatch):
 
 
 def test_an_upload_holds_only_so_many_parts_and_bytes(sdk, monkeypatch):
-    monkeypatch.setattr(uploads_parts, "MAX_UPLOAD_PARTS", 3)
-    monkeypatch.setattr(uploads_parts, "MAX_PART_BYTES", 10)
+    monkeypatch.setattr(upload_parts, "MAX_UPLOAD_PARTS", 3)
+    monkeypatch.setattr(upload_parts, "MAX_PART_BYTES", 10)
     upload, parts = begin(sdk, b"abc", b"def")
     with pytest.raises(openai.BadRequestError, match="would hold 23 bytes"):
         add(sdk, upload, bytes(17))
@@ -379,8 +379,8 @@ def test_the_work_of_adding_parts_grows_no_faster_than_their_number(sdk, monkeyp
         return names
 
     monkeypatch.setattr(Store, "file_names", counted)
-    monkeypatch.setattr(uploads_parts, "_LISTING_RATIO", 2)
-    monkeypatch.setattr(uploads_parts, "MAX_UPLOAD_PARTS", 50)
+    monkeypatch.setattr(upload_parts, "_LISTING_RATIO", 2)
+    monkeypatch.setattr(upload_parts, "MAX_UPLOAD_PARTS", 50)
     upload, _ = begin(sdk, *[b"a"] * 50)
     assert len(listed) < 4 * 50
     with pytest.raises(openai.BadRequestError, match="has 50 parts"):

@@ -11,8 +11,8 @@ from gateway.core.errors import GatewayError, UnavailableError
 from gateway.storage import disk
 from gateway.storage.bucket import client
 from gateway.storage.bucket.client import PART_BYTES
-from gateway.storage.filesystem import EntryKey, PageRequest
 from gateway.storage.store import new_id
+from gateway.storage.types import EntryKey, PageRequest
 from tests.storage import test_interface
 from tests.storage.test_interface import KIB, OWNER, later, put_file, put_job, put_turn, read
 from tests.support.s3 import s3_error

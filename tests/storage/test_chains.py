@@ -15,15 +15,10 @@ import openai
 import pytest
 
 from gateway.storage import disk
-from gateway.storage.filesystem import (
-    CHAINED,
-    EntryKey,
-    FilesystemStore,
-    NewEntry,
-    PreviousEndedError,
-)
+from gateway.storage.filesystem import FilesystemStore
 from gateway.storage.store import new_id
 from gateway.storage.turns import StoredTurn, TurnCache
+from gateway.storage.types import CHAINED, EntryKey, NewEntry, PreviousEndedError
 from tests.storage.test_store import KIB, stored_bytes, with_picture
 from tests.support import media
 from tests.support.serving import wait_until

@@ -9,8 +9,9 @@ from typer.testing import CliRunner
 
 from gateway.cli.main import app
 from gateway.config.settings import StoreSettings
-from gateway.storage.filesystem import KINDS, EntryKey, FilesystemStore
+from gateway.storage.filesystem import FilesystemStore
 from gateway.storage.store import Store
+from gateway.storage.types import KINDS, EntryKey
 from tests.storage.test_interface import read
 from tests.support.s3 import s3_error
 from tests.support.stores import SAMPLES

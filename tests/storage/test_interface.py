@@ -15,7 +15,8 @@ from gateway.config.settings import StoreSettings
 from gateway.core.errors import QuotaError
 from gateway.storage import disk
 from gateway.storage.bucket.client import SMALL_BYTES
-from gateway.storage.filesystem import (
+from gateway.storage.store import Store, new_id
+from gateway.storage.types import (
     CHAINED,
     JOBS,
     EntryEndedError,
@@ -24,7 +25,6 @@ from gateway.storage.filesystem import (
     PageRequest,
     PreviousEndedError,
 )
-from gateway.storage.store import Store, new_id
 from gateway.workers.workspace import Workspace
 from tests.support.stores import InFolder
 

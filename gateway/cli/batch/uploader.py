@@ -19,7 +19,7 @@ from gateway.config.fields import MIB
 from gateway.core.request import Json
 from gateway.media.files import read_spans
 from gateway.media.runner import in_parallel
-from gateway.storage.uploads_parts import MAX_UPLOAD_BYTES
+from gateway.storage.upload_parts import MAX_UPLOAD_BYTES
 
 PARALLEL = 4
 PART_BYTES = 32 * MIB  # a larger file goes in parts

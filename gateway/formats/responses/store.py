@@ -21,9 +21,9 @@ from gateway.core.options import PartOptions
 from gateway.core.request import Json, Media
 from gateway.formats.responses.items import map_media, parts_of
 from gateway.storage.entries import Entries, FoundEntry
-from gateway.storage.filesystem import CHAINED, JOBS, EntryExistsError, EntryKey, PreviousEndedError
 from gateway.storage.store import Store
 from gateway.storage.turns import StoredTurn
+from gateway.storage.types import CHAINED, JOBS, EntryExistsError, EntryKey, PreviousEndedError
 from gateway.workers.offload import offload
 
 _NOT_FOUND_HINT = (

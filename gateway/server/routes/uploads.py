@@ -18,8 +18,8 @@ from gateway.server.endpoint import LimitedRoute
 from gateway.server.multipart import MAX_FILENAME, media_type
 from gateway.server.responder import JsonResponse
 from gateway.server.routes.files import Purpose, find_fault, prefetch, read_upload
+from gateway.storage.upload_parts import MAX_PART_BYTES, MAX_UPLOAD_BYTES, MAX_UPLOAD_PARTS
 from gateway.storage.uploads import UploadStore
-from gateway.storage.uploads_parts import MAX_PART_BYTES, MAX_UPLOAD_BYTES, MAX_UPLOAD_PARTS
 
 Body = TypeVar("Body", bound=StrictModel)
 _MAX_JSON_BYTES = 1024 * 1024  # twice what the ids of the most parts take

@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 from gateway.storage import disk
 from gateway.storage.disk import names_in, size_on_disk
-from gateway.storage.filesystem import DIGEST, OWNER
+from gateway.storage.types import DIGEST, OWNER
 
 
 class KeyedLocks:

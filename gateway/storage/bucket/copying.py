@@ -15,7 +15,8 @@ from typing import Literal
 from gateway.core.errors import GatewayError, UnavailableError
 from gateway.storage.bucket import layout
 from gateway.storage.bucket.store import BucketStore
-from gateway.storage.filesystem import KINDS, EntryKey, ExportedEntry, FilesystemStore
+from gateway.storage.filesystem import FilesystemStore
+from gateway.storage.types import KINDS, EntryKey, ExportedEntry
 
 _AT_ONCE = 8
 Outcome = Literal["copied", "present", "expired"]

@@ -11,7 +11,7 @@ from gateway.storage import disk
 from gateway.storage.bucket import layout
 from gateway.storage.bucket.client import ListedObject
 from gateway.storage.disk import BLOCK_BYTES, size_on_disk
-from gateway.storage.filesystem import FORMATS, KINDS, EntryKey, Holdings
+from gateway.storage.types import FORMATS, KINDS, EntryKey, Holdings
 
 
 class Inventory:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from gateway.core.errors import GatewayError
-from gateway.storage.filesystem import ENTRY_ID, FORMATS, KINDS, EntryKey
+from gateway.storage.types import ENTRY_ID, FORMATS, KINDS, EntryKey
 
 HISTORY, CONTENT, ADDED = "history", "content", "added"
 EXPIRY, NEXT, USES = "expiry", "next", "uses"  # the markers

@@ -13,8 +13,8 @@ from itertools import islice, takewhile
 from gateway.core.errors import GatewayError
 from gateway.storage.bucket.client import PAGE_KEYS, BucketClient, ListedObject, in_parallel
 from gateway.storage.bucket.layout import StoredRecord, record_key
-from gateway.storage.filesystem import ENTRY_ID, EntryKey, EntryKind, PageRequest
 from gateway.storage.lru import SizedCache
+from gateway.storage.types import ENTRY_ID, EntryKey, EntryKind, PageRequest
 
 CACHE_BYTES = 64 * 2**20
 _OFFSET_EVERY = PAGE_KEYS // 2

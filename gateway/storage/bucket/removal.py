@@ -24,8 +24,8 @@ from gateway.storage.bucket.client import PAGE_KEYS, BucketClient, in_parallel
 from gateway.storage.bucket.inventory import Inventory, added_size
 from gateway.storage.bucket.layout import StoredRecord
 from gateway.storage.disk import BLOCK_BYTES, size_on_disk
-from gateway.storage.filesystem import EntryKey
 from gateway.storage.turns import StoredTurn
+from gateway.storage.types import EntryKey
 
 _FEW = 16  # things whose claims are listed one by one; for more, all the owner's are listed
 

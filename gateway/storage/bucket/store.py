@@ -22,7 +22,7 @@ from gateway.storage.bucket.layout import RecordHeader, StoredContent, StoredRec
 from gateway.storage.bucket.listing import BucketListing
 from gateway.storage.bucket.removal import Removal, read_anywhere
 from gateway.storage.disk import BLOCK_BYTES, size_on_disk
-from gateway.storage.filesystem import (
+from gateway.storage.types import (
     DIGEST,
     ENTRY_ID,
     OWNER,

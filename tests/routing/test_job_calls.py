@@ -106,7 +106,10 @@ def test_a_waiting_batch_gets_no_fallback_that_a_reload_adds(principal, names):
     upstreams = pool({}, {"fallback": True, "serves": "omni"})
     for upstream in upstreams:
         upstream.models = [Model("omni")]
-    before, after = (Fleet(each, Settings(), None) for each in (upstreams[:1], upstreams))
+    before, after = (
+        Fleet(each, Settings(backends=[upstreams[0].entry]), None)
+        for each in (upstreams[:1], upstreams)
+    )
     after.take_over([before])
     chosen = SimpleNamespace(pool=upstreams[:1], eligible=upstreams[:1], inner=False)
     assert [u.name for u in before.after_reload("omni", chosen, principal)] == names

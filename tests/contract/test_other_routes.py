@@ -1,10 +1,10 @@
-"""Completions, responses and transcription, against real vLLM."""
+"""Completions, responses, transcription and batches, against real vLLM."""
 
 import pytest
 from openai.types import Completion
 from openai.types.audio import TranscriptionVerbose
 
-from tests.support import media
+from tests.support import batches, media
 from tests.support.media import part, user
 from tests.support.schemas import check, check_response_events
 from tests.support.serving import running_gateway
@@ -105,3 +105,19 @@ def test_a_key_is_charged_what_vllm_counts(vllm, stream):
             alice.metric("tokens_total", modality=m) for m in ("video", "audio", "image")
         )
         assert sum(media_tokens) == last["gateway"]["media_tokens"]
+
+
+def test_a_batch_gives_what_live_requests_do(gateway, key):
+    clip = part("video", media.video(sound="tones"))
+    good = batches.line("good", clip, vllm_xargs={"reply": "Hm.</think>A red card."})
+    refused = batches.line("refused", temperature=-1)
+    with gateway.sdk(key) as sdk:
+        batch = batches.ended(sdk, batches.submit(sdk, [good, refused]))
+        [answer], [error] = (
+            batches.rows(sdk, f) for f in (batch.output_file_id, batch.error_file_id)
+        )
+        check(gateway.with_key(key).send(f"/v1/batches/{batch.id}").json, "Batch")
+    live, live_error = (gateway.send(batches.CHAT, each["body"]).json for each in (good, refused))
+    assert answer["response"]["body"]["choices"] == live["choices"]
+    assert batch.usage.total_tokens == live["usage"]["total_tokens"]
+    assert error["response"]["body"] == live_error

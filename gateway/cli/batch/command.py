@@ -1,9 +1,10 @@
 """The command: list the folder, run it, write the output, and say what became of every file."""
 
 import asyncio
+import signal
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,9 @@ class BatchCommand:
 
     def run(self) -> int:
         """Return the exit status: 0 only if every file has an answer."""
+        # A script's background job starts with it ignored, and `kill -INT` should still stop this.
+        with suppress(ValueError):  # not the main thread
+            signal.signal(signal.SIGINT, signal.default_int_handler)
         display = ProgressDisplay()
         try:
             self._check_arguments()

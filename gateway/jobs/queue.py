@@ -17,7 +17,7 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 PLAN = "plan"
 SCAN_S = 60  # between looks in the store for jobs that no queue has
-CONTENDED_SCAN_S = 2
+RESCAN_S = 2  # when a job could not be read, queued or locked
 
 
 class QueueName(NamedTuple):
@@ -102,7 +102,7 @@ class LocalQueues:
             try:
                 job.lock = await asyncio.to_thread(_lock, self._lock_folder(), step.job)
             except BlockingIOError:  # looked at again soon, since its process may be stopping
-                self._scan_at = min(self._scan_at, time.monotonic() + CONTENDED_SCAN_S)
+                self._scan_at = min(self._scan_at, time.monotonic() + RESCAN_S)
                 self._forget(step)
             else:
                 job.taken = True

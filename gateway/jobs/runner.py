@@ -18,7 +18,14 @@ from gateway.jobs.background import BackgroundSteps
 from gateway.jobs.batch_steps import BatchSteps
 from gateway.jobs.entry import BATCH_PREFIX
 from gateway.jobs.pacing import Pacer
-from gateway.jobs.queue import LocalQueues, QueueName, Step, StepQueues, UnfinishedStepError
+from gateway.jobs.queue import (
+    RESCAN_S,
+    LocalQueues,
+    QueueName,
+    Step,
+    StepQueues,
+    UnfinishedStepError,
+)
 from gateway.jobs.request import RequestRunner
 from gateway.jobs.streams import RedisQueues
 from gateway.runtime.runtime import Runtime
@@ -31,7 +38,6 @@ POLL_S = 0.25
 WATCH_S = 1  # between looks in the store for a cancellation by another process
 RETRY_S, MAX_RETRY_S = 1, 16  # after a step has failed, doubling
 LAST_RESULTS_S = 5  # at exit, for the results that are being stored
-RESCAN_S = 5
 
 
 class JobSteps(Protocol):
@@ -228,14 +234,14 @@ class JobRunner:
         consumer = self._consumers[name] = QueueConsumer(self._queues, name, steps, pacer)
         return consumer
 
-    async def _store_id(self) -> str | None:
+    async def _store_id(self, make: bool) -> str | None:
         """Return a name that is the same for every gateway with this store, if it can be read."""
         services = self._runtime.services
         if url := services.settings.store.url:
             return hashlib.sha256(url.rstrip("/").encode()).hexdigest()[:16]
         if not (self._known_store and self._known_store[0] is services.store):
             try:
-                found = await asyncio.to_thread(_folder_id, services.store.work)
+                found = await asyncio.to_thread(_folder_id, services.store.work, make)
             except OSError:
                 return None
             self._known_store = services.store, found
@@ -260,10 +266,9 @@ def _queue_of(job: EntryKey) -> QueueName:
     return QueueName(job.owner, job.id if job.id.startswith(BATCH_PREFIX) else "")
 
 
-def _folder_id(work: Path) -> str:
-    """Return the id in a store's folder, which the first to ask makes. Paths differ by machine."""
-    if not (path := work / "store-id").exists():
-        work.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+def _folder_id(work: Path, make: bool) -> str:
+    """Return the id in a store's folder, since its path can differ between machines."""
+    if not (path := work.with_name("id")).exists() and make:
         work.mkdir(mode=0o700, exist_ok=True)
         (draft := work / (new := secrets.token_hex(8))).write_text(new)
         move_unless_taken(draft, path)

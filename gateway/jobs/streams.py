@@ -5,6 +5,7 @@ it over once that passes `redis.lease_s`. While Redis is down, claimed steps run
 begin.
 """
 
+import math
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -13,7 +14,7 @@ from operator import attrgetter
 from typing import Any
 
 from gateway.cluster.redis import RedisConnection, ScriptArgument
-from gateway.jobs.queue import PLAN, SCAN_S, QueueName, Step
+from gateway.jobs.queue import PLAN, RESCAN_S, SCAN_S, QueueName, Step
 
 # KEYS: the set of queues, a queue's stream, and the set of its jobs. ARGV: the queue's name, and
 # the consumer's. Keys that no replica touches for a week expire, and the store can rebuild them.
@@ -86,27 +87,32 @@ class RedisQueues:
     """Shares steps between the processes that have one Redis prefix and one store."""
 
     def __init__(
-        self, redis: RedisConnection, store_id: Callable[[], Awaitable[str | None]]
+        self, redis: RedisConnection, store_id: Callable[[bool], Awaitable[str | None]]
     ) -> None:
-        """`store_id` keeps apart gateways that share Redis, and cannot read each other's jobs."""
+        """`store_id` keeps apart gateways that share Redis, and cannot read each other's jobs.
+
+        Its argument says whether to make the id, which a folder has only since its first job.
+        """
         self._redis = redis
         self._store_id = store_id
         self._consumer = secrets.token_hex(8)
         self._claimed: set[Step] = set()
         self._renew_at = 0.0
-        self._must_scan = True
+        self._scan_at = 0.0  # at the start, and after a job could not be queued
 
     async def poll(self) -> tuple[list[QueueName], bool]:
-        store = await self._store_id()
-        keys = f"jobs:{store}", f"jobs:{store}:scanned"
-        if not (store and (reply := await self._redis.run(_POLL, keys, ()))):
+        reply: Any = [], False
+        if store := await self._store_id(False):
+            reply = await self._redis.run(_POLL, [f"jobs:{store}", f"jobs:{store}:scanned"], ())
+        if reply is None:
             return [], False
-        due, self._must_scan = self._must_scan or bool(reply[1]), False
+        if due := bool(reply[1]) or time.monotonic() >= self._scan_at:
+            self._scan_at = math.inf
         return [QueueName(*name.decode().split(":")) for name in reply[0]], due
 
     async def add(self, queue: QueueName, job: str) -> None:
         if await self._run(_ADD, queue, job) is None:
-            self._must_scan = True
+            self._scan_at = time.monotonic() + RESCAN_S
 
     async def claim(self, queue: QueueName) -> Step | None:
         for receipt, (_, job, _, name) in (
@@ -140,7 +146,7 @@ class RedisQueues:
         pass
 
     async def _run(self, script: str, queue: QueueName, *args: ScriptArgument) -> Any:
-        if (store := await self._store_id()) is None:
+        if (store := await self._store_id(script is _ADD)) is None:
             return None
         queues, name = f"jobs:{store}", ":".join(queue)
         keys = queues, f"{queues}:{name}:steps", f"{queues}:{name}:jobs"

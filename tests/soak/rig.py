@@ -111,6 +111,7 @@ class Rig(ExitStack):
     def at_rest(self):
         """What is still held. The supervisor's folder of metrics is not a request's."""
         folders = [*(self.folder / "spool").iterdir(), *self.folder.glob("store/work/*")]
+        stored = self.folder.glob("store/*/*/*")
         with Redis.from_url(self.redis.url) as redis:
             leases = redis.zcard("omni-gateway:key:soak:leases")
         return {
@@ -123,7 +124,9 @@ class Rig(ExitStack):
                     max(0, len(_media_workers(s)) - 2 * default_size()) for s in self.servers
                 ),
                 "temporary folders": sum(not any(each.glob("*.db")) for each in folders),
-                "stored files": sum(map(_outstays, self.folder.glob("store/*/*/*"))),
+                "stored files": sum(
+                    _outstays(each) for each in stored if each.parent.name != "keys"
+                ),
                 "leases": leases,
                 "requests": self.total("requests_running"),
                 "slots": self.total("backend_in_flight"),

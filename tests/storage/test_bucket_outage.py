@@ -1,13 +1,17 @@
 """While its bucket fails the gateway says so, loses nothing, and goes on with the rest."""
 
 import asyncio
+import struct
+from socket import SO_LINGER, SOL_SOCKET
 
 import pytest
+from aiohttp import web
 
 from gateway import s3
 from gateway.config.settings import StoreSettings
 from gateway.core.errors import UnavailableError
 from gateway.storage.bucket import client
+from gateway.storage.bucket.client import BucketClient
 from gateway.storage.store import OWNER_THREADS
 from tests.storage import test_interface
 from tests.storage.test_interface import KIB, put_file
@@ -127,3 +131,23 @@ def test_a_rotated_key_chats_during_an_outage_and_has_its_files_after_it(start, 
     assert gateway.chat().status == 200
     bucket.server.fault = None
     assert wait_until(lambda: gateway.send("/v1/files").json.get("data")) == [file]
+
+
+@pytest.mark.parametrize("method", ["POST", "PUT"])
+def test_a_connection_that_breaks_once_is_no_outage(bucket, method):
+    client, broken = BucketClient(bucket.url), []
+
+    async def break_once(request, serve):
+        if request.method != method or broken:
+            return await serve(request)
+        broken.append(request)
+        linger = struct.pack("ii", 1, 0)  # so that closing resets it
+        request.transport.get_extra_info("socket").setsockopt(SOL_SOCKET, SO_LINGER, linger)
+        request.transport.abort()
+        return web.Response()
+
+    bucket.server.fault = break_once
+    assert client.create("a", b"mine")
+    client.delete(["a"])
+    assert broken
+    assert bucket.sizes() == {}

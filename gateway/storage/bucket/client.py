@@ -8,7 +8,7 @@ import logging
 import mmap
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from io import BufferedReader
@@ -152,7 +152,7 @@ class BucketClient:
                 if found := self._open(key):
                     etag = (found.meta["e_tag"] or "").strip('"')
                     return etag if found.bytes() == data else None
-            if failure:
+            if failure and attempt:  # once more, as in `delete`
                 raise UnavailableError(failure)
             time.sleep(0.05 * 2**attempt)
         raise _outage("S3 keeps answering that writes conflict")
@@ -183,8 +183,16 @@ class BucketClient:
         """Delete objects, a thousand to a request and in no order. Missing ones are passed over."""
         ordered = sorted(keys)
         for at in range(0, len(ordered), PAGE_KEYS):
-            with self._request():
-                self._store().delete(ordered[at : at + PAGE_KEYS])
+            try:
+                self._delete(ordered[at : at + PAGE_KEYS])
+            except UnavailableError:
+                # obstore does not repeat a POST or a conditional write whose connection broke,
+                # and a server may close a kept connection just as it is used again.
+                self._delete(ordered[at : at + PAGE_KEYS])
+
+    def _delete(self, keys: Sequence[str]) -> None:
+        with self._request():
+            self._store().delete(keys)
 
     def _open(self, key: str, options: "GetOptions | None" = None) -> "GetResult | None":
         try:

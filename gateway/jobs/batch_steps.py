@@ -67,12 +67,15 @@ class BatchSteps:
         self._ending = False
 
     async def run(self, step: Step, on_started: Callable[[], None]) -> list[str]:
-        with self._runtime.using() as services:
-            self._record = self._record or await services.store.get(self._job) or {}
+        if step.name == PLAN or not self._record:
+            with self._runtime.using() as services:
+                if (record := await services.store.get(self._job)) is None:
+                    return []
+            self._record = record
         with suppress(EntryEndedError):
-            if self._record and step.name == PLAN:
+            if step.name == PLAN:
                 return [str(shard) for shard in await self._plan()]
-            if self._record and not self._ending:
+            if not self._ending:
                 await self._run_shard(int(step.name), on_started)
         return []
 
@@ -94,12 +97,14 @@ class BatchSteps:
         return Submitter(self._record["key_id"], self._job.owner, "batch", self._job.id)
 
     async def _plan(self) -> list[int]:
+        was_ending = self._ending
         with self._runtime.using() as services, closing(self._workspace.child()) as workspace:
             with suppress(UnavailableError):  # a batch whose key has gone must still end
                 workspace.principal = self._requests.principal(self._submitter)
             left = await BatchPlan(services, self._job, self._record, workspace).run()
         await self.watch()  # so that nothing starts if it expired while the gateway was off
-        return left
+        # Its lines were stopped because a reload had changed the store. A scan starts them again.
+        return [] if was_ending else left
 
     async def _run_shard(self, shard: int, on_started: Callable[[], None]) -> None:
         """Run the lines that have no result, and then merge the shard's results into one file."""

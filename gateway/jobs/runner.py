@@ -169,10 +169,12 @@ class JobRunner:
         self._queues.close()
 
     async def _poll(self) -> None:
+        store = None
         while not self._runtime.stopping:
             self._poll_wanted.clear()
             names, scan_due = await self._queues.poll()
-            if scan_due:
+            if scan_due or store is not self._runtime.services.store:
+                store = self._runtime.services.store
                 self._scan_wanted.set()
             self._batches = Counter(name.owner for name in names if name.batch)
             for name in names:

@@ -94,7 +94,7 @@ def test_any_worker_can_cancel_a_batch_that_one_of_them_runs(deployed):
     assert {ended(sdk, batch).status for batch in batches} == {"cancelled"}
 
 
-def test_a_batch_follows_reloads_and_waits_while_its_key_is_gone(deployed):
+def test_a_batch_follows_reloads_and_waits_while_its_key_or_store_is_gone(deployed, tmp_path):
     answers, requests = deployed.answers, lines(100)
     ann, bob = {"name": "ann", "key": "ann"}, {"name": "bob", "key": "bob"}
     gateway, sdk = deployed("ann", keys=[ann, bob], jobs={"lookahead": 2})
@@ -106,10 +106,12 @@ def test_a_batch_follows_reloads_and_waits_while_its_key_is_gone(deployed):
     wait_until(lambda: answers.answered.total() == 5 + SLOTS + 2)
     assert gateway.with_key("bob").chat().status == 200
     assert len(answers.asked) == 5 + SLOTS + 2
+    assert gateway.reload(keys=[bob], store={"dir": str(tmp_path / "another")})
+    wait_until(lambda: not list(tmp_path.glob("store/work/*.lock")))
     assert gateway.reload(keys=[ann, bob])
 
     assert ids_in(sdk, ended(sdk, batch).output_file_id) == ids_of(requests)
-    assert sorted(answers.asked) == ids_of(requests)
+    assert len(answers.asked) <= 100 + SLOTS + 2
 
 
 def test_a_full_disk_holds_the_results_and_repeats_no_line(serve, monkeypatch):

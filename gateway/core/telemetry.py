@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
 CLIENT_LEFT, CANCELLED = "client_left", "cancelled"  # of a request, and of a call to a backend
+NO_REPLY = 499  # nginx's status for a request that was left before its reply
 _MEDIA_STAGES = ("probe", "analyse", "render")
 
 

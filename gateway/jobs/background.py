@@ -23,10 +23,11 @@ from gateway.formats.responses.decode import ResponsesRequest
 from gateway.formats.responses.encode import failure_of
 from gateway.formats.responses.format import ResponsesFormat
 from gateway.formats.responses.store import STARTED, put_without_conversation
-from gateway.jobs.entry import RESPONSE_PREFIX, check_out, check_room, put_job, with_digest
+from gateway.jobs.entry import RESPONSE_PREFIX, check_out, check_room, put_job
 from gateway.jobs.pacing import Pacer
 from gateway.jobs.queue import Step, UnfinishedStepError
 from gateway.jobs.request import RequestRunner, Submitter
+from gateway.media.files import hash_file
 from gateway.runtime.inference import Body, Inference, decode_body
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.services import Services
@@ -61,7 +62,7 @@ async def create_background(
     if not isinstance(body, Path):
         await asyncio.to_thread((path := context.workspace.new_path()).write_bytes, body)
         body = path
-    content = await asyncio.to_thread(with_digest, body)
+    content = await asyncio.to_thread(hash_file, body)
     record |= {"sha256": content.digest, "expires_at": int(time.time()) + settings.background_s}
     key = await put_job(store, principal, record, {content.digest: body}, settings.background_s)
     return key, record["object"]

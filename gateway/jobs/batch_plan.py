@@ -27,8 +27,9 @@ from gateway.jobs.batch_state import (
     ended_batch,
     unfinished_batch,
 )
-from gateway.jobs.entry import add_first, check_out, read_json, with_digest
+from gateway.jobs.entry import add_first, check_out, read_json
 from gateway.jobs.shard_results import results_by_shard
+from gateway.media.files import hash_file
 from gateway.runtime.services import Services
 from gateway.storage.files import file_object, put_file
 from gateway.storage.store import new_id
@@ -124,7 +125,7 @@ class BatchPlan:
 
     async def _put_file(self, file_id: str, path: Path, kind: str) -> None:
         store, name = self._store, f"{self._job.id}_{kind}.jsonl"
-        content = await asyncio.to_thread(with_digest, path)
+        content = await asyncio.to_thread(hash_file, path)
         upload = Upload(name, "application/jsonl", content, content.path.stat().st_size)
         ttl_s = self._record["output_ttl_s"] or store.ttl_s
         public = file_object(upload, "batch_output", ttl_s, None) | {"id": file_id}

@@ -1,6 +1,5 @@
 """A job's entry in the store, which exists until its batch or response has ended."""
 
-import hashlib
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import TypeVar
 import msgspec
 
 from gateway.core.errors import RateLimitError, UnavailableError
-from gateway.core.media import StoredFile
 from gateway.core.principal import Principal
 from gateway.core.request import Json
 from gateway.storage.store import Store
@@ -57,11 +55,6 @@ async def check_out(
     if (paths := await store.checkout([(key, name) for name in names], workspace)) is None:
         raise UnavailableError(f"A file of {key.id} was deleted while it was being read.")
     return paths
-
-
-def with_digest(path: Path) -> StoredFile:
-    with path.open("rb") as file:
-        return StoredFile(path, hashlib.file_digest(file, "sha256").hexdigest())
 
 
 async def add_first(store: Store, key: EntryKey, name: str, value: T) -> T:

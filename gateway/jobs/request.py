@@ -13,7 +13,7 @@ from gateway.auth.waiting import LimitQueue, WaitingAccount
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, StoppingError, UnavailableError
 from gateway.core.principal import Principal, RequestMode
-from gateway.core.telemetry import CANCELLED, RequestTelemetry
+from gateway.core.telemetry import CANCELLED, NO_REPLY, RequestTelemetry
 from gateway.jobs.pacing import Pacer
 from gateway.jobs.retries import RetryState, after_failure
 from gateway.runtime.inference import Inference, explain_failure
@@ -23,7 +23,6 @@ from gateway.workers.offload import offloading_for
 from gateway.workers.workspace import Workspace
 
 StartInference = Callable[[Services, RequestContext], Awaitable[Inference]]
-_NO_REPLY = 499
 
 
 class Submitter(NamedTuple):
@@ -100,7 +99,7 @@ class RequestRunner:
         if principal.limited:
             queue = self._limit_queues[principal.name, principal.mode]
             account = WaitingAccount(principal, runtime.limiter, queue)
-        telemetry.status, telemetry.error = _NO_REPLY, CANCELLED
+        telemetry.status, telemetry.error = NO_REPLY, CANCELLED
         with closing(Workspace(runtime.services.settings.server.spool_dir)) as workspace:
             context = RequestContext(telemetry.id, workspace, principal, telemetry=telemetry)
             context.on_admitted = on_admitted

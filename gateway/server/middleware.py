@@ -22,7 +22,7 @@ from gateway.auth.keys import identify
 from gateway.auth.sites import check_site
 from gateway.core.errors import GatewayError, KeyRefusedError, RateLimitError, drop_traceback
 from gateway.core.principal import Principal
-from gateway.core.telemetry import CLIENT_LEFT, RequestTelemetry
+from gateway.core.telemetry import CLIENT_LEFT, NO_REPLY, RequestTelemetry
 from gateway.formats.base import WireFormat
 from gateway.runtime.runtime import Runtime
 from gateway.runtime.services import Services
@@ -42,7 +42,6 @@ _EXPOSED = (
 )
 
 _USABLE = re.compile(r"[\w.:-]{1,128}", re.ASCII)
-_NO_REPLY = 499  # nginx's status for a client that left first
 
 
 def is_open(path: str) -> bool:
@@ -245,7 +244,7 @@ class TelemetryMiddleware:
                 if isinstance(route := scope.get("route"), APIRoute):
                     telemetry.route = route.path_format
                 telemetry.status = telemetry.status or (
-                    _NO_REPLY if telemetry.error == CLIENT_LEFT else 500
+                    NO_REPLY if telemetry.error == CLIENT_LEFT else 500
                 )
                 telemetry.ended = time.monotonic()
                 runtime.record(telemetry)

@@ -33,12 +33,14 @@ FLEET = {
 QUESTION = "What does this talk cover, and when?"
 REPLY = (
     "Four slides, each with a bar chart. List them with their times.</think>"
-    "It is a harbour's yearly report, in four slides:\n\n"
-    "0:00  The title, with a short overview\n"
-    "0:11  Boats each month, rising steadily\n"
-    "0:27  The catch in tonnes, which falls by two thirds\n"
-    "0:44  The berths planned for next year\n\n"
-    "More boats are landing less fish."
+    "It is a harbour's **yearly report**, in four slides.\n\n"
+    "| Time | Slide | What it shows |\n| --- | --- | --- |\n"
+    "| 0:00 | Harbour report | A short overview |\n"
+    "| 0:11 | Boats each month | A steady rise |\n"
+    "| 0:27 | Catch in tonnes | A fall of two thirds |\n"
+    "| 0:44 | Next year's berths | More than twice as many |\n\n"
+    "More boats are landing less fish. To cut out that part:\n\n"
+    "```sh\nffmpeg -ss 11 -to 44 -i harbour-talk.mp4 boats.mp4\n```"
 )
 
 
@@ -59,7 +61,7 @@ def draw(time_s):
     return slide(number, min(1, (time_s - SLIDES[number][0] + 1) / 2))
 
 
-def main(out=OUT, scheme="dark", width="1400", height="890"):
+def main(out=OUT, scheme="dark", width="1400", height="960"):
     backends = [StandIn().start() for _ in FLEET]
     for backend in backends:
         backend.answer = streams(delta(content=REPLY[:60]), 1.2, delta("stop", content=REPLY[60:]))
@@ -81,8 +83,7 @@ def main(out=OUT, scheme="dark", width="1400", height="890"):
         page.get_by_label("Message").fill(QUESTION)
         page.get_by_role("button", name="Send").click()
         page.locator("article footer").wait_for()
-        page.locator(".thought summary").click()
-        page.get_by_label("Time").fill("12")
+        page.get_by_role("link", name="0:27").click()
         page.get_by_label("Message").focus()
         page.wait_for_timeout(2500)
         page.screenshot(path=out, full_page=True)

@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("tests.support")
 pytest_plugins = [
     "tests.support.fixtures",
     "tests.support.browser",
+    "tests.support.playground",
     "tests.support.s3",
     "tests.support.stores",
     "tests.contract.fixtures",

@@ -6,10 +6,10 @@ the deadline. Its usage and notes roll up into its parent when it ends.
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from msgspec import UNSET, UnsetType
 
@@ -21,7 +21,10 @@ from gateway.core.telemetry import RequestTelemetry
 if TYPE_CHECKING:
     from gateway.workers.workspace import Workspace
 
-ProgressStep = Literal["transcript", "windows", "answer", "pages", "parts", "merges"]
+ProgressStep = Literal[
+    "media", "scan", "queue", "transcript", "windows", "answer", "pages", "parts", "merges"
+]
+SpanState = Literal["waiting", "examining", "examined", "failed"]
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,24 @@ class TokenAccount(Protocol):
         """Charge a prompt to the principal's limit, or raise RateLimitError."""
 
 
+class Observer(Protocol):
+    """Is told each step of a request whose client has asked for them all. No method waits."""
+
+    def progress(self, progress: Progress) -> None: ...
+
+    def waiting(self, call: str, *, waits: bool) -> None:
+        """A model call has entered the queue, or is not in it."""
+
+    def spans(self, spans: Sequence[tuple[ExaminedSpan, SpanState]]) -> None:
+        """These are all the windows of one video's search."""
+
+    def plan(self, preview: Any, *, overview: bool = False) -> None:
+        """The answer's call is about to be sent, or else the one with a search's overview.
+
+        `preview` is the engine's `Preview`, which this package may not import.
+        """
+
+
 @dataclass(eq=False)
 class RequestContext:
     id: str
@@ -71,6 +92,7 @@ class RequestContext:
     telemetry: RequestTelemetry = field(default_factory=RequestTelemetry)
     account: TokenAccount | None = None  # if the principal's tokens are limited
     parent: "RequestContext | None" = None
+    observer: Observer | None = None
 
     def __post_init__(self) -> None:
         self.workspace.principal = self.principal  # for its media's turns and cache scope
@@ -108,17 +130,28 @@ class RequestContext:
 
     async def report(self, progress: Progress) -> None:
         """Tell a client that streams how far its request has come."""
-        if self.on_progress:
+        if self.observer:
+            self.observer.progress(progress)
+        elif self.on_progress:
             await self.on_progress(progress)
+
+    def show(self, progress: Progress) -> None:
+        """Tell the observer alone. Any other stream would lose its status or its headers by it."""
+        if self.observer:
+            self.observer.progress(progress)
 
     def mark_queued(self) -> None:
         self.call, self._waiting = ResponseMetadata(), True
+        if self.observer:
+            self.observer.waiting(self.id, waits=True)
         for context in self._with_ancestors():
             context._has_waited = True
 
     def begin_call(self, call: ResponseMetadata) -> None:
         """Record that a model call has its slot."""
         self.call, self._waiting = call, False
+        if self.observer:
+            self.observer.waiting(self.id, waits=False)
         for context in self._with_ancestors():
             context.admitted = True
             if context.on_admitted:
@@ -142,11 +175,14 @@ class RequestContext:
             telemetry=self.telemetry,
             account=self.account,
             parent=self,
+            observer=self.observer,
         )
         try:
             yield child
         finally:
             child.workspace.close()
+            if self.observer:
+                self.observer.waiting(child.id, waits=False)
             self.add_usage(child.usage)
             prefix = about and f"{about}: "
             self.add_notes(prefix + note.removeprefix(prefix) for note in child.metadata.notes)

@@ -135,8 +135,13 @@ class Attempts:
         """Return the `max_tokens` with which this backend last called the prompt too long."""
         return self._refused_max_tokens.get(upstream)
 
-    def why_refused(self, upstream: Upstream) -> str | None:
-        """Return why this backend could not take the request, if it could not."""
+    def refusals(self) -> dict[str, str]:
+        """Return why each backend of the pool cannot take the request, for those that cannot."""
+        return {u.name: why for u in self._prepared.pool if (why := self._why_refused(u))}
+
+    def _why_refused(self, upstream: Upstream) -> str | None:
+        if upstream.name in self._given_up:
+            return "It has failed this request."
         plan = self._plan_for(upstream)
         if isinstance(plan, Plan):
             return None

@@ -2,13 +2,15 @@
 
 import logging
 import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from gateway.backends.payload import Rendered
 from gateway.config.backends import Alias
 from gateway.config.settings import Settings
-from gateway.core.context import RequestContext, ResponseMetadata
+from gateway.core.context import Progress, RequestContext, ResponseMetadata
 from gateway.core.errors import BackendBusyError, BackendError
 from gateway.core.events import ChunkStream
 from gateway.core.media import MediaKind
@@ -22,11 +24,12 @@ from gateway.engine.held import HeldOutput
 from gateway.engine.interface import PreparedRequest
 from gateway.engine.parser import make_parser
 from gateway.engine.payload import payload_for
-from gateway.engine.preview import Preview, explain_choice
+from gateway.engine.preview import Preview, explain_choice, with_outcome
 from gateway.engine.resumable import kept_bytes
 from gateway.engine.resumption import Resumption
 from gateway.engine.unreadable import UnreadableMedia
 from gateway.media.service import MediaService
+from gateway.media.types import ProbedMedia
 from gateway.planning.analysis import analysis_jobs
 from gateway.planning.plan import Plan
 from gateway.routing.fleet import Fleet
@@ -56,6 +59,7 @@ class Engine:
         rendered: Rendered = {}
         given_back: Lease | None = None
         resumption: Resumption | None = None
+        observer = None if prepared.inner else context.observer
         while True:
             # Plan: fit the request to each backend that is left.
             context.check_deadline()
@@ -77,6 +81,8 @@ class Engine:
                     continue
 
             # Acquire: take a slot, or wait for one.
+            # Explained first, since the request's own slot would change the forecasts.
+            choice = observer and explain_choice(self._router, routing, time.monotonic())
             with context.telemetry.stage("queue"):
                 # A stream that has begun keeps its heartbeats while it waits.
                 on_queued = (lambda: None) if resumption else context.mark_queued
@@ -97,6 +103,10 @@ class Engine:
                     call = await resumption.call(lease, plan, rendered)
                 else:
                     call = await self._call(lease, plan, rendered, prepared, context)
+                if observer and choice:
+                    reasons = with_outcome(choice[1], choice[0].upstream, upstream)
+                    told = context.metadata.notes, prepared.items, reasons, attempts.refusals()
+                    observer.plan(Preview(request, upstream, plan, *told))
 
                 # Parse.
                 async with call:
@@ -136,15 +146,17 @@ class Engine:
         if not request.media:
             return PreparedRequest(request, pool, pool)
         unreadable = UnreadableMedia(request)
+        context.show(Progress("media", 0, 1))
         with context.telemetry.stage("probe"):
             probed = await self._media.probe(request.media, context.workspace, unreadable.record)
         request = await offload(request.text_bytes, request.with_media, [e.part for e in probed])
         eligible, needed = screen(request, probed, pool)
         backends = distinct_capabilities(eligible)
         jobs = analysis_jobs(request, needed, self._settings.media.video, backends)
-        with context.telemetry.stage("analyse"):
+        with context.telemetry.stage("analyse"), self._showing_scans(needed, context):
             overviews = await self._media.analyse(jobs, context.workspace, unreadable.record)
             items = await add_focus(request, jobs, overviews, self._media, context.workspace)
+        context.show(Progress("media", 1, 1))
         request = await with_counted_text(request, eligible)
         prepared = PreparedRequest(request, pool, eligible, probed, items)
         return await offload(request.text_bytes, unreadable.leave_out, prepared)
@@ -162,7 +174,7 @@ class Engine:
         rendered = await self._render_texts(plan, context)
         plan = await fit_max_tokens(request, plan, rendered, upstream)
         notes = (await payload_for(request, plan, rendered, upstream, context.principal)).notes
-        refusals = {u.name: why for u in prepared.pool if (why := attempts.why_refused(u))}
+        refusals = attempts.refusals()
         return Preview(request, upstream, plan, notes, prepared.items, candidates, refusals)
 
     async def count(
@@ -194,6 +206,19 @@ class Engine:
         readiest = sorted(able, key=lambda upstream: (not upstream.up, upstream.fallback))
         names = [name for upstream in readiest for name in upstream.names]
         return names + [a.name for a in self._fleet.aliases.values() if a.model in names]
+
+    def _showing_scans(
+        self, probed: Sequence[ProbedMedia], context: RequestContext
+    ) -> AbstractContextManager[None]:
+        """Show the progress of these files' dense scans, even of one that their upload began."""
+        if not context.observer:
+            return nullcontext()
+        files = [entry.part.stored for entry in probed]
+        return self._media.scans.watching(
+            files,
+            context.principal,
+            lambda done, total: context.show(Progress("scan", done, total)),
+        )
 
     async def _call(
         self,

@@ -11,6 +11,8 @@ from gateway.routing.request import RoutingRequest
 from gateway.routing.router import Router
 from gateway.routing.upstream import Upstream
 
+_FULL = "Every suitable backend is full, so the request would wait for this one."
+
 
 @dataclass(frozen=True)
 class Preview:
@@ -45,11 +47,24 @@ def explain_choice(
     return best, [(each, why(each)) for each in candidates]
 
 
+def with_outcome(
+    candidates: list[tuple[Candidate, str]], expected: Upstream, given: Upstream
+) -> list[tuple[Candidate, str]]:
+    """Return the reasons as they stand once the request has a slot, which may be on another."""
+    reasons = {
+        expected: "It was expected to answer, but another had a slot first.",
+        given: "It was the best that had a slot when the request's turn came.",
+    }
+    if expected is given and all(why != _FULL for _, why in candidates):
+        return candidates
+    return [(each, reasons.get(each.upstream, why)) for each, why in candidates]
+
+
 def _why_chosen(
     best: Candidate, candidates: list[Candidate], free: list[Candidate], policy: RoutingPolicy
 ) -> str:
     if not free:
-        return "Every suitable backend is full, so the request would wait for this one."
+        return _FULL
     if len(candidates) == 1:
         return "It is the only backend that can take the request."
     if len(free) == 1:

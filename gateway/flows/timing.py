@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from asyncio import FIRST_COMPLETED
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
@@ -66,22 +67,26 @@ class WordTimer:
     ) -> AsyncGenerator[Segment, None]:
         """Yield each piece with its words and cues. No model call waits for the aligner."""
         timing: deque[tuple[TranscribedPiece, asyncio.Task[list[Word]]]] = deque()
-        after_s, more = 0.0, True
+        after_s = 0.0
+        following: asyncio.Task[TranscribedPiece | None] | None = _next_of(pieces)
         try:
-            while more or timing:
-                if timing and (timing[0][1].done() or not more):
+            while following or timing:
+                if following and timing:  # a stream must get a piece before the next has come
+                    await asyncio.wait([following, timing[0][1]], return_when=FIRST_COMPLETED)
+                if not following or (timing and timing[0][1].done()):
                     words = await timing[0][1]
                     piece, _ = timing.popleft()
                     until_s = piece.offset_s + piece.sound.duration_s
                     cues = await asyncio.to_thread(build_cues, words, after_s, until_s)
                     after_s = cues[-1].end_s
                     yield Segment(piece.start_s, piece.end_s, piece.text, words, cues)
-                elif following := await anext(pieces, None):
-                    timing.append((following, asyncio.create_task(self._words(following))))
+                elif arrived := await following:
+                    timing.append((arrived, asyncio.create_task(self._words(arrived))))
+                    following = _next_of(pieces)
                 else:
-                    more = False
+                    following = None
         finally:
-            await cancel_all([task for _, task in timing])
+            await cancel_all([*filter(None, [following]), *(task for _, task in timing)])
         if self._unaligned:
             self._context.add_notes([_unaligned_note(sorted(self._unaligned))])
 
@@ -117,6 +122,10 @@ class WordTimer:
         if self._aligning:
             self._context.add_notes([f"Not all words were aligned, so their {_ESTIMATED}. {why}"])
         self._aligning = False
+
+
+def _next_of(pieces: AsyncIterator[TranscribedPiece]) -> asyncio.Task[TranscribedPiece | None]:
+    return asyncio.ensure_future(anext(pieces, None))
 
 
 def _unaligned_note(pieces: list[Times]) -> str:

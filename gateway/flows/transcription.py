@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from gateway.config.media import SpeechSettings
-from gateway.core.context import RequestContext, ResponseMetadata
+from gateway.core.context import Progress, RequestContext, ResponseMetadata
 from gateway.core.errors import (
     InvalidRequestError,
     MediaError,
@@ -99,6 +99,7 @@ class Transcriber:
                 "model",
             )
         context.add_notes(_language_notes(request.transcription, readiest(eligible, eligible)))
+        context.show(Progress("media", 0, 1))
         with context.telemetry.stage("probe"):
             (probed,) = await self._media.probe(request.media, context.workspace)
         part = probed.part
@@ -106,6 +107,7 @@ class Transcriber:
             if probed.kind != "audio":
                 raise MediaError(f"This {probed.kind} has no sound that can be decoded.")
             sound = await self._media.sound(part.stored, Clip(), context.workspace)
+        context.show(Progress("media", 1, 1))
         context.add_notes(f"{part.param}: {note}" for note in sound.notes)
         return PreparedRequest(request, pool, eligible, [probed], [AnalysedMedia(part, sound)])
 
@@ -190,6 +192,8 @@ class Transcriber:
             call = partial(self._call, request, sound, backends, context)
             return await self._once((key, sound.file, sound.first, sound.samples), call, context)
 
+        total_s = math.ceil(item.audio.duration_s)
+        context.show(Progress("transcript", 0, total_s))
         try:
             while waiting or running:
                 while waiting and len(running) < width:
@@ -203,7 +207,9 @@ class Transcriber:
                 context.add_notes(reply.metadata.notes)  # a cached piece had no child context
                 if not complete:
                     context.add_notes([_gap_note(piece.start_s, piece.end_s, reply.finish_reason)])
+                context.show(Progress("transcript", int(piece.end_s - item.start_s), total_s))
                 yield piece
+            context.show(Progress("transcript", total_s, total_s))
         finally:
             await cancel_all([task for _, task in running])
 

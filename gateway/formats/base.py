@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Generic, Protocol, Self, TypeVar
 
 import msgspec
 
-from gateway.core.context import Progress, RequestContext, ResponseMetadata
+from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, InvalidRequestError
 from gateway.core.events import Chunk
 from gateway.core.request import Json, Media, Request
@@ -107,8 +107,8 @@ def sse(data: Json) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(data)
 
 
-def progress_comment(progress: Progress) -> bytes:
-    return b"%b%b\n\n" % (PROGRESS, msgspec.json.encode(progress))
+def comment(name: str, data: object) -> bytes:
+    return b": %b %b\n\n" % (name.encode(), msgspec.json.encode(data))
 
 
 def error_body(error: GatewayError) -> Json:

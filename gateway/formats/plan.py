@@ -1,12 +1,15 @@
-"""Encode a plan for POST /v1/gateway/plan."""
+"""Encode a plan, for POST /v1/gateway/plan and for a stream that reports its progress."""
 
 from gateway.core.media import SAMPLE_RATE
 from gateway.core.request import Json
 from gateway.engine.preview import Preview
 from gateway.media.types import AudioSpec, ImageSpec, TextSpec, VideoSpec
 from gateway.planning.parts import PlannedPart
+from gateway.planning.plan import Plan
 from gateway.planning.savings import tokens_before
 from gateway.routing.policy import Candidate
+
+MAX_FILMSTRIPS = 8
 
 
 def plan_body(preview: Preview) -> Json:
@@ -19,10 +22,11 @@ def plan_body(preview: Preview) -> Json:
         "media": [_describe(planned) for planned in plan.media],
         "text": [_describe(planned) for planned in plan.parts if planned.kind == "text"],
         "notes": preview.notes,
+        "losses": plan.losses,
     }
 
 
-def preview_body(preview: Preview) -> Json:
+def preview_body(preview: Preview, queued: int) -> Json:
     plan = preview.plan
     return plan_body(preview) | {
         "tokens_before": tokens_before(preview.items, plan),
@@ -30,7 +34,14 @@ def preview_body(preview: Preview) -> Json:
             _candidate(candidate) | {"why": why} for candidate, why in preview.candidates
         ],
         "refused": [{"backend": name, "why": why} for name, why in preview.refusals.items()],
+        "queued": queued,
     }
+
+
+def filmstrip_videos(plan: Plan) -> dict[str, VideoSpec]:
+    """Return the videos that get a filmstrip, by the path of each one's part."""
+    videos = [(p.part.param, p.spec) for p in plan.parts if isinstance(p.spec, VideoSpec)]
+    return dict(videos[-MAX_FILMSTRIPS:])
 
 
 def _candidate(candidate: Candidate) -> Json:
@@ -62,10 +73,15 @@ def _describe_video(planned: PlannedPart, video: VideoSpec) -> Json:
     described: Json = {
         **video.size._asdict(),
         "form": "jpeg_sequence" if video.frames.period_ms is None else "mp4",
+        "offered_frames": video.info.offered,
         "scanned_frames": video.info.scanned,
         "scan_interval_s": video.info.interval_ms / 1000,
         "timestamps_s": [time_ms / 1000 for time_ms in video.frames.times_ms],
     }
+    if video.info.duration_ms:
+        described["source_duration_s"] = video.info.duration_ms / 1000
+    if planned.clock_offset_ms:
+        described["clock_offset_s"] = planned.clock_offset_ms / 1000
     if planned.caption:
         described["caption"] = planned.caption.strip()
     times_ms = video.source_times_ms

@@ -27,6 +27,7 @@ class Bodies:
     request: Mapping[str, type] = field(default_factory=dict)
     statuses: Mapping[int, str] = field(default_factory=dict)  # others with the same `reply`
     error: type | None = None  # if it is not OpenAI's
+    headers: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # of a 200, by name
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,6 @@ def optional(description: str | None = None, default: object = None, **rules: An
 def blank(description: str | None = None, **rules: Any) -> Any:
     """Return a form's optional text, in which Swagger UI would otherwise send "string"."""
     return optional(description, examples=[""], **rules)
-
-
-def example(body: Json) -> ConfigDict:
-    """Return the config of a request whose "Try it out" sends this body."""
-    return ConfigDict(json_schema_extra={"examples": [body]})
 
 
 Count = NonNegativeInt

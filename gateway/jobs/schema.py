@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt
 
-from gateway.formats import schema as common
 from gateway.formats.schema import Count, Schema, optional
 from gateway.jobs.batch_request import ENDPOINTS
 
@@ -22,10 +21,6 @@ class BatchSettings(Schema):
 
 
 class BatchRequestSchema(BatchSettings):
-    model_config = common.example(
-        {"input_file_id": "file-1", "endpoint": "/v1/chat/completions", "completion_window": "24h"}
-    )
-
     output_expires_after: OutputExpiry = optional()
 
 

@@ -43,6 +43,11 @@ def document_s(size: int) -> float:
     return 0.1 + size / 2e6
 
 
+def page_s(size: int) -> float:
+    """Return the time to open a document for one page, which is always tried as a small job."""
+    return min(SMALL_S, document_s(size))
+
+
 def recording_s(size: int) -> float:
     """Return the time to decode an audio file, whose length only that shows."""
     return _OPENING_S + size / 5e6

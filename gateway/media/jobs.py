@@ -21,6 +21,7 @@ from gateway.media.types import (
     DecodeBudget,
     DocumentInfo,
     ImageSpec,
+    PageCount,
     Passage,
     ProbeResult,
     SamplingSpec,
@@ -161,6 +162,22 @@ def analyse_document(
     from gateway.media.document.analyse import analyse_document
 
     return analyse_document(file, pages, settings, max_pixels, out)
+
+
+def count_pages(
+    file: StoredFile, settings: DocumentSettings, max_pixels: int, out: Path
+) -> PageCount:
+    from gateway.media.document.analyse import count_pages
+
+    return count_pages(file, settings, max_pixels)
+
+
+def analyse_page(
+    file: StoredFile, number: int, settings: DocumentSettings, max_pixels: int, out: Path
+) -> DocumentInfo:
+    from gateway.media.document.analyse import analyse_page
+
+    return analyse_page(file, number, settings, max_pixels, out)
 
 
 def split_text(

@@ -30,8 +30,10 @@ from gateway.media.files import naming, render_text
 from gateway.media.jobs import (
     analyse_audio,
     analyse_document,
+    analyse_page,
     analyse_sequence,
     analyse_text,
+    count_pages,
     draw_thumbnails,
     probe,
     render_media,
@@ -44,9 +46,12 @@ from gateway.media.types import (
     AnalysedMedia,
     AnalysisJob,
     AudioInfo,
+    AudioSpec,
     DocumentInfo,
     ImageInfo,
+    ImageSpec,
     MediaInfo,
+    PageCount,
     Passage,
     ProbedMedia,
     ProbeResult,
@@ -133,6 +138,7 @@ class MediaService:
         self._cache = Cache(settings.cache)
         self._runner = CachedRunner(self._cache, on_lookup)
         self._videos = VideoAnalyser(settings, self._runner, self._decoders, self._scanners)
+        self.scans = self._videos.watchers
         self._aligner = Aligner(settings, self._runner)
 
     async def aclose(self) -> None:
@@ -224,26 +230,37 @@ class MediaService:
         async def one(spec: RenderSpec) -> tuple[RenderSpec, Path | str]:
             if isinstance(spec, TextSpec):
                 return spec, await asyncio.to_thread(render_text, spec)
-            out, estimate_s = workspace.new_path(), costs.rendering_s(spec)
-            args = spec, self._settings.max_pixels
             with error_param(specs[spec]):
-                if cache:
-                    await self._runner.run(
-                        self._decoders,
-                        NoneType,
-                        workspace,
-                        render_media,
-                        *args,
-                        estimate_s=estimate_s,
-                        out=out,
-                    )
-                else:
-                    await self._decoders.run(
-                        render_media, *args, out, workspace=workspace, estimate_s=estimate_s
-                    )
-            return spec, out
+                return spec, await self._render(spec, workspace, cache=cache)
 
         return dict(await self._each(one, list(specs), on_fault))
+
+    async def draw(
+        self, part: Media, specs: Sequence[ImageSpec], workspace: Workspace
+    ) -> list[Path]:
+        """Return the file that holds the data URL of each of a document's images."""
+        with naming(part):
+            return await self._each(partial(self._render, workspace=workspace), specs, None)
+
+    async def page_count(self, part: Media, workspace: Workspace) -> PageCount:
+        args = part.stored, self._settings.document, self._settings.max_pixels
+        estimate_s = costs.page_s(costs.size_of(part.stored))
+        with naming(part):
+            return await self._once(PageCount, workspace, estimate_s, count_pages, *args)
+
+    async def page(self, part: Media, number: int, workspace: Workspace) -> DocumentInfo:
+        """Analyse one of a document's pages, and no other."""
+        args = part.stored, number, self._settings.document, self._settings.max_pixels
+        estimate_s = costs.page_s(costs.size_of(part.stored))
+        with naming(part):
+            return await self._once(DocumentInfo, workspace, estimate_s, analyse_page, *args)
+
+    async def text(self, part: Media, workspace: Workspace) -> TextInfo:
+        """Convert a text file to UTF-8."""
+        args = part.stored, self._settings.document.max_text_bytes
+        estimate_s = costs.text_s(costs.size_of(part.stored))
+        with naming(part):
+            return await self._once(TextInfo, workspace, estimate_s, analyse_text, *args)
 
     async def sound(
         self, file: StoredFile, clip: Clip, workspace: Workspace, video: VideoInfo | None = None
@@ -316,14 +333,10 @@ class MediaService:
             return ImageInfo(probed.size)
         if probed.kind == "audio":
             return await self.sound(file, job.clip, workspace)
-        size = costs.size_of(file)
         if probed.kind == "text":
-            max_bytes = limits.document.max_text_bytes
-            return await self._once(
-                TextInfo, workspace, costs.text_s(size), analyse_text, file, max_bytes
-            )
+            return await self.text(job.media.part, workspace)
         args = file, job.pages, limits.document, limits.max_pixels
-        estimate_s = costs.document_s(size)
+        estimate_s = costs.document_s(costs.size_of(file))
         return await self._once(DocumentInfo, workspace, estimate_s, analyse_document, *args)
 
     async def _frames(
@@ -335,6 +348,19 @@ class MediaService:
             estimate_s = costs.frames_s(min(len(file.frame_bytes), sampling.max_frames), 0)
             return await self._once(VideoInfo, workspace, estimate_s, analyse_sequence, *sequence)
         return await self._videos.analyse(file, sampling, workspace)
+
+    async def _render(
+        self, spec: ImageSpec | VideoSpec | AudioSpec, workspace: Workspace, *, cache: bool = True
+    ) -> Path:
+        out, estimate_s = workspace.new_path(), costs.rendering_s(spec)
+        args, queue = (spec, self._settings.max_pixels), self._decoders
+        if cache:
+            await self._runner.run(
+                queue, NoneType, workspace, render_media, *args, estimate_s=estimate_s, out=out
+            )
+        else:
+            await queue.run(render_media, *args, out, workspace=workspace, estimate_s=estimate_s)
+        return out
 
     async def _once(
         self,

@@ -19,6 +19,7 @@ from gateway.families.base import Family
 from gateway.media.timestamps import BLANK
 
 ContentKind = Literal[MediaKind, "document", "text"]
+PageUnit = Literal["page", "slide", "sheet", "chapter", "section"]
 Span = tuple[int, int]  # an offset and a length in a file
 LOUDNESS_HOP = SAMPLE_RATE // 20
 NEAR_MS = 5000  # how far from a moment its frames may be
@@ -129,7 +130,7 @@ class Page:
     unshown_tokens: int = 0
     attachment: str = ""  # the name of the attached file that it is in
     optional: bool = False  # it is attached, and the client did not ask for it by number
-    unit: Literal["page", "slide", "sheet", "chapter", "section"] = "page"
+    unit: PageUnit = "page"
     title: str = ""  # such as a sheet's name
     embedded: tuple[Picture, ...] = ()
     frame: int = 0  # its index in its own file, from 0
@@ -143,6 +144,13 @@ class DocumentInfo:
     pages: tuple[Page, ...]  # those that the client chose
     total: int
     notes: tuple[str, ...] = ()
+
+
+class PageCount(NamedTuple):
+    """How many pages a document has, with those of its attached files."""
+
+    total: int
+    unit: PageUnit
 
 
 @dataclass(frozen=True)

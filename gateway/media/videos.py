@@ -4,13 +4,17 @@ A dense scan is many short jobs in a queue of its own. So other media never wait
 take turns, and one that is cancelled resumes from the segments in the cache.
 """
 
+import itertools
 import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from gateway.config.media import MediaSettings
 from gateway.core.media import StoredFile
+from gateway.core.principal import Principal
 from gateway.media import costs
 from gateway.media.jobs import analyse_video, index_video, plan_scan, scan_segment, store_scan
 from gateway.media.runner import CachedRunner, in_parallel
@@ -18,6 +22,33 @@ from gateway.media.scan_types import IndexedVideo, ScannedSegment, ScanPlan, Sto
 from gateway.media.types import DecodeBudget, SamplingSpec, VideoInfo
 from gateway.workers.queue import WorkerQueue
 from gateway.workers.workspace import Workspace
+
+
+class ScanWatchers:
+    """Tells requests how far the dense scans of their files have come.
+
+    It goes by file, since a request may be waiting for a scan that another has begun. It also goes
+    by owner, so that no key learns what another has sent.
+    """
+
+    def __init__(self) -> None:
+        self._watchers: dict[Callable[[int, int], None], set[tuple[str, str]]] = {}
+
+    @contextmanager
+    def watching(
+        self, files: Iterable[StoredFile], principal: Principal, tell: Callable[[int, int], None]
+    ) -> Iterator[None]:
+        """Call `tell` with a scan's finished segments and their total, until the block ends."""
+        self._watchers[tell] = {(principal.owner, file.digest) for file in files}
+        try:
+            yield
+        finally:
+            del self._watchers[tell]
+
+    def report(self, file: StoredFile, principal: Principal, done: int, total: int) -> None:
+        for tell, watched in self._watchers.items():
+            if (principal.owner, file.digest) in watched:
+                tell(done, total)
 
 
 class VideoAnalyser:
@@ -32,6 +63,7 @@ class VideoAnalyser:
         self._runner = runner
         self._decoders = decoders
         self._scanners = scanners
+        self.watchers = ScanWatchers()
 
     async def analyse(
         self, file: StoredFile, sampling: SamplingSpec, workspace: Workspace
@@ -94,6 +126,8 @@ class VideoAnalyser:
         workspace: Workspace,
         out: Path,
     ) -> VideoInfo:
+        finished = itertools.count(1)
+
         async def scan(segment: tuple[int, int]) -> ScannedSegment:
             # The family is in no key: a segment's frames are compared as they are stored.
             key, found = (video, plan.file, segment), workspace.new_path()
@@ -106,9 +140,13 @@ class VideoAnalyser:
                 workspace=workspace,
                 estimate_s=costs.SCAN_SEGMENT_S,
             )
-            return await self._runner.cached(
+            scanned = await self._runner.cached(
                 "scan_segment", key, ScannedSegment, workspace, run, found
             )
+            self.watchers.report(
+                video.file, workspace.principal, next(finished), len(plan.segments)
+            )
+            return scanned
 
         # First, so that a video which cannot be shown is refused before it is scanned.
         few = replace(sampling, max_frames=plan.overview_frames)

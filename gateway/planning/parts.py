@@ -29,6 +29,7 @@ class PlannedPart:
     tokens: int
     caption: str = ""  # a line of text after a video, which tells the model how it was sampled
     focus: tuple[Focus, ...] = ()  # the times in a video that the question names
+    clock_offset_ms: int = 0  # the time in a video's file of the model's 0 s
 
     @cached_property
     def cost(self) -> int:
@@ -47,6 +48,9 @@ class PartNote:
     part: Media
     text: str
     loss: float = 0  # 1 for an item that is lost entirely
+
+    def __str__(self) -> str:
+        return f"{self.part.param}: {self.text}"
 
 
 class ScaleFactor(NamedTuple):

@@ -38,6 +38,7 @@ class Plan:
     max_tokens: int | None
     generation: GenerationSettings
     notes: list[str]
+    losses: list[str]  # those of the notes that tell of media that was reduced or left out
     loss: float  # 0 when the backend takes the request unchanged
     prompt_tokens: int  # over all of its prompts; the text is estimated
     text_fits: bool  # by our estimate; only the backend knows for sure
@@ -100,7 +101,7 @@ def make_plan(
         for part in moved
         if request.messages[part.message].role == "tool" and not part.old
     ]
-    notes = [*request.notes, *(f"{note.part.param}: {note.text}" for note in part_notes)]
+    notes = [*request.notes, *map(str, part_notes)]
     loss = sum(note.loss for note in part_notes)
 
     cost = cost_of(layout)
@@ -118,6 +119,7 @@ def make_plan(
         max_tokens=max_tokens,
         generation=generation,
         notes=notes + generation.notes,
+        losses=[str(note) for note in part_notes if note.loss],
         loss=loss + len(generation.notes),
         prompt_tokens=prompt_tokens + request.other_prompt_tokens,
         text_fits=left > 0,

@@ -94,7 +94,8 @@ def lay_out_video(
     caption = caption_for(apart_ms, shown, true_times_ms if untimed else ())
     tokens = _tokens_at(size, frames.times_ms, backend)
     sent_spec = replace(spec, frames=frames, shrunk_to=None if size == info.size else size)
-    yield PlannedPart(item.part, sent_spec, tokens, caption, item.focus)
+    offset_ms = max(0, _mp4_start_ms(item, info, spec.frames)) if mp4 and not untimed else 0
+    yield PlannedPart(item.part, sent_spec, tokens, caption, item.focus, offset_ms)
 
 
 def _choose_in_pairs(
@@ -387,6 +388,13 @@ def _untimed_note(backend: Capabilities) -> str:
     )
 
 
+def _mp4_start_ms(item: AnalysedMedia, info: VideoInfo, frames: FrameSelection) -> int:
+    """Return the time in the file at which an evenly timed MP4 starts."""
+    lead_ms = _lead_ms(item, info)
+    in_step = BLANK in frames.picks or not _blank_count(info, lead_ms)
+    return info.times_ms[0] - (lead_ms if in_step else 0)
+
+
 def _mp4_note(
     item: AnalysedMedia, info: VideoInfo, frames: FrameSelection, backend: Capabilities
 ) -> str:
@@ -395,8 +403,7 @@ def _mp4_note(
     if _is_long(info) and len(frames.picks) < info.offered:
         text += " Only scan: full finds the brief events of a video that goes as an MP4."
     lead_ms, blanks = _lead_ms(item, info), frames.picks.count(BLANK)
-    in_step = blanks or not _blank_count(info, lead_ms)
-    start_ms = info.times_ms[0] - (lead_ms if in_step else 0)
+    start_ms = _mp4_start_ms(item, info, frames)
     pairs = zip(frames.picks[blanks:], frames.times_ms[blanks:], strict=True)
     if error_ms := max(abs(info.times_ms[pick] - start_ms - tick) for pick, tick in pairs):
         text += f" Its frame times are right to within {error_ms / 1000:g} s."
@@ -404,7 +411,7 @@ def _mp4_note(
         text += (
             f" Its first {lead_ms / 1000:g} s are black, since the sound starts that much earlier."
         )
-    elif not in_step:
+    elif _blank_count(info, lead_ms):
         text += f" The sound starts {lead_ms / 1000:g} s before its first frame."
     if start_ms:
         text += f" The model's 0 s is {start_ms / 1000:g} s in the original."

@@ -1,5 +1,6 @@
 """The FastAPI application: its routes, and the middleware before them."""
 
+import threading
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import aclosing, asynccontextmanager
 
@@ -17,6 +18,7 @@ from gateway.server.middleware import AuthMiddleware, TelemetryMiddleware
 from gateway.server.responder import JsonResponse
 from gateway.server.routes import (
     batches,
+    documents,
     files,
     inference,
     models,
@@ -31,7 +33,8 @@ from gateway.server.routes import (
 ROUTES: list[BaseRoute] = [
     *inference.routes,
     *responses.routes,
-    *files.router.routes,
+    *files.routes,
+    *documents.router.routes,
     *uploads.router.routes,
     *batches.routes,
     *models.router.routes,
@@ -42,6 +45,8 @@ ROUTES: list[BaseRoute] = [
 
 
 class _App(FastAPI):
+    _describing = threading.Lock()
+
     def build_middleware_stack(self) -> ASGIApp:
         """Keep the server's own `send` in the scope, for the chunks of a stream.
 
@@ -57,11 +62,13 @@ class _App(FastAPI):
 
     def openapi(self) -> Json:
         """Return the OpenAPI document, which the first call builds."""
-        if self.openapi_schema is None:
-            from gateway.server.openapi import describe  # slow, and most processes never need it
+        # It parses source, which on Python 3.11 can fail if two threads do so at once.
+        with self._describing:
+            if self.openapi_schema is None:
+                from gateway.server.openapi import describe  # slow, and seldom needed
 
-            self.openapi_schema = describe(self.routes)
-        return self.openapi_schema
+                self.openapi_schema = describe(self.routes)
+            return self.openapi_schema
 
 
 def create_app(runtime: Runtime) -> FastAPI:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
+from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope
 
 from gateway.core.context import Progress, RequestContext
 from gateway.core.errors import UnavailableError
-from gateway.formats.base import Encoder, progress_comment
+from gateway.formats.base import Encoder, comment
 from gateway.jobs.runner import JobRunner
 from gateway.runtime.services import Services
 from gateway.server.pacing import PacedBody
@@ -52,7 +53,9 @@ class HttpContext:
 
     def refuse(self, error: UnavailableError) -> bool:
         """End the request with this error, unless it has reached a backend or begun its reply."""
-        too_late = self.context.admitted or self.out.started or self.timeout.expired()
+        # A stream that has only reported progress has no reply to lose.
+        begun = self.out.started and not self.context.observer
+        too_late = self.context.admitted or begun or self.timeout.expired()
         if too_late or not self.refusable:
             return False
         self.refusal = error
@@ -65,11 +68,23 @@ class HttpContext:
             self.out.describe(self.context)
         return self.out.stream(events)
 
+    def flag(self, name: str) -> bool:
+        """Return a switch of the query string."""
+        query = self.scope["query_string"]
+        given = QueryParams(query).get(name, "0") if query else "0"
+        return given.lower() in ("true", "1")
+
+    def comment(self, comments: bytes, encoder: Encoder) -> Awaitable[None]:
+        """Send comments. They put off the next heartbeat, so they do a heartbeat's work."""
+        return self.stream(
+            comments + (encoder.heartbeat() if self._beats_in_events(encoder) else b"")
+        )
+
     @contextmanager
     def heartbeat(self, encoder: Encoder) -> Iterator[None]:
         """Keep a stream from falling silent for the length of the block, and report progress."""
         settings = self.services.settings
-        as_event = encoder.has_ping or settings.keep_alive == "delta"
+        as_event = self._beats_in_events(encoder)
 
         def next_event() -> bytes | None:
             if not self.out.started:
@@ -81,9 +96,7 @@ class HttpContext:
         async def report(progress: Progress) -> None:
             # Until some call has been answered, the request may yet need another status than 200.
             if self.out.started or any(call.reasons for call in self.context.telemetry.calls):
-                # This puts off the next heartbeat, so it must do a heartbeat's work.
-                beat = encoder.heartbeat() if as_event else b""
-                await self.stream(progress_comment(progress) + beat)
+                await self.comment(comment("progress", progress), encoder)
 
         self.context.on_progress = report
         beats = asyncio.create_task(self.out.keep_alive(settings.timeouts.keep_alive_s, next_event))
@@ -92,6 +105,9 @@ class HttpContext:
         finally:
             beats.cancel()
             self.context.on_progress = None  # it refers to the context
+
+    def _beats_in_events(self, encoder: Encoder) -> bool:
+        return encoder.has_ping or self.services.settings.keep_alive == "delta"
 
     def _may_be_refused(self) -> bool:
         """Whether the request is in the queue, or is being prepared for a fleet that is full."""

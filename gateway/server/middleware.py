@@ -33,6 +33,7 @@ _OPEN = ("/health", _READY, "/", "/docs")
 _EXPOSED = (
     *("x-request-id", "request-id"),
     *("x-gateway-backend", "x-gateway-media-tokens", "x-gateway-notes", "server-timing"),
+    "x-gateway-media-kind",
     *("retry-after", "retry-after-ms", "x-should-retry", "content-disposition"),
     *(
         f"x-ratelimit-{what}-{unit}"

@@ -20,7 +20,7 @@ from gateway import __version__
 from gateway.config.docstrings import field_docstrings
 from gateway.core.options import PartOptions
 from gateway.core.request import Json
-from gateway.formats.schema import JSON, Bodies, Error, Operation, Schema
+from gateway.formats.schema import FORM, JSON, Bodies, Error, Operation, Schema
 from gateway.server.endpoint import RawRoute
 from gateway.server.middleware import is_open
 from gateway.server.responder import MAX_NOTES_HEADER
@@ -130,7 +130,16 @@ class _Schemas:
 
     def content(self, types: Mapping[str, type]) -> Json:
         schemas = {media: self._schemas[kind, "validation"] for media, kind in types.items()}
-        return {"content": {media: {"schema": schema} for media, schema in schemas.items()}}
+        content: Json = {media: {"schema": schema} for media, schema in schemas.items()}
+        if FORM in content and (lists := self._text_lists(schemas[FORM])):
+            # A field for each value. Swagger UI would otherwise join them with commas.
+            content[FORM]["encoding"] = {name: {"explode": True} for name in lists}
+        return {"content": content}
+
+    def _text_lists(self, form: Json) -> list[str]:
+        fields = self.components[form["$ref"].rpartition("/")[2]]["properties"]
+        items = {name: field["items"] for name, field in fields.items() if "items" in field}
+        return [name for name, item in items.items() if item.get("format") != "binary"]
 
 
 def _complete(entry: Json, route: APIRoute, operation: Operation, schemas: _Schemas) -> None:
@@ -147,6 +156,8 @@ def _complete(entry: Json, route: APIRoute, operation: Operation, schemas: _Sche
     }
     if isinstance(route, RawRoute):
         responses["200"]["headers"] = _METADATA_HEADERS
+    elif bodies.headers:
+        responses["200"]["headers"] = bodies.headers
     if is_open(route.path):
         entry["security"] = []
     elif bodies.error:

@@ -1,7 +1,7 @@
 """The schemas of the routes that are not a wire format's: files, models, the plan and probes."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
@@ -11,16 +11,27 @@ from gateway.formats.messages.schema import COUNT_BODIES
 from gateway.formats.responses.schema import InputTokens, Item, Response, ResponseRequest
 from gateway.formats.schema import FORM, JSON, Bodies, Count, Notes, Schema, optional
 from gateway.jobs.schema import Batch, BatchRequestSchema
-from gateway.server.routes.files import PURPOSES
+from gateway.media.types import ContentKind, PageUnit
+from gateway.server.routes.files import KIND_HEADER, PURPOSES
 from gateway.server.routes.uploads import CompleteUploadRequest, UploadRequest
 
 State = Literal["up", "failing", "down", "draining"]
+_KIND = {
+    KIND_HEADER: {
+        "description": "What the content is. Absent if the file is faulty or was not probed",
+        "schema": {"type": "string", "enum": list(get_args(ContentKind))},
+    }
+}
 
 
 class FileForm(Schema):
     file: bytes
     purpose: str = optional(default=PURPOSES[0], json_schema_extra={"enum": list(PURPOSES)})
-    ttl_s: PositiveInt = optional(alias="expires_after[seconds]", examples=[3600])
+    ttl_s: int = optional(
+        "How long to keep it. The default and the most is `store.ttl_s`",
+        alias="expires_after[seconds]",
+        ge=1,
+    )
 
 
 class File(Schema):
@@ -33,6 +44,16 @@ class File(Schema):
     purpose: str
     status: Literal["processed", "error"] = Field(description="`error` if no model could take it")
     status_details: str | None = None
+
+
+class DocumentPage(Schema):
+    page: PositiveInt
+    pages: PositiveInt = Field(description="How many there are, with those of attached files")
+    unit: PageUnit
+    title: str = Field(description="Such as a sheet's name, or that of the attached file")
+    text: str
+    images: list[str] = Field(description="Data URLs of the page, or else of its pictures")
+    notes: Notes
 
 
 class UploadSchema(Schema):
@@ -124,7 +145,10 @@ class Piece(Schema, extra="forbid"):
     offset_s: NonNegativeFloat = optional()
     duration_s: NonNegativeFloat = optional()
     form: Literal["jpeg_sequence", "mp4"] = optional()
+    offered_frames: Count = optional("Those of the clip at the frame rate that was asked for")
     scanned_frames: Count = optional()
+    source_duration_s: NonNegativeFloat = optional("The whole video's, whatever the clip")
+    clock_offset_s: NonNegativeFloat = optional("The time in the file of the model's 0 s")
     scan_interval_s: NonNegativeFloat = optional()
     timestamps_s: list[NonNegativeFloat] = optional()
     source_times_s: list[NonNegativeFloat] = optional("The times in the file of an MP4's frames")
@@ -157,6 +181,7 @@ class PlanSchema(Schema):
     media: list[Piece]
     text: list[Piece]
     notes: Notes
+    losses: list[str] = Field(description="The notes on media that is reduced or left out")
     candidates: list[CandidateSchema]
     refused: list[Refusal]
     queued: Count
@@ -230,7 +255,7 @@ BODIES = {  # by each route's operation_id
     "deleteResponse": Bodies("It is gone", {JSON: Deleted}),
     "listInputItems": Bodies("A page of items", {JSON: ItemPage}),
     "countInputTokens": Bodies("The count", {JSON: InputTokens}, {JSON: ResponseRequest}),
-    "createFile": Bodies("The file", {JSON: File}, {FORM: FileForm}),
+    "createFile": Bodies("The file", {JSON: File}, {FORM: FileForm}, headers=_KIND),
     "listFiles": Bodies("A page of files", {JSON: FilePage}),
     "getFile": Bodies("The file", {JSON: File}),
     "deleteFile": Bodies("It is gone", {JSON: Deleted}),
@@ -239,10 +264,14 @@ BODIES = {  # by each route's operation_id
         {"application/octet-stream": bytes},
         statuses={206: "The part that a Range header asked for"},
     ),
+    "getFilePage": Bodies("The page", {JSON: DocumentPage}),
     "createUpload": Bodies("The upload", {JSON: UploadSchema}, {JSON: UploadRequest}),
     "addUploadPart": Bodies("The part", {JSON: UploadPartSchema}, {FORM: UploadPartForm}),
     "completeUpload": Bodies(
-        "The upload, with its file", {JSON: UploadSchema}, {JSON: CompleteUploadRequest}
+        "The upload, with its file",
+        {JSON: UploadSchema},
+        {JSON: CompleteUploadRequest},
+        headers=_KIND,
     ),
     "cancelUpload": Bodies("The upload", {JSON: UploadSchema}),
     "createBatch": Bodies("The batch", {JSON: Batch}, {JSON: BatchRequestSchema}),

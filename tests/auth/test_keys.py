@@ -57,7 +57,9 @@ def test_every_route_needs_a_key(guarded, line, given):
 
 
 def test_probes_and_pages_are_open_but_name_no_backend(guarded):
-    assert all(map(guarded.answers, ("/health", "/ready", "/", "/docs", "/static/main.js")))
+    assert all(
+        map(guarded.answers, ("/health", "/ready", "/", "/docs", "/static/playground/main.js"))
+    )
     assert guarded.send("/ready").json == {"ready": True}
     assert guarded.with_key(SECRET).send("/ready").json["backends"] == {"a": "up", "b": "up"}
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.commands import offline_environment
 from tests.support.serving import running_gateway
 
 
@@ -20,9 +21,7 @@ def tool():
 
 @pytest.fixture
 def offline(tmp_path):
-    """An environment in which a tool reports to nobody, downloads nothing and leaves nothing."""
-    switches = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK", "VLLM_NO_USAGE_STATS")
-    return dict.fromkeys(switches, "1") | {"HOME": str(tmp_path), "NO_PROXY": "127.0.0.1"}
+    return offline_environment(tmp_path)
 
 
 @pytest.fixture

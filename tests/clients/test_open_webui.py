@@ -1,52 +1,20 @@
-"""Open WebUI through its own pages, set up as docs/compatibility.md says."""
-
-import os
-import subprocess
+"""Open WebUI through its own pages."""
 
 import pytest
 from playwright.sync_api import expect
 
 from gateway.backends.vllm.backend import VllmBackend
 from tests.support import media
-from tests.support.serving import Client, free_port, wait_until
+from tests.support.open_webui import running_open_webui
+from tests.support.serving import wait_until
 
 expect.set_options(timeout=60_000)
 
 
 @pytest.fixture
-def webui(gateway, tool, offline, tmp_path):
-    documented = {
-        "OPENAI_API_BASE_URL": f"{gateway.url}/v1",
-        "OPENAI_API_KEY": "unused",
-        "AUDIO_STT_ENGINE": "openai",
-        "AUDIO_STT_OPENAI_API_BASE_URL": f"{gateway.url}/v1",
-        "AUDIO_STT_MODEL": "omni",
-        "BYPASS_PYDUB_PREPROCESSING": "true",
-    }
-    alone = {"OFFLINE_MODE": "true", "DATA_DIR": str(tmp_path), "RAG_EMBEDDING_ENGINE": "openai"}
-    # Each of these has OpenAI's own address as its default.
-    for service in ("RAG", "AUDIO_TTS", "IMAGES", "IMAGES_EDIT"):
-        alone[f"{service}_OPENAI_API_BASE_URL"] = f"{gateway.url}/v1"
-    off = (
-        "WEBUI_AUTH",
-        "ENABLE_OLLAMA_API",
-        "ANONYMIZED_TELEMETRY",
-        "ENABLE_EVALUATION_ARENA_MODELS",
-    )
-    port, log = free_port(), tmp_path / "log"
-    client = Client(f"http://127.0.0.1:{port}")
-    command = [tool("open-webui", "0.12.4"), "serve", "--host=127.0.0.1", f"--port={port}"]
-    env = os.environ | offline | documented | alone | dict.fromkeys(off, "false")
-    with (
-        log.open("w") as output,
-        subprocess.Popen(command, env=env, cwd=tmp_path, stdout=output, stderr=output) as process,
-    ):
-        try:
-            wait_until(lambda: process.poll() is not None or client.answers("/health"), 600)
-            assert process.poll() is None, log.read_text()[-4000:]
-            yield client
-        finally:
-            process.kill()
+def webui(gateway, tmp_path):
+    with running_open_webui(gateway, tmp_path) as client:
+        yield client
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.contract.servers import LAUNCHES, running_vllm
+from tests.contract.servers import LAUNCHES, NEWEST, running_vllm, version
 from tests.support.serving import running_gateway
 
 
@@ -17,6 +17,11 @@ def vllm(request, model):
 def gateway(vllm):
     with running_gateway(backends=[vllm.entry]) as client:
         yield client
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("newest") and version() != NEWEST:
+        pytest.skip(f"it runs on vLLM {NEWEST}")
 
 
 def pytest_collection_modifyitems(items):

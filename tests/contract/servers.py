@@ -13,6 +13,7 @@ from tests.support import refusals
 from tests.support.serving import Client, free_port, wait_until
 
 FRONT = Path(__file__).with_name("front")
+NEWEST = "0.35.0"
 START_S = 600
 PARSERS = "--reasoning-parser nemotron_v3 --enable-auto-tool-choice --tool-call-parser qwen3_coder"
 SERVER_VIDEO = {"fps": 2, "num_frames": 256}
@@ -121,7 +122,7 @@ def running_vllm(name, model, launch=None):
     ):
         server.pid = run.pid
         try:
-            wait_until(lambda: run.poll() is not None or server.answers("/health"), START_S)
+            wait_until(lambda: run.poll() is not None or server.answers("/health"), START_S, 0.25)
             assert run.poll() is None, log.read_text()[-4000:]
             yield server
         finally:

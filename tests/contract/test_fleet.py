@@ -101,7 +101,8 @@ def test_the_doctor_finds_just_the_faults_that_are_there(vllm, tmp_path, script)
 
 
 @pytest.mark.launch("pruning")
-def test_the_doctor_finds_a_config_that_is_wrong(vllm, tmp_path):
+def test_the_doctor_finds_a_config_that_is_wrong(vllm, tmp_path, script):
+    script(reply="At 7 seconds.")
     found = doctor(vllm, tmp_path, video_pruning_rate=0, max_model_len=262144)
     assert checks(found, "fault") >= {"config", "video tokens"}
     assert sum(each["check"] == "config" for each in found) == 2
@@ -118,6 +119,7 @@ def test_the_doctor_finds_unk_output(vllm, tmp_path, script):
 
 @pytest.mark.launch("bare")
 @pytest.mark.parametrize(("recall", "least"), [(6000, 5400), (10**6, 15_500)])
+@pytest.mark.newest
 def test_the_needle_search_finds_where_retrieval_ends(vllm, tmp_path, script, recall, least):
     script(recall=recall, reply="I do not know.")
     advice = doctor(vllm, tmp_path, "--needle")[-1]
@@ -161,6 +163,7 @@ def test_only_failures_that_are_the_servers_own_open_the_breaker(vllm, script, c
 
 @pytest.mark.launch("parsers")
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.newest
 def test_litellm_reaches_vllm_with_the_same_media_and_replies(vllm, stream):
     entry = {
         "litellm_model": "hosted_vllm/omni",

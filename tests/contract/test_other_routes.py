@@ -63,6 +63,7 @@ def test_each_piece_of_a_transcription_is_accepted_and_counted(gateway, script, 
 
 
 @pytest.mark.launch("bare")
+@pytest.mark.newest
 def test_half_an_hour_of_speech_is_answered_on_a_16k_context(gateway, script):
     script(reply="Words. " * 40, step=1000)
     podcast = media.wav(media.tones(1800, 8000), rate=8000)
@@ -90,6 +91,7 @@ def test_a_transcript_sits_beside_a_videos_frames(vllm, script):
 
 
 @pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.newest
 def test_a_key_is_charged_what_vllm_counts(vllm, stream):
     keys = [{"name": "alice", "key": "alice", "tokens_per_minute": 100_000}]
     parts = part("video", media.video(sound="tones")), part("image", media.image())

@@ -229,7 +229,11 @@ async def test_how_the_server_was_started_is_discovered_from_its_url_alone(serve
     assert found.complete is True
 
 
-def test_the_doctor_finds_just_the_faults_that_are_there(server, tmp_path):
+def test_the_doctor_finds_just_the_faults_that_are_there(server, tmp_path, request):
+    # The default reply ends inside a hash, whose digits may pass for the clip's right answer.
+    script = server.log.parent / "weightless/script.json"
+    script.write_text('{"reply": "At 7 seconds."}')
+    request.addfinalizer(script.unlink)
     found = doctor(server, tmp_path)
     faults = {INSTRUCT: {"tool parser"}, THINKING: {"reasoning parser"}, HYBRID: set()}[server.name]
     assert checks(found, "fault") == faults | (set() if server.takes_kwargs else {"request kwargs"})

@@ -22,6 +22,7 @@ def test_the_schema_is_accepted_and_every_window_fits(gateway, script):
     assert covered(reply) == (98, 202, pytest.approx(104))
 
 
+@pytest.mark.newest
 def test_a_window_that_fills_a_16k_context_fits_with_its_sound(vllm, script):
     script(reply=spans((2, 168)), step=100)
     entry = vllm.entry | {"max_model_len": 16384}

@@ -9,6 +9,7 @@ from openai.types.audio import TranscriptionVerbose
 from gateway.core.errors import UnavailableError
 from gateway.media.service import MediaService
 from tests.support.schemas import check
+from tests.support.serving import wait_until
 from tests.support.speech import RATE, WORD_S, Listener, filmed_talk, talk, words, words_in
 
 PATH = "/v1/audio/transcriptions"
@@ -103,6 +104,18 @@ def test_model_calls_do_not_wait_for_the_aligner(gateway, aligner, listener):
 
     aligner.align = after_every_call
     assert len(transcribe(gateway, talk(60), "word").json["words"]) == 60
+
+
+def test_a_streamed_piece_does_not_wait_for_the_next(gateway, listener, key, monkeypatch):
+    monkeypatch.setattr(listener, "delay_s", lambda text: 0 if text.startswith("w0") else 30)
+    asked = {"stream": True, "timestamp_granularities": ["segment"]}
+    with (
+        gateway.sdk(key) as sdk,
+        sdk.audio.transcriptions.create(file=("a", talk(9)), model="omni", **asked) as events,
+    ):
+        assert next(events).delta.startswith("w0")
+        assert len(listener.heard) == 1
+    wait_until(lambda: not listener.running)
 
 
 def test_a_piece_that_cannot_be_aligned_is_estimated_with_a_note(gateway, aligner):

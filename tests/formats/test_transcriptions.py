@@ -102,6 +102,47 @@ def test_the_sdk_gets_text_and_a_stream(gateway, pair):
         check(event, "TranscriptEvent", TranscriptionStreamEvent)
 
 
+def srt_of(events):
+    def clock(time_s):
+        return f"00:00:{time_s:06.3f}".replace(".", ",")
+
+    cues = [cue for event in events for cue in event["segments"]]
+    return "".join(
+        "\n".join([str(n), f"{clock(cue['start'])} --> {clock(cue['end'])}", *cue["lines"], "\n"])
+        for n, cue in enumerate(cues, 1)
+    )
+
+
+@pytest.mark.parametrize("form", ["json", "text"])
+def test_a_stream_can_have_the_cues_of_the_subtitles(gateway, pair, form):
+    for backend in pair:  # long enough for two lines
+        backend.answer = streams(delta("stop", content="Salt & pepper go on the table. " * 6))
+    file_id = gateway.form("/v1/files", ("file", ("a.wav", talk(9)))).json["id"]
+    asked = {"stream": True, "timestamp_granularities": ["segment"], "response_format": form}
+    *deltas, done = gateway.send(PATH, {"file_id": file_id} | asked).events
+    subtitles = gateway.send(PATH, {"file_id": file_id, "response_format": "srt"})
+    assert srt_of(deltas) == subtitles.data.decode()
+    assert {len(cue["lines"]) for event in deltas for cue in event["segments"]} >= {2}
+    for event in (*deltas, done):
+        check(event, "TranscriptEvent", TranscriptionStreamEvent)
+
+
+def test_the_sdk_reads_a_stream_with_cues(gateway, pair):
+    with gateway.sdk() as sdk:
+        *deltas, done = sdk.audio.transcriptions.create(
+            file=("a.wav", talk(9)), model="omni", stream=True, timestamp_granularities=["segment"]
+        )
+    assert done.text == words(9)
+    for event in deltas:
+        shown = [line for cue in event.segments for line in cue["lines"]]
+        assert " ".join(shown) == event.delta.strip()
+
+
+def test_any_other_stream_has_no_cues(gateway, pair):
+    *deltas, _ = transcribe(gateway, talk(9), stream="true").events
+    assert {tuple(event) for event in deltas} == {("type", "delta")}
+
+
 def test_silence_is_never_sent(gateway, pair):
     reply = transcribe(gateway, media.wav(np.zeros(160_000)))
     assert reply.json["text"] == ""

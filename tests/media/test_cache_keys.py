@@ -14,6 +14,8 @@ from gateway.media.cache.cache import Cache
 from gateway.media.cache.keys import JOB_VERSIONS, key_for, library_versions
 from tests.media.code_digests import RECORD, ROOT, current_digests, digest
 
+DOCUMENT_JOBS = ("analyse_document", "analyse_page", "count_pages")
+
 
 def all_keys():
     return {job: key_for(job, "argument") for job in JOB_VERSIONS}
@@ -64,8 +66,8 @@ def test_a_new_output_version_changes_only_that_jobs_key(monkeypatch, job):
                 "render_media",
             },
         ),
-        ("pypdfium2", {"analyse_document", "render_media"}),
-        ("charset-normalizer", {"analyse_text", "analyse_document"}),
+        ("pypdfium2", {*DOCUMENT_JOBS, "render_media"}),
+        ("charset-normalizer", {*DOCUMENT_JOBS, "analyse_text"}),
     ],
 )
 def test_a_new_decoder_changes_only_the_keys_of_jobs_that_use_it(monkeypatch, library, jobs):

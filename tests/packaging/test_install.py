@@ -10,6 +10,7 @@ from tests.support.stand_in import StandIn
 
 UV = Path(sys.executable).with_name("uv")
 PINNED = f"--constraint={ROOT / 'constraints.txt'}"
+VENDOR = ROOT / "gateway/server/static/vendor"
 
 
 def wheel(folder):
@@ -31,6 +32,10 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     assert "librosa" not in installed
     assert "litellm" not in installed
 
+    licences = venv.glob("lib/*/*/omni_gateway-*.dist-info/licenses/**/*LICENSE*")
+    vendored = {file.name for file in VENDOR.glob("*.txt")}
+    assert {file.name for file in licences} == {"LICENSE", *vendored}
+
     command, (sample,) = venv / "bin/omni-gateway", venv.glob("lib/*/*/gateway/cli/sample.mp4")
     assert "pip install '.[local]'" in run(command, "serve", "--local", "--port=0").stderr
     (tmp_path / "hosted.yaml").write_text("backends: [{litellm_model: a/b}]")
@@ -49,14 +54,20 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     )
     try:
         flags = "--config=fleet.yaml", "--workers=2"
-        with serving(*flags, log=tmp_path / "log", command=command) as (client, _):
+        with serving(*flags, log=tmp_path / "log", command=command, start_s=300) as (client, _):
             assert succeed(command, "ask", f"--url={client.url}", sample, "What?") == "Hello.\n"
             recording = "file", ("a.mp4", sample.read_bytes())
             words = ("response_format", "verbose_json"), ("timestamp_granularities[]", "word")
             refused = client.form("/v1/audio/transcriptions", recording, *words)
             assert "pip install '.[align]'" in refused.json["error"]["message"]
-            pages = "/", "/static/main.js", "/openapi.json", "/static/swagger/swagger-ui.css"
+            pages = (
+                "/",
+                "/static/playground/main.js",
+                "/openapi.json",
+                "/static/swagger/swagger-ui.css",
+            )
             assert all(map(client.answers, pages))
+            assert all(client.answers(f"/static/vendor/{file.name}") for file in VENDOR.iterdir())
     finally:
         backend.stop()
 

@@ -6,11 +6,12 @@ import openai
 import pytest
 from openai.types import FileDeleted, FileObject
 
-from tests.support import media
+from tests.support import documents, media
 from tests.support.faults import fails
 from tests.support.media import user
 from tests.support.schemas import check
 from tests.support.serving import wait_until
+from tests.support.speech import talk
 from tests.support.stand_in import StandIn
 
 
@@ -105,6 +106,36 @@ def test_what_no_model_could_read_is_kept_and_says_so(sdk):
     assert made.status == "error"
     assert "known format" in made.status_details
     assert sdk.files.content(made.id).read() == bytes(range(256))
+
+
+@pytest.mark.parametrize(
+    ("data", "name", "purpose", "kind"),
+    [
+        (media.image(), "a.mp4", "vision", "image"),
+        (talk(1), "a.mp4", "user_data", "audio"),
+        (media.video(), "a", "user_data", "video"),
+        (documents.pdf("One"), "a.txt", "user_data", "document"),
+        (b"Some words.", "a.md", "user_data", "text"),
+        (bytes(range(256)), "a.bin", "user_data", None),
+        (b"{}", "a.jsonl", "batch", None),
+    ],
+    ids=lambda value: "" if isinstance(value, bytes) else None,
+)
+def test_a_header_gives_the_kind_that_the_content_shows(sdk, data, name, purpose, kind):
+    reply = sdk.files.with_raw_response.create(file=(name, data), purpose=purpose)
+    assert reply.headers.get("x-gateway-media-kind") == kind
+
+
+def test_describing_a_file_counts_against_no_limit(start):
+    keys = [{"name": "a", "key": "a-long-enough-key", "requests_per_minute": 1}]
+    gateway = start(StandIn(), keys=keys).with_key("a-long-enough-key")
+    path = "/v1/files/" + gateway.form("/v1/files", FILE).json["id"]
+    assert [gateway.send(path).status for _ in range(3)] == [200] * 3
+    gone = gateway.send("/v1/files/file-gone")
+    assert gone.status == 404
+    assert gone.headers["x-ratelimit-remaining-requests"] == "0"
+    assert gateway.send(f"{path}/content").status == 429
+    assert gateway.send(path, method="DELETE").status == 429
 
 
 def test_a_browser_never_runs_a_download_and_a_name_stays_in_its_header(gateway):

@@ -84,6 +84,14 @@ def test_a_request_with_media(gateway, backend, retained, path):
     assert not retained()
 
 
+@pytest.mark.parametrize("fault", [None, fails(400)], ids=["answered", "refused"])
+def test_a_stream_that_reports_its_progress(gateway, backend, retained, fault):
+    backend.answer, path = fault, "/v1/chat/completions?progress=true&filmstrip=true"
+    asked = user(part("video", media.video(2)))
+    assert b": plan" in gateway.chat(asked, path=path, model="omni", stream=True).data
+    assert not retained()
+
+
 def test_an_upload_and_a_listing(gateway, retained):
     assert gateway.form("/v1/files", ("file", ("a.jpg", media.image()))).status == 200
     assert gateway.send("/v1/files").status == 200
@@ -155,6 +163,8 @@ def test_flows(start, retained, fault, status):
     gateway = start((listener := Listener(), {"max_audio_s": 10, "limits": {"audio": 1}}))
     listener.answer = fault or listener.answer
     assert gateway.form("/v1/audio/transcriptions", ("file", ("a.wav", talk(40)))).status == status
+    subtitles = ("file", ("a.wav", talk(39))), ("response_format", "srt")
+    assert gateway.form("/v1/audio/transcriptions", *subtitles).status in (status, 503)
     assert gateway.chat(user(part("audio", talk(41)))).status in (status, 503)
     assert not retained()
 

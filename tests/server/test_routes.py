@@ -64,6 +64,25 @@ def test_the_document_is_valid_and_describes_every_route(document):
         assert "422" not in operation["responses"]
 
 
+@pytest.mark.parametrize("line", ["POST /v1/files", "POST /v1/uploads/{upload_id}/complete"])
+def test_the_header_with_a_new_files_kind_is_described(document, line):
+    header = operations(document)[line]["responses"]["200"]["headers"]["x-gateway-media-kind"]
+    assert set(header["schema"]["enum"]) == {"image", "audio", "video", "document", "text"}
+
+
+def test_requests_that_arrive_together_build_the_document_once(start, threads, monkeypatch):
+    built = []
+
+    def counted(routes):
+        built.append(True)
+        return describe(routes)
+
+    monkeypatch.setattr("gateway.server.openapi.describe", counted)
+    replies = threads.map(start(StandIn()).send, ["/openapi.json"] * 4)
+    assert [reply.status for reply in replies] == [200] * 4
+    assert len(built) == 1
+
+
 def test_a_route_with_no_schemas_cannot_be_described():
     with pytest.raises(LookupError, match="/v1/new needs"):
         describe([APIRoute("/v1/new", lambda: None)])
@@ -222,6 +241,7 @@ def test_only_the_origins_that_are_listed_may_call(gateway, start):
         headers = listed.send("/v1/chat/completions", body, {"origin": site}).headers
         assert headers[allow] == site
         assert "x-gateway-backend" in headers["access-control-expose-headers"]
+        assert "x-gateway-media-kind" in headers["access-control-expose-headers"]
 
 
 def test_a_plan_says_why_each_backend_won_or_lost(start):

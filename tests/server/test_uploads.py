@@ -100,6 +100,12 @@ def test_the_sdks_own_loop_makes_a_file_that_is_prepared_like_any_other(
     assert jobs == ["probe", "index_video", "analyse_video", "render_media"]
 
 
+def test_completing_gives_the_files_kind_in_a_header(sdk):
+    upload, parts = begin(sdk, media.image())
+    reply = sdk.uploads.with_raw_response.complete(upload, part_ids=parts)
+    assert reply.headers["x-gateway-media-kind"] == "image"
+
+
 def test_each_reply_has_its_documented_shape(gateway, key):
     client = gateway.with_key(key)
     made = client.send("/v1/uploads", NEW).json

@@ -45,3 +45,9 @@ def serving(*flags, log, command=COMMAND, start_s=60):
             yield Client(re.search(r"Listening on (\S+)", log.read_text())[1]), process
         finally:
             process.terminate()
+
+
+def offline_environment(home):
+    """An environment in which a tool reports to nobody, downloads nothing and leaves nothing."""
+    switches = ("HF_HUB_OFFLINE", "HF_HUB_DISABLE_TELEMETRY", "DO_NOT_TRACK", "VLLM_NO_USAGE_STATS")
+    return dict.fromkeys(switches, "1") | {"HOME": str(home), "NO_PROXY": "127.0.0.1"}

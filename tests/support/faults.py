@@ -40,6 +40,18 @@ async def hangs(request):
     await asyncio.Event().wait()
 
 
+@contextmanager
+def holding(backends):
+    """Keep these stand-ins from answering the requests that reach them during the block."""
+    for backend in backends:
+        backend.answer = hangs
+    try:
+        yield
+    finally:
+        for backend in backends:
+            backend.answer = None
+
+
 async def babbles(request):
     return web.Response(text="<html>")
 

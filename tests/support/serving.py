@@ -23,11 +23,11 @@ ACCEPT_STEPS = 8  # of the event loop, for an accepted connection to reach its h
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def wait_until(condition, seconds=30):
+def wait_until(condition, seconds=30, pause_s=0.01):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        time.sleep(pause_s)
     return result
 
 

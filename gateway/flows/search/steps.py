@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from gateway.config.media import MediaSettings
-from gateway.core.context import Progress, RequestContext, ResponseMetadata
+from gateway.core.context import ExaminedSpan, Progress, RequestContext, ResponseMetadata, SpanState
 from gateway.core.errors import (
     BackendBusyError,
     BackendError,
@@ -193,6 +193,9 @@ class Search:
             )
         try:
             with self._context.child("spans") as child:
+                if observer := child.observer:
+                    asked = self._inner_request(request, overview, eligible)
+                    observer.plan(await self._engine.plan(asked, child), overview=True)
                 reply = await self._call(request, overview, eligible, child)
                 _take_notes(child, target.param)  # the answer's notes describe the overview
         except (BackendError, UnavailableError, ContextError) as error:
@@ -241,10 +244,21 @@ class Search:
         said: dict[TimeSpan, str] = {}
         faults: dict[TimeSpan, str] = {}
 
+        def state_of(window: TimeSpan) -> SpanState:
+            if window in said or window in faults:
+                return "examined" if window in said else "failed"
+            return "waiting" if window in waiting else "examining"
+
+        def show_windows() -> None:
+            if observer := self._context.observer:
+                part = self._target.param
+                observer.spans([(ExaminedSpan(part, *each), state_of(each)) for each in windows])
+
         async def examine_in_turn() -> None:
             nonlocal width
             while waiting:
                 window = waiting.popleft()
+                show_windows()
                 try:
                     said[window] = await self._examine(window, windows.index(window))
                 except (BackendError, UnavailableError, InvalidRequestError) as error:
@@ -253,6 +267,7 @@ class Search:
                         waiting.appendleft(window)  # the fleet is full, so fewer run at once
                         break
                     faults[window] = why
+                show_windows()
                 await self._context.report(Progress("windows", len(said | faults), len(windows)))
             width -= 1
 
@@ -266,10 +281,10 @@ class Search:
                 task.result()
         finally:
             await cancel_all(tasks)
+        faults = {each: faults.get(each, _OUT_OF_TIME) for each in windows if each not in said}
+        show_windows()
         self._notes += [
-            f"the window from {window} was not examined. {faults.get(window, _OUT_OF_TIME)}"
-            for window in windows
-            if window not in said
+            f"the window from {window} was not examined. {why}" for window, why in faults.items()
         ]
         return [Observation(*pair) for pair in sorted(said.items())]
 
@@ -336,6 +351,20 @@ class Search:
             (analysed,) = await self._media.analyse(jobs, context.workspace)
         return analysed
 
+    def _inner_request(
+        self,
+        request: Request,
+        video: AnalysedMedia,
+        eligible: Sequence[Upstream],
+        siblings: Counter[Upstream] | None = None,
+    ) -> PreparedRequest:
+        items = in_one_message([video, *self._target.companions])
+        results = {entry.part.param: entry for entry in self._prepared.probed}
+        probed = [replace(results[item.part.param], part=item.part) for item in items]
+        return PreparedRequest(
+            request, eligible, eligible, probed, items, inner=True, siblings=siblings
+        )
+
     async def _call(
         self,
         request: Request,
@@ -344,12 +373,7 @@ class Search:
         context: RequestContext,
         siblings: Counter[Upstream] | None = None,
     ) -> _Reply:
-        items = in_one_message([video, *self._target.companions])
-        results = {entry.part.param: entry for entry in self._prepared.probed}
-        probed = [replace(results[item.part.param], part=item.part) for item in items]
-        prepared = PreparedRequest(
-            request, eligible, eligible, probed, items, inner=True, siblings=siblings
-        )
+        prepared = self._inner_request(request, video, eligible, siblings)
         events = list(events_in(await collect(self._engine.generate(prepared, context))))
         # One that a reload has added is like these.
         named = (u for u in eligible if u.name == context.call.backend)

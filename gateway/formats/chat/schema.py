@@ -86,8 +86,6 @@ class ResponseFormat(Schema):
 
 
 class ChatRequest(common.SamplingSchema):
-    model_config = common.example({"messages": [{"role": "user", "content": "Hello"}]})
-
     messages: list[RequestMessage] = Field(min_length=1)
     gateway: GatewayOptions = optional()
     max_tokens: PositiveInt = optional()
@@ -109,7 +107,7 @@ class ChatRequest(common.SamplingSchema):
 
 class ChatForm(Schema):
     file: list[bytes] = optional("Attachments, URLs or file ids, in order", examples=[[]])
-    prompt: str = optional(examples=["Describe this."])
+    prompt: str = blank()
     model: str = blank(common.ABOUT_MODEL)
     stream: bool = False
     request: str = blank("Any other chat fields, as a JSON object")

@@ -9,8 +9,6 @@ from gateway.formats.schema import JSON, SSE, Count, optional
 
 
 class CompletionRequest(common.SamplingSchema):
-    model_config = common.example({"prompt": "Once upon a time", "max_tokens": 16})
-
     prompt: str | list[str | int | list[int]] = Field(
         description="Text or token ids, or an array of either"
     )

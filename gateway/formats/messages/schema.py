@@ -87,8 +87,6 @@ class OutputConfig(Schema):
 
 
 class CountTokensRequest(Schema):
-    model_config = common.example({"messages": [{"role": "user", "content": "Hello"}]})
-
     model: str = optional(common.ABOUT_MODEL)
     system: str | list[ContentBlock] = optional()
     messages: list[MessagesTurn] = Field(min_length=1)
@@ -100,10 +98,6 @@ class CountTokensRequest(Schema):
 
 
 class MessagesRequestSchema(CountTokensRequest):
-    model_config = common.example(
-        {"messages": [{"role": "user", "content": "Hello"}], "max_tokens": 256}
-    )
-
     max_tokens: PositiveInt = Field(description="Lowered if the context has fewer tokens left")
     stream: bool = optional()
     stop_sequences: list[str] = optional(max_length=MAX_STOPS)

@@ -112,8 +112,6 @@ class ResponseSettings(Schema):
 
 
 class ResponseRequest(ResponseSettings, common.SamplingSchema):
-    model_config = common.example({"input": "Hello"})
-
     input: str | list[Item] = optional()
     include: list[str] | None = optional(
         "`reasoning.encrypted_content` or `message.output_text.logprobs`"

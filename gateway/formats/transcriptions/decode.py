@@ -71,7 +71,7 @@ def decode_transcription(form: Form) -> TranscriptionRequest:
             _language(form),
             _hints(form),
             _temperature(form),
-            timed=response_format in FORMATS[2:],
+            timed=response_format in FORMATS[2:] or (stream and "segment" in granularities),
             granularities=granularities,
         ),
         notes=(*notes, *(NOTES[repair] for repair in form.repairs)),

@@ -36,12 +36,12 @@ class TranscriptEncoder(Encoder):
             if isinstance(segment, Segment):
                 self._add(segment)
                 if self._request.stream:
-                    events.append(_delta(self._texts[-1]))
+                    events.append(self._delta(self._texts[-1], segment.cues))
         self._usage = chunks[-1].usage or self._usage
         return b"".join(events)
 
     def heartbeat(self) -> bytes:
-        return _delta("")
+        return self._delta("", ())
 
     def finish(self, metadata: ResponseMetadata) -> bytes:
         text, seconds = "".join(self._texts), round(self._usage.audio_s, 3)
@@ -74,8 +74,18 @@ class TranscriptEncoder(Encoder):
                     body["words"] = _array(self._words)
         return msgspec.json.encode(body | {"usage": usage})
 
+    def _delta(self, text: str, cues: Sequence[Cue]) -> bytes:
+        event: Json = {"type": "transcript.text.delta", "delta": text}
+        if self._options.timed:
+            event["segments"] = [
+                {"start": cue.start_s, "end": cue.end_s, "lines": cue.lines} for cue in cues
+            ]
+        return sse(event)
+
     def _add(self, segment: Segment) -> None:
         self._texts.append(continuation(self._texts[-1] if self._texts else "", segment.text))
+        if self._request.stream:  # its cues go in its deltas
+            return
         self._cues += [self._cue(*each) for each in enumerate(segment.cues, len(self._cues))]
         if self._lists_words and segment.words:
             self._words.append(msgspec.json.encode(list(map(_word, segment.words)))[1:-1])
@@ -87,10 +97,6 @@ class TranscriptEncoder(Encoder):
             case "vtt":
                 return vtt_cue(cue).encode()
         return msgspec.json.encode(_verbose_segment(number, cue, self._options.temperature))
-
-
-def _delta(text: str) -> bytes:
-    return sse({"type": "transcript.text.delta", "delta": text})
 
 
 def _array(items: Sequence[bytes]) -> msgspec.Raw:

@@ -19,6 +19,7 @@ class TranscriptionOptionsSchema(Schema):
     prompt: str = blank("Names and terms to expect", max_length=MAX_HINT_CHARS)
     temperature: float = optional(default=0, ge=0, le=2)
     timestamp_granularities: list[Literal["segment", "word"]] = optional(
+        "`segment` adds `segments` to a stream's deltas. "
         "`word` adds `words` to `verbose_json`, and needs the extra `align`"
     )
 
@@ -29,8 +30,6 @@ class TranscriptionForm(TranscriptionOptionsSchema):
 
 
 class TranscriptionBody(TranscriptionOptionsSchema):
-    model_config = common.example({"file_id": "file-abc", "response_format": "srt"})
-
     file_id: str = Field(description=_ABOUT_FILE_ID)
 
 
@@ -39,6 +38,14 @@ class SegmentSchema(Schema):
     start: NonNegativeFloat
     end: NonNegativeFloat
     text: str
+
+
+class CueSchema(Schema):
+    """A subtitle, as `srt` and `vtt` hold it. Its lines are plain text, with nothing escaped."""
+
+    start: NonNegativeFloat
+    end: NonNegativeFloat
+    lines: list[str]
 
 
 class WordSchema(Schema):
@@ -74,6 +81,7 @@ class TranscriptEvent(Schema):
 
     type: Literal["transcript.text.delta", "transcript.text.done"]
     delta: str = optional()
+    segments: list[CueSchema] = optional("A delta's, if `timestamp_granularities` has `segment`")
     text: str = optional()
     usage: TranscriptUsage = optional()
     gateway: common.Report = optional()

@@ -27,6 +27,10 @@ class JobVersion(NamedTuple):
 
 
 _IMAGING = ("pillow", "pillow-heif", "numpy")
+# One version for the jobs that share the readers of documents.
+_DOCUMENTS = JobVersion(
+    3, (*_IMAGING, "pypdfium2", "charset-normalizer", "firecrawl-anydoc", "lxml", "xlrd")
+)
 # Raise a job's number whenever the same arguments may give another result, note or file, or a
 # refusal. tests/media/test_cache_keys.py fails when the code behind these jobs changes.
 JOB_VERSIONS = {
@@ -37,9 +41,9 @@ JOB_VERSIONS = {
     "analyse_sequence": JobVersion(4, _IMAGING),
     "analyse_audio": JobVersion(3, ("av", "numpy")),
     "analyse_text": JobVersion(4, ("charset-normalizer",)),
-    "analyse_document": JobVersion(
-        3, (*_IMAGING, "pypdfium2", "charset-normalizer", "firecrawl-anydoc", "lxml", "xlrd")
-    ),
+    "analyse_document": _DOCUMENTS,
+    "analyse_page": _DOCUMENTS,
+    "count_pages": _DOCUMENTS,
     "split_text": JobVersion(1),
     "align_words": JobVersion(1, ("torch", "transformers", "librosa")),
     "render_media": JobVersion(2, (*_IMAGING, "av", "pypdfium2", "soundfile")),

@@ -2,7 +2,9 @@
 
 import json
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,7 +28,7 @@ from gateway.media.document.pdf import PdfDocument
 from gateway.media.document.text import check_text_size
 from gateway.media.document.xfa import form_text
 from gateway.media.files import hash_file
-from gateway.media.types import DocumentInfo, Page, Span
+from gateway.media.types import DocumentInfo, Page, PageCount, PageUnit, Span
 
 _ALL_PAGES = ((1, OPEN_END),)
 _NAMES_IN_A_NOTE = 20
@@ -50,7 +52,7 @@ def analyse_document(
     """
     with ExitStack() as stack:
         document = open_document(source.path, max_pixels, settings.max_text_bytes, stack)
-        unit = document.unit if isinstance(document, OfficeDocument) else "page"
+        unit = _unit(document)
         notes = [_NO_PAGES] if ranges and unit == "section" else []
         ranges = None if notes else ranges
         # A PDF's files must not crowd it out, but an email's are what it was sent for.
@@ -74,6 +76,47 @@ def analyse_document(
     if any(first > total or total < last < OPEN_END for first, last in ranges or ()):
         notes.append(f"'pages' goes past the last {unit}, {total}.")
     return DocumentInfo(hash_file(out), tuple(writer.pages), total, tuple(notes))
+
+
+def count_pages(source: StoredFile, settings: DocumentSettings, max_pixels: int) -> PageCount:
+    """Count the pages of a document and its attached files, and inspect none."""
+    with _with_attachments(source, settings, max_pixels) as files:
+        counts = [PageCount(f.document.total, _unit(f.document)) for f in files if f.document]
+    return PageCount(sum(count.total for count in counts), counts[0].unit)
+
+
+def analyse_page(
+    source: StoredFile, number: int, settings: DocumentSettings, max_pixels: int, out: Path
+) -> DocumentInfo:
+    """Describe one page as `analyse_document` does, and open no attached file that follows it.
+
+    So the result's `total` counts only to the end of the file that the page is in.
+    """
+    with _with_attachments(source, settings, max_pixels) as files, out.open("wb") as file:
+        ranges, total = ((number, number),), 0
+        writer = _PageWriter(file, ranges, settings, max_pixels, optional_attachments=False)
+        for name, document, data, _ in files:
+            if document:
+                writer.add_pages(document, total, name, data)
+                total += document.total
+            if writer.pages:
+                break
+    return DocumentInfo(hash_file(out), tuple(writer.pages), total, tuple(writer.notes))
+
+
+@contextmanager
+def _with_attachments(
+    source: StoredFile, settings: DocumentSettings, max_pixels: int
+) -> Iterator[Iterator[EmbeddedFile]]:
+    """Open a document as a file with no name. Its attached files follow, each opened in turn."""
+    with ExitStack() as stack:
+        document = open_document(source.path, max_pixels, settings.max_text_bytes, stack)
+        attached = AttachmentReader(max_pixels, settings.max_text_bytes).read(document)
+        yield chain([EmbeddedFile("", document)], stack.enter_context(closing(attached)))
+
+
+def _unit(document: PagedDocument) -> PageUnit:
+    return document.unit if isinstance(document, OfficeDocument) else "page"
 
 
 class _PageWriter:

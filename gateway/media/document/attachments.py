@@ -2,7 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -118,7 +118,9 @@ class AttachmentReader:
         self._files_left, self._bytes_left = MAX_FILES, MAX_BYTES
         self._seen: set[tuple[str, bytes]] = set()
 
-    def read(self, holder: PagedDocument, inside: tuple[str, ...] = ()) -> Iterator[EmbeddedFile]:
+    def read(
+        self, holder: PagedDocument, inside: tuple[str, ...] = ()
+    ) -> Generator[EmbeddedFile, None, None]:
         """Yield the document's files, each followed by those inside it."""
         for own_name, get_data in _files(holder):
             path = (*inside, own_name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count, islice
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from PIL import ExifTags, Image
 
@@ -10,6 +10,7 @@ from gateway.core.errors import MediaLimitError
 from gateway.core.media import Size
 from gateway.media.document.embedded import Embedded
 from gateway.media.image import check_size, decoding, to_picture, upright_size
+from gateway.media.types import PageUnit
 
 MAX_TIFF_FRAMES = 20_000
 _THUMBNAIL_OR_MASK = 0b101  # bits of NewSubfileType
@@ -27,7 +28,7 @@ class PageContent(NamedTuple):
     notes: tuple[str, ...] = ()
     needs_image: bool = False  # it is a scan under a stamp, or its text is gibberish or absent
     frame: int = 0  # its index in its file, by which it is drawn
-    unit: Literal["page", "slide", "sheet", "chapter", "section"] = "page"
+    unit: PageUnit = "page"
     title: str = ""
     embedded: Sequence[Embedded] = ()  # what the placeholders in `text` stand for
 

@@ -15,7 +15,7 @@ from gateway.formats.form import Form
 from gateway.server.body import check_size, promised_bytes, read_form
 from gateway.server.context import Http, HttpContext
 from gateway.server.download import from_bucket, validators
-from gateway.server.endpoint import LimitedRoute
+from gateway.server.endpoint import LimitedRoute, PollingRoute
 from gateway.server.paging import PageQuery, page_body, page_query
 from gateway.server.responder import JsonResponse
 from gateway.storage.files import FileStore
@@ -24,9 +24,11 @@ from gateway.storage.store import explaining_disk
 MAX_PAGE = 10_000
 Purpose = Literal["user_data", "vision", "assistants", "batch", "fine-tune", "evals"]
 PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
+KIND_HEADER = "x-gateway-media-kind"
 _BLOCK_BYTES = 1024 * 1024  # each is a trip to a thread
 _ANCHOR, _SECONDS = "expires_after[anchor]", "expires_after[seconds]"
 router = APIRouter(prefix="/v1/files", tags=["Files"], route_class=LimitedRoute)
+polling = APIRouter(prefix=router.prefix, tags=router.tags, route_class=PollingRoute)
 
 
 async def _files(http: Http) -> FileStore:
@@ -49,9 +51,10 @@ async def upload_file(http: Http, files: Files) -> Response:
     if purpose not in PURPOSES:
         raise InvalidRequestError(f"purpose must be one of: {', '.join(PURPOSES)}.", "purpose")
     ttl_s = _lifetime(form, http.services.store.ttl_s)
-    created = await files.create(upload, purpose, ttl_s, await find_fault(http, upload, purpose))
+    probe = UploadProbe(http)
+    created = await files.create(upload, purpose, ttl_s, await probe.find_fault(upload, purpose))
     prefetch(http, created)
-    return JsonResponse(created)
+    return JsonResponse(created, headers=probe.headers)
 
 
 @router.get("", operation_id="listFiles")
@@ -67,9 +70,12 @@ async def list_files(
     return JsonResponse(page_body(found, query.limit))
 
 
-@router.get("/{file_id}", operation_id="getFile")
+@polling.get("/{file_id}", operation_id="getFile")
 async def retrieve_file(files: Files, file_id: str) -> Response:
-    """Describe a file."""
+    """Describe a file.
+
+    This counts against none of the key's limits.
+    """
     return JsonResponse(await files.describe(file_id))
 
 
@@ -144,15 +150,26 @@ def prefetch(http: HttpContext, file: Json) -> None:
         http.services.prefetcher.enqueue(http.context.principal, file["id"], file["bytes"])
 
 
-async def find_fault(http: HttpContext, upload: Upload, purpose: str) -> str | None:
-    """Return what a file's headers show to be wrong with it. It is kept either way."""
-    if purpose == "batch":  # it holds requests, which creating a batch checks
+class UploadProbe:
+    """Probes a new file, and keeps the reply's header that says what kind of media it is."""
+
+    def __init__(self, http: HttpContext) -> None:
+        self._http = http
+        self.headers: dict[str, str] = {}
+
+    async def find_fault(self, upload: Upload, purpose: str) -> str | None:
+        """Return what a file's headers show to be wrong with it. It is kept either way."""
+        if purpose == "batch":  # it holds requests, which creating a batch checks
+            return None
+        part = Media("file", upload.file, name=upload.name, mime=upload.mime)
+        try:
+            (probed,) = await self._http.services.media.probe([part], self._http.context.workspace)
+        except InvalidRequestError as error:
+            return error.message.removeprefix("file: ")
+        except (UnavailableError, OSError):
+            return None  # the gateway's trouble, and no reason to lose the upload
+        self.headers[KIND_HEADER] = probed.kind
         return None
-    part = Media("file", upload.file, name=upload.name, mime=upload.mime)
-    try:
-        await http.services.media.probe([part], http.context.workspace)
-    except InvalidRequestError as error:
-        return error.message.removeprefix("file: ")
-    except (UnavailableError, OSError):
-        pass  # the gateway's trouble, and no reason to lose the upload
-    return None
+
+
+routes = [*router.routes, *polling.routes]

@@ -5,30 +5,34 @@ from functools import partial
 from typing import Any
 
 import msgspec
-from starlette.datastructures import QueryParams
 
 from gateway.core.context import ResponseMetadata
-from gateway.core.request import Json
+from gateway.core.errors import InvalidRequestError
 from gateway.formats.base import WireFormat
 from gateway.formats.chat.format import ChatFormat
 from gateway.formats.completions.format import CompletionsFormat
 from gateway.formats.messages.format import MessagesFormat
-from gateway.formats.plan import preview_body
+from gateway.formats.plan import MAX_FILMSTRIPS, filmstrip_videos, preview_body
 from gateway.formats.responses.format import ResponsesFormat
 from gateway.formats.transcriptions.format import TranscriptionsFormat
 from gateway.jobs.background import create_background
-from gateway.media.types import VideoSpec
 from gateway.runtime.inference import Inference, count_tokens, decode_body
 from gateway.server.body import discard, read_json, read_request
 from gateway.server.context import HttpContext
 from gateway.server.endpoint import Handler, RawRoute
+from gateway.server.progress import reporting_progress
 from gateway.storage.files import FileStore
 
-MAX_FILMSTRIPS = 8
 _FILMSTRIP = {
     "name": "filmstrip",
     "in": "query",
     "description": f"Add thumbnails to the last {MAX_FILMSTRIPS} videos",
+    "schema": {"type": "boolean"},
+}
+_PROGRESS = {
+    "name": "progress",
+    "in": "query",
+    "description": "Report each step and the plan, in comments. Only for a stream",
     "schema": {"type": "boolean"},
 }
 CHAT = ChatFormat()
@@ -75,11 +79,22 @@ async def _reply(inference: Inference, http: HttpContext) -> None:
     encoder, stream = inference.encoder, inference.request.stream
     http.out.encoder = encoder
     with http.heartbeat(encoder) if stream else nullcontext():
-        last = await inference.run(http.stream)
+        if http.flag("progress"):
+            last = await _run_with_progress(inference, http)
+        else:
+            last = await inference.run(http.stream)
     if stream:
         http.out.end_stream(last)
     else:
         http.out.set_body(last, encoder.content_type)
+
+
+async def _run_with_progress(inference: Inference, http: HttpContext) -> bytes:
+    if not inference.request.stream:
+        raise InvalidRequestError("progress=true needs a stream. Set stream to true.", "stream")
+    write, filmstrips = partial(http.comment, encoder=inference.encoder), http.flag("filmstrip")
+    async with reporting_progress(write, http.services, http.context, filmstrips=filmstrips):
+        return await inference.run(http.stream)
 
 
 async def count(wire: WireFormat[Any], http: HttpContext, **keys: str) -> None:
@@ -101,13 +116,12 @@ async def plan(http: HttpContext) -> None:
     preview = await services.chat.plan(request, context)
     chosen = preview.plan
     context.call = ResponseMetadata(chosen.backend.name, chosen.media_tokens, preview.notes)
-    body: Json = preview_body(preview) | {"queued": services.fleet.dispatcher.queued}
-    if QueryParams(http.scope["query_string"]).get("filmstrip") in ("true", "1"):
-        pairs = zip(body["media"], chosen.media, strict=True)
-        videos = [(entry, each.spec) for entry, each in pairs if isinstance(each.spec, VideoSpec)]
-        for entry, video in videos[-MAX_FILMSTRIPS:]:
+    body = preview_body(preview, services.fleet.dispatcher.queued)
+    if http.flag("filmstrip"):
+        entries = {entry["part"]: entry for entry in body["media"] if entry["kind"] == "video"}
+        for part, video in filmstrip_videos(chosen).items():
             strip = await services.media.thumbnails(video, context.workspace)
-            entry["filmstrip"] = [thumbnail._asdict() for thumbnail in strip]
+            entries[part]["filmstrip"] = [thumbnail._asdict() for thumbnail in strip]
     http.out.set_body(msgspec.json.encode(body))
 
 
@@ -120,7 +134,15 @@ def _handler(wire: WireFormat[Any]) -> Handler:
 
 
 routes = [
-    *(RawRoute(path, _handler(wire), runs_model=True) for path, wire in FORMATS.items()),
+    *(
+        RawRoute(
+            path,
+            _handler(wire),
+            runs_model=True,
+            openapi_extra={"parameters": [_PROGRESS, _FILMSTRIP]},
+        )
+        for path, wire in FORMATS.items()
+    ),
     RawRoute(
         _COUNT_TOKENS,
         partial(count, _MESSAGES_TO_COUNT),

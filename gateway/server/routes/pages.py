@@ -1,5 +1,6 @@
 """The pages for people: the playground, and the API's description."""
 
+import asyncio
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,14 @@ from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from gateway.runtime.services import Services
+from gateway.server.examples.values import choose_values
+
 _FOLDER = Path(__file__).parent.parent
 _STATIC = _FOLDER / "static"
 # Even a slip that let a model's words into the page could load and send nothing.
 _POLICY = (
-    "default-src 'self'; img-src 'self' data: blob:; media-src blob:; base-uri 'none'; "
+    "default-src 'self'; img-src 'self' data: blob:; media-src 'self' blob:; base-uri 'none'; "
     "form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {"x-content-type-options": "nosniff", "cache-control": "no-cache"}
@@ -45,9 +49,19 @@ def _page(name: str, policy: str) -> Response:
     return FileResponse(_STATIC / name, headers=_HEADERS | {"content-security-policy": policy})
 
 
-def _openapi(request: Request) -> Response:
-    """Return the OpenAPI document. Not async, so that Starlette builds it in a thread."""
-    return JSONResponse(request.app.openapi())
+async def _openapi(request: Request) -> Response:
+    """Return the OpenAPI document, with examples that run on this gateway for this key."""
+    services: Services = request.state.runtime.services
+    fleet = services.fleet
+    values = choose_values(await fleet.models(), fleet, services.settings, request.state.principal)
+
+    def build() -> Response:
+        from gateway.server.examples.document import with_examples  # it imports the schemas
+
+        document = with_examples(request.app.openapi(), values)
+        return JSONResponse(document, headers={"cache-control": "private"})
+
+    return await asyncio.to_thread(build)
 
 
 routes = _routes()

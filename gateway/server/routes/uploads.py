@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Response
-from pydantic import ConfigDict, Field, JsonValue, ValidationError, field_validator
+from pydantic import Field, ValidationError, field_validator
 from starlette.requests import ClientDisconnect
 
 from gateway.config.settings import Settings
@@ -17,19 +17,13 @@ from gateway.server.context import Http, HttpContext
 from gateway.server.endpoint import LimitedRoute
 from gateway.server.multipart import MAX_FILENAME, media_type
 from gateway.server.responder import JsonResponse
-from gateway.server.routes.files import Purpose, find_fault, prefetch, read_upload
+from gateway.server.routes.files import Purpose, UploadProbe, prefetch, read_upload
 from gateway.storage.upload_parts import MAX_PART_BYTES, MAX_UPLOAD_BYTES, MAX_UPLOAD_PARTS
 from gateway.storage.uploads import UploadStore
 
 Body = TypeVar("Body", bound=StrictModel)
 _MAX_JSON_BYTES = 1024 * 1024  # twice what the ids of the most parts take
 _FORM_BYTES = 64 * 1024  # around a part
-_EXAMPLE: JsonValue = {
-    "bytes": 5,
-    "filename": "a.txt",
-    "mime_type": "text/plain",
-    "purpose": "user_data",
-}
 router = APIRouter(prefix="/v1/uploads", tags=["Uploads"], route_class=LimitedRoute)
 
 
@@ -41,8 +35,6 @@ class FileExpiry(StrictModel):
 
 
 class UploadRequest(StrictModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
-
     bytes: Annotated[int, Field(ge=0, le=MAX_UPLOAD_BYTES)]
     """The size of the whole file."""
 
@@ -53,8 +45,6 @@ class UploadRequest(StrictModel):
 
 
 class CompleteUploadRequest(StrictModel):
-    model_config = ConfigDict(json_schema_extra={"examples": [{"part_ids": ["part_..."]}]})
-
     part_ids: Annotated[list[str], Field(max_length=MAX_UPLOAD_PARTS, fail_fast=True)]
     """The parts that make the file, in its order. Any others are removed."""
 
@@ -126,10 +116,10 @@ async def complete_upload(http: Http, uploads: Uploads, upload_id: str) -> Respo
 
     A refusal loses no part, and the same request again gets the same file.
     """
-    asked = await _read_body(http, CompleteUploadRequest)
-    done = await uploads.complete(upload_id, asked.part_ids, asked.md5, partial(find_fault, http))
+    asked, probe = await _read_body(http, CompleteUploadRequest), UploadProbe(http)
+    done = await uploads.complete(upload_id, asked.part_ids, asked.md5, probe.find_fault)
     prefetch(http, done["file"])
-    return JsonResponse(done)
+    return JsonResponse(done, headers=probe.headers)
 
 
 @router.post("/{upload_id}/cancel", operation_id="cancelUpload")

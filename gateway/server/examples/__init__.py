@@ -1,0 +1,1 @@
+"""The examples in the OpenAPI document, which run as they stand on the gateway that serves it."""

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 from av.stream import Disposition, Stream
 
@@ -37,7 +38,9 @@ class Crop(NamedTuple):
 
 
 @contextmanager
-def open_media(recording: Recording, *, ignore_length: bool = False) -> Iterator[InputContainer]:
+def open_media(
+    recording: Recording, *, ignore_length: bool = False, hwaccel: HWAccel | None = None
+) -> Iterator[InputContainer]:
     """Open a recording with FFmpeg, and turn its errors inside the block into `MediaError`.
 
     With `ignore_length`, a WAV is read to its end, whatever its header says.
@@ -50,7 +53,9 @@ def open_media(recording: Recording, *, ignore_length: bool = False) -> Iterator
         url = f"subfile,,start,{recording.start},end,{recording.end},,:{recording.path}"
         options["protocol_whitelist"] = "subfile,file"
     try:
-        with av.open(url, container_options=options, metadata_errors="replace") as container:
+        with av.open(
+            url, container_options=options, metadata_errors="replace", hwaccel=hwaccel
+        ) as container:
             yield container
     except MemoryError:
         raise

@@ -12,6 +12,7 @@ from itertools import chain, islice
 from typing import Any, TypeVar
 
 import av
+from av.codec.hwaccel import HWAccel
 from av.video.codeccontext import VideoCodecContext
 
 from gateway.media.container import open_media, packets
@@ -129,24 +130,31 @@ def _decode_runs(
 ) -> DecodedFrames:
     """Yield each frame with its packet's number. With `only`, others may be skipped."""
     with ExitStack() as files:
-        reader = _PacketReader(recording, index, files)
+        reader = PacketReader(recording, index, files)
         plain = reader.stream.codec_context
         codec = _alpha_decoder(plain) if index.alpha_layer else plain
         # One thread costs the least CPU. Idle cores take whole groups instead.
         codec.thread_count = 1
         if not deblock:
             codec.options = {"skip_loop_filter": "all"}
-        only = only if _may_skip_frames(codec) else None
+        only = only if may_skip_frames(codec) else None
         for run in runs:
             yield from _decode(codec, enumerate(reader.read(run), run.start), only)
             codec.flush_buffers()
 
 
-class _PacketReader:
+class PacketReader:
     """Reads rising runs of packets. It seeks between them until a seek misses its packet."""
 
-    def __init__(self, recording: Recording, index: PacketIndex, files: ExitStack) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        index: PacketIndex,
+        files: ExitStack,
+        hwaccel: HWAccel | None = None,
+    ) -> None:
         self._recording = recording
+        self._hwaccel = hwaccel
         self._index = index
         self._files = files
         self._seek_points = index.seek_points
@@ -163,7 +171,8 @@ class _PacketReader:
         return islice(self._packets, skipped, skipped + len(run))
 
     def _open(self) -> None:
-        self._container = self._files.enter_context(open_media(self._recording))
+        opened = open_media(self._recording, hwaccel=self._hwaccel)
+        self._container = self._files.enter_context(opened)
         stream = self._container.streams[self._index.stream]
         assert isinstance(stream, av.VideoStream), "the index was read from it"
         self.stream = stream
@@ -214,7 +223,8 @@ def _decode_packet(
         return []
 
 
-def _may_skip_frames(codec: VideoCodecContext) -> bool:
+def may_skip_frames(codec: VideoCodecContext) -> bool:
+    """Return True if no frame depends on those that the codec calls non-reference."""
     if codec.name == "hevc":
         # With temporal layers, "non-reference" frames can be references for a higher layer.
         header = codec.extradata or b""

@@ -119,8 +119,8 @@ def clip_path(tmp_path):
 
 @pytest.mark.parametrize("clip", CLIPS, ids=str)
 def test_a_seek_finds_the_frames_that_reading_on_finds(clip_path, clip, monkeypatch):
-    seeks, seek = [], decode._PacketReader._seek
-    monkeypatch.setattr(decode._PacketReader, "_seek", lambda *a: seeks.append(a) or seek(*a))
+    seeks, seek = [], decode.PacketReader._seek
+    monkeypatch.setattr(decode.PacketReader, "_seek", lambda *a: seeks.append(a) or seek(*a))
     index = read_index(path := clip_path(**clip))
     found = [media.number_on(frame.to_image()) for _, frame in decode_sparsely(path, index, FRAMES)]
     assert found == FRAMES

@@ -14,6 +14,7 @@ from benchmarks.cost import (
     length,
     messages,
     neighbour,
+    nvdec,
     scan,
     shortcuts,
     text,
@@ -43,6 +44,7 @@ BENCHMARKS = {
         video.split,
         video.follow_up,
         video.memory,
+        nvdec.nvdec,
         uploads.uploads,
         scan.scan,
         scan.scan_busy,
@@ -88,7 +90,8 @@ async def measure(given: argparse.Namespace) -> list[Figure]:
             for name in given.names or BENCHMARKS:
                 print(f"Measuring: {name}", file=sys.stderr)
                 found = await BENCHMARKS[name](Bench(driver, mock, clips, runs, scale))
-                print(f"\n{table(found)}\n", flush=True)
+                if found:  # one that cannot run here has said so
+                    print(f"\n{table(found)}\n", flush=True)
                 figures += found
     return figures
 

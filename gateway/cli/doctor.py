@@ -18,12 +18,14 @@ from gateway.core.errors import ConfigError
 from gateway.core.validation import suggest
 from gateway.doctor.checks import run_checks, unreachable
 from gateway.doctor.findings import Finding
+from gateway.doctor.gpu import gpu_finding
 from gateway.doctor.needle import NeedleResult, NeedleSearch, needle_findings
 from gateway.doctor.target import connect
 
 _STYLES = {"ok": "green", "note": "yellow", "unknown": "yellow", "fault": "bold red"}
 _PIPED_COLUMNS = 200
 _ANY_CONTEXT = 2**30
+_DECODER = "media.video.decoder"
 
 
 def run(
@@ -58,6 +60,10 @@ def run(
             results[entry.label] = asyncio.run(work)
             if not as_json:
                 out.print(_table(entry.label, results[entry.label]))
+    if settings.media.video.decoder == "nvdec" and not (names or needle):
+        results[_DECODER] = [gpu_finding(settings.media)]
+        if not as_json:
+            out.print(_table(_DECODER, results[_DECODER]))
     faults = sum(finding.verdict == "fault" for found in results.values() for finding in found)
     if as_json:
         print(json.dumps({name: list(map(asdict, f)) for name, f in results.items()}, indent=2))

@@ -15,6 +15,7 @@ import uvloop
 from gateway.config.changes import check_exposure
 from gateway.config.settings import Settings
 from gateway.core.errors import ConfigError
+from gateway.media.nvdec.check import check_gpu
 from gateway.runtime.control import ConfigWatcher, WorkerSockets
 from gateway.telemetry.log import logging_to_stderr
 
@@ -32,6 +33,7 @@ def run(file: Path | None, load: Callable[[], Settings]) -> None:
     with logging_to_stderr(), listen(server.host, server.port, server.stall_s) as listener:
         loopback = ip_address(listener.getsockname()[0]).is_loopback
         check_exposure(settings, loopback=loopback)
+        check_gpu(settings.media)
         if not (loopback or settings.keys):
             log.warning("The gateway checks no API key: anyone who can reach this port can use it.")
         _raise_open_file_limit()

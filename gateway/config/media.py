@@ -18,7 +18,24 @@ from gateway.core.s3_urls import split_url
 from gateway.core.validation import StrictModel
 
 MAX_SCAN_FRAMES = 16_384
-VideoDecoder = Literal["pyav", "decord"]
+VideoDecoder = Literal["pyav", "decord", "nvdec"]
+
+
+class NvdecSettings(StrictModel):
+    """Which GPU decodes video with `decoder: nvdec`, and how much of its memory that may take."""
+
+    gpu: NonNegativeInt = 0
+    """The GPU's number, among those that `CUDA_VISIBLE_DEVICES` leaves."""
+
+    workers: PositiveInt = 2
+    """Videos that the GPU decodes at once, each in a process that holds [GPU
+    memory](nvdec.md#gpu-memory). Each of `server.workers` has this many.
+    """
+
+    max_pixels: Annotated[int, Field(gt=0, le=8192 * 8192)] = 4096 * 2304
+    """The largest frame that the GPU decodes, which bounds a worker's GPU memory. Larger ones are
+    decoded in software.
+    """
 
 
 class VideoSettings(StrictModel):
@@ -60,7 +77,11 @@ class VideoSettings(StrictModel):
     """How [frames are sampled](media.md#video): `fast` or `exact`."""
 
     decoder: VideoDecoder = "pyav"
-    """The video decoder: `pyav`, or [`decord`](media.md#decord) with the extra `decord`."""
+    """The video decoder: `pyav`, [`nvdec`](nvdec.md) on an NVIDIA GPU, or
+    [`decord`](media.md#decord) with the extra `decord`.
+    """
+
+    nvdec: NvdecSettings = NvdecSettings()
 
     @field_validator("decoder")
     @classmethod

@@ -1,6 +1,7 @@
 """Every error that the gateway raises on purpose.
 
 ConfigError                     the operator's fault; stops start-up
+NvdecError                      the GPU cannot decode a video, so software does
 GatewayError                    becomes an OpenAI error body
     InvalidRequestError         400, the client's fault
         MediaError              a part cannot be fetched or decoded
@@ -43,13 +44,28 @@ GatewayError                    becomes an OpenAI error body
 import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 E = TypeVar("E", bound=BaseException)
+FallbackReason = Literal[
+    "unsupported", "too_large", "out_of_memory", "decode_error", "gpu_error", "busy"
+]
 
 
 class ConfigError(Exception):
     """The config is invalid. This stops start-up, or refuses a reload."""
+
+
+class NvdecError(Exception):
+    """The GPU cannot decode a video. No client sees this, since software then decodes it."""
+
+    def __init__(self, reason: FallbackReason, message: str) -> None:
+        super().__init__(reason, message)
+        self.reason = reason
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
 
 
 class GatewayError(Exception):

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gateway.config.media import DocumentSettings, VideoDecoder
+from gateway.config.media import DocumentSettings, NvdecSettings, VideoDecoder
 from gateway.core.media import MediaKind, StoredFile
 from gateway.core.options import Clip, PageRanges
 from gateway.core.request import SequenceClock
@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from gateway.media.video.readers import VideoReader
 
 ONE_CORE = DecodeBudget()
+Decoder = VideoDecoder | NvdecSettings  # the name of one in software, or the GPU to use
 
 
 def probe(
@@ -51,9 +52,9 @@ def probe(
 
 
 def analyse_video(
+    decoder: Decoder,
     video: IndexedVideo,
     sampling: SamplingSpec,
-    decoder: VideoDecoder,
     max_duration_s: float,
     overview: bool,
     budget: DecodeBudget,
@@ -72,27 +73,37 @@ def index_video(file: StoredFile, out: Path) -> StoredIndex:
 
 
 def plan_scan(
-    video: IndexedVideo, sampling: SamplingSpec, max_duration_s: float, max_pixels: int, out: Path
+    decoder: Decoder,
+    video: IndexedVideo,
+    sampling: SamplingSpec,
+    max_duration_s: float,
+    max_pixels: int,
+    out: Path,
 ) -> ScanPlan:
     from gateway.media.video.scan import plan_scan
 
-    with _open(video, sampling.family) as reader:
+    with _open(video, sampling.family, decoder) as reader:
         return plan_scan(reader, sampling, max_duration_s, max_pixels, out)
 
 
 def scan_segment(
-    video: IndexedVideo, samples: StoredFile, segment: tuple[int, int], family: Family, out: Path
+    decoder: Decoder,
+    video: IndexedVideo,
+    samples: StoredFile,
+    segment: tuple[int, int],
+    family: Family,
+    out: Path,
 ) -> ScannedSegment:
     from gateway.media.video.scan import scan_segment
 
-    with _open(video, family) as reader:
+    with _open(video, family, decoder) as reader:
         return scan_segment(reader, samples.path, segment, out)
 
 
 def store_scan(
+    decoder: Decoder,
     video: IndexedVideo,
     sampling: SamplingSpec,
-    decoder: VideoDecoder,
     plan: ScanPlan,
     segments: Sequence[ScannedSegment],
     overview: VideoInfo,
@@ -106,14 +117,19 @@ def store_scan(
 
 
 def _open(
-    video: IndexedVideo,
-    family: Family,
-    decoder: VideoDecoder = "pyav",
-    budget: DecodeBudget = ONE_CORE,
+    video: IndexedVideo, family: Family, decoder: Decoder, budget: DecodeBudget = ONE_CORE
 ) -> "AbstractContextManager[VideoReader]":
-    from gateway.media.video.readers import open_reader
+    from gateway.media.video.readers import open_nvdec_reader, open_reader
 
+    if isinstance(decoder, NvdecSettings):
+        return open_nvdec_reader(video.file.path, video.index.file.path, family, decoder)
     return open_reader(video.file.path, video.index.file.path, family, decoder, budget)
+
+
+def try_nvdec(settings: NvdecSettings) -> str:
+    from gateway.media.nvdec.trial import try_nvdec
+
+    return try_nvdec(settings.gpu)
 
 
 def analyse_sequence(

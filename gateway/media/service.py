@@ -39,6 +39,7 @@ from gateway.media.jobs import (
     render_media,
     split_text,
 )
+from gateway.media.nvdec.queue import NvdecQueue, OnNvdecJob
 from gateway.media.runner import CachedRunner, OnLookup, in_parallel
 from gateway.media.sniff import office_suffix, promises_media
 from gateway.media.sources import Sources
@@ -123,6 +124,7 @@ class MediaService:
         settings: MediaSettings,
         on_lookup: OnLookup | None = None,
         store_url: str | None = None,
+        on_nvdec_job: OnNvdecJob | None = None,
     ) -> None:
         """`store_url` is where the gateway's own store is, which no part may name."""
         self._settings = settings
@@ -137,13 +139,19 @@ class MediaService:
         self._sources = Sources(settings.fetch, store_url, self._intake, self._decoders)
         self._cache = Cache(settings.cache)
         self._runner = CachedRunner(self._cache, on_lookup)
-        self._videos = VideoAnalyser(settings, self._runner, self._decoders, self._scanners)
+        on_gpu = settings.video.decoder == "nvdec"
+        self._nvdec = NvdecQueue(settings, on_nvdec_job) if on_gpu else None
+        self._videos = VideoAnalyser(
+            settings, self._runner, self._decoders, self._scanners, self._nvdec
+        )
         self.scans = self._videos.watchers
         self._aligner = Aligner(settings, self._runner)
 
     async def aclose(self) -> None:
         self._cache.close()
         self._processes.close()
+        if self._nvdec:
+            self._nvdec.close()
         await self._aligner.aclose()
         await self._sources.close()
 
@@ -152,12 +160,16 @@ class MediaService:
         queues = {"intake": self._intake, "decode": self._decoders, "scan": self._scanners}
         if self.can_align:
             queues["align"] = self._aligner.queue
+        if self._nvdec:
+            queues["nvdec"] = self._nvdec.queue
         return {name: queue.waiting for name, queue in queues.items()}
 
     @property
     def only_scanning(self) -> bool:
         """Whether dense scans are running, and no other job is."""
-        return self._scanners.busy and not (self._intake.busy or self._decoders.busy)
+        scans, others = self._nvdec.running if self._nvdec else (0, 0)
+        scanning = self._scanners.busy or scans > 0
+        return scanning and not (self._intake.busy or self._decoders.busy or others)
 
     @property
     def can_align(self) -> bool:

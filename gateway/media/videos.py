@@ -11,17 +11,29 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar, TypeVarTuple
 
 from gateway.config.media import MediaSettings
 from gateway.core.media import StoredFile
 from gateway.core.principal import Principal
 from gateway.media import costs
-from gateway.media.jobs import analyse_video, index_video, plan_scan, scan_segment, store_scan
+from gateway.media.jobs import (
+    Decoder,
+    analyse_video,
+    index_video,
+    plan_scan,
+    scan_segment,
+    store_scan,
+)
+from gateway.media.nvdec.queue import NvdecQueue
 from gateway.media.runner import CachedRunner, in_parallel
 from gateway.media.scan_types import IndexedVideo, ScannedSegment, ScanPlan, StoredIndex
 from gateway.media.types import DecodeBudget, SamplingSpec, VideoInfo
 from gateway.workers.queue import WorkerQueue
 from gateway.workers.workspace import Workspace
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 class ScanWatchers:
@@ -58,11 +70,13 @@ class VideoAnalyser:
         runner: CachedRunner,
         decoders: WorkerQueue,
         scanners: WorkerQueue,
+        nvdec: NvdecQueue | None,
     ) -> None:
         self._settings = settings
         self._runner = runner
         self._decoders = decoders
         self._scanners = scanners
+        self._nvdec = nvdec
         self.watchers = ScanWatchers()
 
     async def analyse(
@@ -89,7 +103,8 @@ class VideoAnalyser:
         if sampling.scan == "sparse" or length_s * sampling.fps <= sampling.max_frames:
             return await self._sparse(video, sampling, workspace, out)
         args = video, sampling, limits.max_duration_s, limits.video.max_scan_pixels
-        plan = await self._decoders.run(
+        plan = await self._decode(
+            self._decoders,
             plan_scan,
             *args,
             workspace.new_path(),
@@ -112,10 +127,16 @@ class VideoAnalyser:
         overview: bool = False,
     ) -> VideoInfo:
         limits = self._settings
-        args = video, sampling, limits.video.decoder, limits.max_duration_s, overview
+        args = video, sampling, limits.max_duration_s, overview
         budget, estimate_s = self._budget(self._decoders, workspace), _sampling_s(video, sampling)
-        return await self._decoders.run(
-            analyse_video, *args, budget, out, workspace=workspace, estimate_s=estimate_s
+        return await self._decode(
+            self._decoders,
+            analyse_video,
+            *args,
+            budget,
+            out,
+            workspace=workspace,
+            estimate_s=estimate_s,
         )
 
     async def _dense(
@@ -132,7 +153,8 @@ class VideoAnalyser:
             # The family is in no key: a segment's frames are compared as they are stored.
             key, found = (video, plan.file, segment), workspace.new_path()
             run = partial(
-                self._scanners.run,
+                self._decode,
+                self._scanners,
                 scan_segment,
                 *key,
                 sampling.family,
@@ -140,8 +162,9 @@ class VideoAnalyser:
                 workspace=workspace,
                 estimate_s=costs.SCAN_SEGMENT_S,
             )
+            decoder = ("nvdec",) if self._nvdec else ()  # decord leaves scans to PyAV
             scanned = await self._runner.cached(
-                "scan_segment", key, ScannedSegment, workspace, run, found
+                "scan_segment", key + decoder, ScannedSegment, workspace, run, found
             )
             self.watchers.report(
                 video.file, workspace.principal, next(finished), len(plan.segments)
@@ -152,12 +175,37 @@ class VideoAnalyser:
         few = replace(sampling, max_frames=plan.overview_frames)
         overview = await self._sparse(video, few, workspace, workspace.new_path(), overview=True)
         segments = await in_parallel(scan, plan.segments, self._scanners.size)
-        args = video, sampling, self._settings.video.decoder, plan, segments, overview
+        args = video, sampling, plan, segments, overview
         budget = self._budget(self._scanners, workspace)
         estimate_s = costs.frames_s(sampling.max_frames, 0)
-        return await self._scanners.run(
-            store_scan, *args, budget, out, workspace=workspace, estimate_s=estimate_s
+        return await self._decode(
+            self._scanners,
+            store_scan,
+            *args,
+            budget,
+            out,
+            workspace=workspace,
+            estimate_s=estimate_s,
         )
+
+    async def _decode(
+        self,
+        queue: WorkerQueue,
+        job: Callable[[Decoder, *Args], T],
+        *args: *Args,
+        workspace: Workspace,
+        estimate_s: float,
+    ) -> T:
+        """Run a job on the GPU, if there is one and it can, or else in `queue`."""
+        decoder: Decoder = self._settings.video.decoder
+        if self._nvdec:
+            decoder, scan = "pyav", queue is self._scanners
+            result = await self._nvdec.attempt(
+                job, *args, workspace=workspace, estimate_s=estimate_s, scan=scan
+            )
+            if result is not None:
+                return result
+        return await queue.run(job, decoder, *args, workspace=workspace, estimate_s=estimate_s)
 
     def _budget(self, queue: WorkerQueue, workspace: Workspace) -> DecodeBudget:
         """Return what a job may use now. It is in no key, since it changes no frame."""

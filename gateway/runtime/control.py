@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from gateway.config.changes import check_exposure, check_reload
 from gateway.config.settings import Settings
 from gateway.core.errors import ConfigError
+from gateway.media.nvdec.check import check_gpu
 
 log = logging.getLogger(__name__)
 # New settings to reload, or: a new config was "refused"; "drain" and exit once running requests
@@ -73,6 +74,7 @@ class ConfigWatcher:
             settings = self._load()
             check_reload(self.settings, settings)
             check_exposure(settings, loopback=loopback)
+            check_gpu(settings.media, self.settings.media)
         except Exception as error:  # a watch that ended would miss every later change
             why = error if isinstance(error, ConfigError) else type(error).__name__
             log.error("The new config was refused, and the old one stays: %s", why)

@@ -149,10 +149,8 @@ class ServiceReloader:
             upstreams.append(
                 reuse_or_make(LOCAL_NAME, partial(self._start_monitor, built_in, settings))
             )
-        on_lookup = self._metrics.record_cache_lookup
         media = reuse_or_make(
-            (settings.media, settings.store.url),
-            lambda: (m := MediaService(settings.media, on_lookup, settings.store.url), m.aclose),
+            (settings.media, settings.store.url), partial(self._start_media, settings)
         )
         store = reuse_or_make(settings.store, lambda: (s := Store(settings.store), s.aclose))
         keys = reuse_or_make(
@@ -182,6 +180,11 @@ class ServiceReloader:
             )
         )
         return self.active[-1]
+
+    def _start_media(self, settings: Settings) -> tuple[MediaService, Closer]:
+        on_lookup, on_nvdec_job = self._metrics.record_cache_lookup, self._metrics.record_nvdec_job
+        media = MediaService(settings.media, on_lookup, settings.store.url, on_nvdec_job)
+        return media, media.aclose
 
     def _start_upstream(
         self, entry: BackendSettings, settings: Settings

@@ -71,6 +71,8 @@ class Metrics:
         self._saved = count("tokens_saved", "Media tokens that were not sent", "backend")
         self._frames = count("video_frames", "Frames that were scanned", "fate")
         self._cache = count("cache_lookups", "Uses of the media cache", "stage", "result")
+        self._nvdec_jobs = count("nvdec_jobs", "Video jobs that the GPU finished")
+        self._nvdec_fallbacks = count("nvdec_fallbacks", "Jobs that it left to software", "reason")
         self._repairs = count("repairs", "Requests that had a repair", "kind")
         self._gauges: dict[str, Gauge] = {}
         self._last_values: GaugeValues = {}
@@ -112,6 +114,10 @@ class Metrics:
         """Record one lookup in the media cache."""
         self._cache(stage, "hit" if hit else "miss").inc()
 
+    def record_nvdec_job(self, fallback_reason: str | None) -> None:
+        """Record one job that was given to the GPU."""
+        (self._nvdec_fallbacks(fallback_reason) if fallback_reason else self._nvdec_jobs()).inc()
+
     def set_gauges(self, gauges: GaugeValues) -> None:
         """Set the gauges. A series that has gone is set to 0: workers' files cannot drop one."""
         if self._marker and not self._marker.exists():  # the spool has been deleted
@@ -149,7 +155,7 @@ class Metrics:
         @cache
         def series(*labels: object) -> M:
             self._make_folder()  # a new series may open a file there
-            return metric.labels(*labels)
+            return metric.labels(*labels) if labels else metric
 
         return series
 

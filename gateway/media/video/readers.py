@@ -5,9 +5,10 @@ The one on decord is in `decord_reader`, since decord is optional.
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain
 from pathlib import Path
 from typing import Protocol
@@ -16,8 +17,8 @@ import av
 import numpy as np
 from PIL import Image
 
-from gateway.config.media import VideoDecoder
-from gateway.core.errors import MediaError
+from gateway.config.media import NvdecSettings, VideoDecoder
+from gateway.core.errors import MediaError, NvdecError
 from gateway.core.media import Size
 from gateway.families.base import Family
 from gateway.media.files import hash_file
@@ -59,6 +60,12 @@ class VideoReader(Protocol):
         """Yield these frames in order and as they are stored, which will do to compare them."""
 
 
+class RecordingReader(VideoReader, Protocol):
+    """A reader that can take one of several joined recordings."""
+
+    canvas: Size | None  # the shape of the output, once a frame or an earlier recording has set it
+
+
 def store_index(path: Path, out: Path) -> StoredIndex:
     """Write the video's index to `out`, unless it is an animation that Pillow reads."""
     if image := identify(path):
@@ -83,7 +90,7 @@ def open_reader(
         decoder = "pyav"  # decord cannot read a GIF or a PNG
     index = load_index(stored_index)
     if index.joined:
-        reader = JoinedReader(path, index, family, budget)
+        reader = JoinedReader(path, index, partial(PyavReader, family=family, budget=budget))
         if decoder == "decord":
             from gateway.media.video.decord_reader import fallback_note
 
@@ -97,6 +104,27 @@ def open_reader(
         yield DecordReader(path, pyav)
     else:
         yield pyav
+
+
+@contextmanager
+def open_nvdec_reader(
+    path: Path, stored_index: Path, family: Family, settings: NvdecSettings
+) -> Iterator[VideoReader]:
+    """Open a reader on the GPU. This and the reader raise `NvdecError` for what needs software."""
+    from gateway.media.nvdec.cuda import open_gpu
+    from gateway.media.nvdec.reader import NvdecReader
+
+    if image := identify(path):
+        image.close()
+        raise NvdecError("unsupported", "it is an animated image")
+    index = load_index(stored_index)
+    reader = partial(NvdecReader, family=family, settings=settings)
+    with open_gpu(settings.gpu).decoding:
+        yield (
+            JoinedReader(path, index, reader)
+            if index.joined
+            else reader(path, index.on_one_clock())
+        )
 
 
 class PyavReader:
@@ -152,10 +180,13 @@ def _convert_all(shard: DecodedFrames, converter: FrameConverter) -> Pictures:
 class JoinedReader:
     """Reads joined recordings as one video. Each has its own codec, size, crop and rotation."""
 
-    def __init__(self, path: Path, index: FileIndex, family: Family, budget: DecodeBudget) -> None:
-        self._readers = [
-            PyavReader(each.within(path), each.index, family, budget) for each in index.recordings
-        ]
+    def __init__(
+        self,
+        path: Path,
+        index: FileIndex,
+        reader: Callable[[Recording, PacketIndex], RecordingReader],
+    ) -> None:
+        self._readers = [reader(each.within(path), each.index) for each in index.recordings]
         self.index = index.on_one_clock()
         self.notes = index.notes
 
@@ -172,7 +203,7 @@ class JoinedReader:
             for frame, picture in reader.in_order(own, deblock=deblock):
                 yield first + frame, picture
 
-    def _shares(self, frames: list[int]) -> Iterator[tuple[PyavReader, int, list[int]]]:
+    def _shares(self, frames: list[int]) -> Iterator[tuple[RecordingReader, int, list[int]]]:
         """Yield each reader with some of the frames, where its own start, and their numbers."""
         first = 0
         for reader in self._readers:

@@ -40,7 +40,8 @@ def false_gpu(monkeypatch, jobs):
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"), [("out_of_memory", "out_of_memory"), ("crash", "gpu_error")]
+    ("fault", "reason"),
+    [("out_of_memory", "out_of_memory"), ("crash", "gpu_error"), ("bug", "gpu_error")],
 )
 def test_a_job_that_fails_midway_loses_no_frame_and_is_counted(start, false_gpu, fault, reason):
     false_gpu(analyse_video=fault)

@@ -14,4 +14,4 @@ def on_a_false_gpu(job, fault, decoder, *args):
     args[-1].write_bytes(bytes(10**6))
     if fault == "crash":
         os._exit(139)
-    raise NvdecError(fault, "it failed")
+    raise ValueError if fault == "bug" else NvdecError(fault, "it failed")

@@ -62,7 +62,8 @@ class Gpu:
     def reserve(self, size: int) -> int:
         """Return the address of at least `size` bytes. They replace those reserved before."""
         if size > self._memory_bytes:
-            self._call("cuMemFree_v2", self._memory)
+            if self._memory_bytes:
+                self._call("cuMemFree_v2", self._memory)
             self._memory, self._memory_bytes = c_uint64(), 0
             self._call("cuMemAlloc_v2", byref(self._memory), c_size_t(size))
             self._memory_bytes = size

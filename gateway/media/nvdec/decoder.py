@@ -4,6 +4,7 @@ FFmpeg reads the headers and orders the frames, as it does in software. Whatever
 `NvdecError`, so that software alone decides what a damaged or unusual file shows.
 """
 
+from bisect import bisect_left
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from itertools import chain
@@ -12,7 +13,7 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.video.codeccontext import VideoCodecContext
 
-from gateway.core.errors import NvdecError
+from gateway.core.errors import MediaError, NvdecError
 from gateway.media.joins import Recording
 from gateway.media.nvdec.cuda import Gpu
 from gateway.media.video.decode import (
@@ -75,8 +76,8 @@ class NvdecDecoder:
                         pictures = codec.decode(packet)
                         self._coded_sizes.add((codec.width, codec.height))
                         yield from pictures
-            except av.FFmpegError as error:
-                raise self._explain(NvdecError("decode_error", str(error.strerror))) from None
+            except (av.FFmpegError, MediaError) as error:
+                raise self._explain(NvdecError("decode_error", str(error))) from None
 
     def _open(self, stream: av.VideoStream, cuda: HWAccel, frame: int) -> VideoCodecContext:
         codec = stream.codec_context
@@ -84,12 +85,13 @@ class NvdecDecoder:
         if name not in _CODECS:
             raise NvdecError("unsupported", f"the codec is {name}")
         if name == "av1":  # the stream's own decoder is dav1d, which has no hardware support
-            first = self._index.packets.index(self._index.entries[frame])
+            first = bisect_left(self._index.entries, self._index.entries[frame], hi=frame)
             self.tagged = next(
                 (p for _, p in decode_sparsely(self._recording, self._index, [first])), None
             )
             codec = av.CodecContext.create("av1", "r", cuda)
             codec.extradata = stream.codec_context.extradata
+            codec.pix_fmt = "yuv420p"  # left as PyAV sets it, FFmpeg never starts the hardware
         codec.thread_count = 1
         codec.options = {"max_pixels": str(self._max_pixels)}
         return codec
@@ -108,8 +110,8 @@ class NvdecDecoder:
         if picture.sw_format.name not in _GPU_FORMATS:
             raise NvdecError("unsupported", "its colour is not 4:2:0 in 8 or 10 bits")
         size = picture.width, picture.height
-        if size not in self._coded_sizes:  # FFmpeg leaves those sides of a GPU's frame uncropped
-            raise NvdecError("unsupported", "its codec crops the top or the left")
+        if size not in self._coded_sizes:  # FFmpeg pads such a frame, or leaves it uncropped
+            raise NvdecError("unsupported", "a side is odd, or its codec crops the top or left")
         if size != self._size and self._size and not picture.key_frame:
             # FFmpeg starts a new hardware decoder then, which lacks the reference frames.
             raise NvdecError("unsupported", "its size changes between key frames")

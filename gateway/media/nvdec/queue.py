@@ -14,7 +14,7 @@ from functools import partial
 from typing import TypeVar, TypeVarTuple
 
 from gateway.config.media import MediaSettings, NvdecSettings
-from gateway.core.errors import FallbackReason, NvdecError, UnavailableError
+from gateway.core.errors import FallbackReason, InvalidRequestError, NvdecError
 from gateway.workers.lane import Lane
 from gateway.workers.pool import ProcessPool
 from gateway.workers.queue import JobErrors, WorkerQueue
@@ -85,8 +85,10 @@ class NvdecQueue:
                 )
         except NvdecError as error:
             self._fall_back(error)
-        except UnavailableError:
-            self._fall_back(NvdecError("gpu_error", "its workers hang or cannot start"))
+        except (InvalidRequestError, OSError):  # software would meet the same limit or disk
+            raise
+        except Exception as error:  # such as workers that hang
+            self._fall_back(NvdecError("gpu_error", f"it failed with {type(error).__name__}"))
         else:
             self._on_job(None)
             return result

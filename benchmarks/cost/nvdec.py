@@ -1,5 +1,6 @@
 """Video on NVDEC, beside the gateway's own software path: CPU, time, GPU memory and PSNR."""
 
+import asyncio
 import subprocess
 import sys
 import tempfile
@@ -70,7 +71,7 @@ _GPU_MEMORY_CASES = {
 
 async def nvdec(bench: Bench) -> list[Figure]:
     try:
-        print(f"On {try_gpu(MediaSettings())}", file=sys.stderr)
+        print(f"On {await asyncio.to_thread(try_gpu, MediaSettings())}", file=sys.stderr)
     except NvdecError as error:
         print(f"Skipped, since it needs an NVIDIA GPU: {error}.", file=sys.stderr)
         return []

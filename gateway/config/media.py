@@ -76,6 +76,11 @@ class VideoSettings(StrictModel):
     sampling: Literal["fast", "exact"] = "fast"
     """How [frames are sampled](media.md#video): `fast` or `exact`."""
 
+    skip_deblocking: bool = True
+    """Decode large, moving H.264 [without its deblocking filter](media.md#deblocking), where the
+    frames keep a PSNR of 35 dB. It never applies with `sampling: exact`.
+    """
+
     decoder: VideoDecoder = "pyav"
     """The video decoder: `pyav`, [`nvdec`](nvdec.md) on an NVIDIA GPU, or
     [`decord`](media.md#decord) with the extra `decord`.

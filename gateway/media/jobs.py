@@ -62,7 +62,9 @@ def analyse_video(
 ) -> VideoInfo:
     from gateway.media.video.analyse import analyse_video
 
-    with _open(video, sampling.family, decoder, budget) as reader:
+    # An overview's frames are compared with those of a dense scan, which are deblocked.
+    skip = sampling.skip_deblocking and not (sampling.exact or overview)
+    with _open(video, sampling.family, decoder, budget, skip_deblocking=skip) as reader:
         return analyse_video(reader, sampling, max_duration_s, out, overview=overview)
 
 
@@ -117,13 +119,25 @@ def store_scan(
 
 
 def _open(
-    video: IndexedVideo, family: Family, decoder: Decoder, budget: DecodeBudget = ONE_CORE
+    video: IndexedVideo,
+    family: Family,
+    decoder: Decoder,
+    budget: DecodeBudget = ONE_CORE,
+    *,
+    skip_deblocking: bool = False,
 ) -> "AbstractContextManager[VideoReader]":
     from gateway.media.video.readers import open_nvdec_reader, open_reader
 
     if isinstance(decoder, NvdecSettings):
         return open_nvdec_reader(video.file.path, video.index.file.path, family, decoder)
-    return open_reader(video.file.path, video.index.file.path, family, decoder, budget)
+    return open_reader(
+        video.file.path,
+        video.index.file.path,
+        family,
+        decoder,
+        budget,
+        skip_deblocking=skip_deblocking,
+    )
 
 
 def try_nvdec(settings: NvdecSettings) -> str:

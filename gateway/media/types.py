@@ -328,6 +328,7 @@ class SamplingSpec:
     start_s: float = 0
     end_s: float | None = None
     exact: bool = False
+    skip_deblocking: bool = False  # where that is safe, and never with `exact`
     fps_asked: bool = False
     prune: bool = False
     scan: ScanMode = "sparse"  # anything else needs `prune`

@@ -124,6 +124,7 @@ def _with_video_jobs(
         start_s=job.clip.start_s,
         end_s=job.clip.end_s,
         exact=settings.sampling == "exact",
+        skip_deblocking=settings.skip_deblocking,
         fps_asked=options.fps is not None,
         prune=prune_by_default if options.prune is None else options.prune,
         scan="sparse" if own_frames else options.scan or settings.scan,

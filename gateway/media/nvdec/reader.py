@@ -15,9 +15,9 @@ from gateway.media.nvdec.scaler import GpuScaler, whole
 from gateway.media.nvdec.taps import LUMA_WEIGHTS
 from gateway.media.video.decode import DecodedFrames
 from gateway.media.video.index import PacketIndex
-from gateway.media.video.picture import FrameConverter, _guess_matrix, display_transpose
+from gateway.media.video.picture import FrameConverter, display_transpose, guess_matrix
 from gateway.media.video.readers import Pictures
-from gateway.media.video.screen import _FINE
+from gateway.media.video.screen import FINE
 
 
 class NvdecReader:
@@ -49,7 +49,7 @@ class NvdecReader:
         """Yield the frames as small as the scan compares them, and upright. All are deblocked."""
         scaler = GpuScaler(self._gpu)
         for frame, decoded in self._decoder.decode(frames):
-            planes = scaler.planes(decoded, Size(_FINE, _FINE))
+            planes = scaler.planes(decoded, Size(FINE, FINE))
             if (transpose := display_transpose(self._decoder.tagged or decoded)) is not None:
                 planes = np.array([Image.fromarray(plane).transpose(transpose) for plane in planes])
             yield frame, av.VideoFrame.from_ndarray(planes, "yuv444p")
@@ -70,7 +70,7 @@ class _Converter(FrameConverter):
                 top=source.top // 2, size=field, row_bytes=2 * source.row_bytes
             )
         # FFmpeg's scaler numbers the two matrices that are guessed as H.273 does.
-        matrix = _guess_matrix(frame) or frame.colorspace
+        matrix = guess_matrix(frame) or frame.colorspace
         if matrix not in LUMA_WEIGHTS:
             raise NvdecError("unsupported", f"its colour matrix is number {matrix}")
         return self.gpu_scaler.picture(frame, source, size, matrix)

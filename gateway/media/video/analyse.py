@@ -21,8 +21,7 @@ from gateway.media.image import check_size, identify, upright_size
 from gateway.media.timestamps import spread
 from gateway.media.types import SamplingSpec, VideoInfo
 from gateway.media.video.bursts import Burst, sequence_bursts, video_bursts
-from gateway.media.video.change import find_changes
-from gateway.media.video.frames import read_frames, store_frames
+from gateway.media.video.frames import read_frames, store_frames, stored_changes
 from gateway.media.video.index import PacketIndex, from_first_sound
 from gateway.media.video.overlays import learn_overlays, overlay_notes
 from gateway.media.video.picture import frame_size, image_frame
@@ -206,5 +205,5 @@ def _with_groups(info: VideoInfo, family: Family) -> VideoInfo:
 
     It compares the stored JPEGs, which are what the model would see, a few at a time.
     """
-    changes = find_changes(read_frames(info.file.path, info.spans), info.overlays)
+    changes = stored_changes(info.file.path, info.spans, info.overlays)
     return replace(info, groups=rank_groups(changes, len(info.spans), family.frames_fused))

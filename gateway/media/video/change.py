@@ -10,7 +10,8 @@ of every step.
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import repeat
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -84,15 +85,23 @@ class _Mask:
 class _Pyramid:
     """One picture at each scale, computed when first needed. Overlays are black."""
 
-    def __init__(self, picture: Image.Image, mask: _Mask) -> None:
-        ycbcr = picture if picture.mode == "YCbCr" else picture.convert("YCbCr")
-        if ycbcr.size != mask.size:
-            ycbcr = ycbcr.resize(mask.size, Image.Resampling.NEAREST)
+    def __init__(self, picture: Image.Image, eighth: Image.Image | None, mask: _Mask) -> None:
         self.mask = mask
-        self._bands = ycbcr.split()
+        self._picture = picture
         self._levels: dict[_Scale, NDArray[np.uint8]] = {}
         self._planes: dict[_Scale, Planes] = {}
         self._contrasts: dict[_Scale, Planes] = {}
+        if eighth and picture.size == mask.size:
+            planes = np.asarray(eighth).transpose(2, 0, 1).copy()
+            self._levels[_COARSE] = mask.fill(planes, _COARSE, 0)
+
+    @cached_property
+    def _bands(self) -> tuple[Image.Image, ...]:
+        picture = self._picture
+        ycbcr = picture if picture.mode == "YCbCr" else picture.convert("YCbCr")
+        if ycbcr.size != self.mask.size:
+            ycbcr = ycbcr.resize(self.mask.size, Image.Resampling.NEAREST)
+        return ycbcr.split()
 
     def levels(self, scale: _Scale) -> NDArray[np.uint8]:
         if scale not in self._levels:
@@ -138,16 +147,19 @@ Noise = dict[_Scale, Planes]  # the level of each plane
 
 
 def find_changes(
-    pictures: Iterable[Image.Image], overlays: Sequence[Overlay] = ()
+    pictures: Iterable[Image.Image],
+    overlays: Sequence[Overlay] = (),
+    eighths: Iterable[Image.Image | None] | None = None,
 ) -> Iterator[Change]:
     """Yield the samples that changed outside the overlays, starting with the first.
 
-    It holds three pictures at a time.
+    It holds three pictures at a time. `eighths` are the same in YCbCr, at an eighth of the size.
+    They show most changes, so with them most pictures of a busy video are never loaded.
     """
     reference = previous = None
     # Encoders freeze noise between key frames, so one comparison can understate it.
     known_noise: Noise = {}
-    for sample, current in enumerate(_pyramids(pictures, overlays)):
+    for sample, current in enumerate(_pyramids(pictures, eighths or repeat(None), overlays)):
         if reference is None or previous is None or _lighting_changed(current, reference, previous):
             changed, known_noise = True, {}
         else:
@@ -158,11 +170,15 @@ def find_changes(
         previous = current
 
 
-def _pyramids(pictures: Iterable[Image.Image], overlays: Sequence[Overlay]) -> Iterator[_Pyramid]:
+def _pyramids(
+    pictures: Iterable[Image.Image],
+    eighths: Iterable[Image.Image | None],
+    overlays: Sequence[Overlay],
+) -> Iterator[_Pyramid]:
     mask = None
-    for picture in pictures:
+    for picture, eighth in zip(pictures, eighths, strict=False):
         mask = mask or _Mask(picture.size, overlays)
-        yield _Pyramid(picture, mask)
+        yield _Pyramid(picture, eighth, mask)
 
 
 def _lighting_changed(current: _Pyramid, reference: _Pyramid, previous: _Pyramid) -> bool:

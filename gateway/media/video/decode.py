@@ -15,9 +15,11 @@ import av
 from av.codec.hwaccel import HWAccel
 from av.video.codeccontext import VideoCodecContext
 
+from gateway.families.base import Family
 from gateway.media.container import open_media, packets
 from gateway.media.joins import Recording
 from gateway.media.types import DecodeBudget
+from gateway.media.video import deblocking
 from gateway.media.video.index import SEEK_PACKETS, PacketIndex, SeekPoint
 
 DecodedFrames = Iterator[tuple[int, av.VideoFrame]]  # each with its position in the index
@@ -68,7 +70,7 @@ def decode_sparsely(
 ) -> DecodedFrames:
     """Yield the frames, skipping non-reference frames and each GOP's tail. May miss some.
 
-    Without `deblock`, H.264 takes a quarter less time, and its frames are not fit to be sent.
+    Without `deblock`, H.264 takes a quarter less time, and nothing bounds its frames' error.
     """
     wanted = {index.packets[frame]: frame for frame in frames}
     runs = runs_for(index, frames)
@@ -80,6 +82,54 @@ def decode_sparsely(
     for number, picture in pictures:
         if number in wanted:
             yield wanted[number], picture
+
+
+def decode_quickly(
+    recording: Recording, index: PacketIndex, frames: list[int], family: Family
+) -> DecodedFrames:
+    """Yield the frames as `decode_sparsely` does, without deblocking where that is safe."""
+    quick = _decode_sections(recording, index, frames, deblocking.min_pixels(family))
+    first = list(islice(quick, 1))
+    # The earliest frame must come first, since it sets the size of all.
+    if start := frames.index(first[0][0]) if first else len(frames):
+        yield from decode_sparsely(recording, index, frames[:start])
+    missing = set(frames[start:])
+    for frame, picture in chain(first, quick):
+        missing.remove(frame)
+        yield frame, picture
+    if missing:
+        yield from decode_sparsely(recording, index, sorted(missing))
+
+
+def _decode_sections(
+    recording: Recording, index: PacketIndex, frames: list[int], min_pixels: int
+) -> DecodedFrames:
+    """Yield those of the frames that can do without deblocking."""
+    if not (sections := deblocking.sections(index, frames, min_pixels)):
+        return
+    with ExitStack() as files:
+        reader = PacketReader(recording, index, files)
+        codec = reader.stream.codec_context
+        if codec.name != "h264":  # HEVC's decoder can skip it too, but gives no quantisers
+            return
+        codec.thread_count, codec.options = 1, dict(deblocking.DECODER_OPTIONS)
+
+        def decode(runs: deblocking.Section) -> DecodedFrames:
+            for run, wanted in runs.items():
+                rest = reader.read(run)
+                first = list(islice(rest, deblocking.FIRST_PACKETS))
+                if deblocking.looks_still([packet.size for packet in first]):
+                    return
+                codec.flush_buffers()
+                decoded = _decode(codec, enumerate(chain(first, rest), run.start), wanted)
+                accurate = deblocking.while_accurate(decoded, run, min_pixels)
+                missing = dict(wanted)
+                yield from ((missing.pop(n), picture) for n, picture in accurate if n in missing)
+                if missing:
+                    return
+
+        for runs in sections:
+            yield from deblocking.while_moving(decode(runs), sum(map(len, runs.values())))
 
 
 def decode_fully(
@@ -162,13 +212,19 @@ class PacketReader:
         self._open()
 
     def read(self, run: range) -> Packets:
+        """Return the run's packets. A caller need not take them all."""
         before = bisect_right(self._seek_points, run.start, key=lambda point: point.packet)
         point = self._seek_points[before - 1] if before else None
         if point and point.packet >= self._position + SEEK_PACKETS and not self._seek(point):
             self._seek_points = ()
             self._open()
-        skipped, self._position = run.start - self._position, run.stop
-        return islice(self._packets, skipped, skipped + len(run))
+        skipped = run.start - self._position
+        return islice(self._counted(), skipped, skipped + len(run))
+
+    def _counted(self) -> Packets:
+        for packet in self._packets:
+            self._position += 1
+            yield packet
 
     def _open(self) -> None:
         opened = open_media(self._recording, hwaccel=self._hwaccel)
@@ -232,12 +288,15 @@ def may_skip_frames(codec: VideoCodecContext) -> bool:
     return codec.name in ("h264", "mpeg2video")
 
 
-def split_frames(index: PacketIndex, frames: list[int], budget: DecodeBudget) -> list[list[int]]:
-    """Split `frames` into shards of about equal decoding cost that share no GOP."""
+def split_frames(
+    index: PacketIndex, frames: list[int], budget: DecodeBudget, *, by_section: bool = False
+) -> list[list[int]]:
+    """Split `frames` into shards of about equal decoding cost that share no GOP, or no section."""
     groups: dict[int, list[int]] = {}
     for frame in frames:
-        groups.setdefault(index.entries[frame], []).append(frame)
-    costs = [max(index.packets[f] for f in group) - entry + 1 for entry, group in groups.items()]
+        key = deblocking.section_of(index, frame) if by_section else index.entries[frame]
+        groups.setdefault(key, []).append(frame)
+    costs = [sum(map(len, runs_for(index, group))) for group in groups.values()]
     total = sum(costs)
     worthwhile = total // (_MIN_PACKETS + len(index.packets) // _READS_PER_DECODE)
     fitting = budget.memory_bytes // (_DECODER_BYTES_PER_PIXEL * max(index.pixels, _MIN_PIXELS))

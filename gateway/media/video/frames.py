@@ -2,7 +2,7 @@
 
 import io
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,7 +12,8 @@ from gateway.core.media import Size
 from gateway.media.alpha import choose_background, flatten
 from gateway.media.files import read_spans
 from gateway.media.image import to_jpeg
-from gateway.media.types import Span
+from gateway.media.types import Overlay, Span
+from gateway.media.video.change import Change, find_changes
 from gateway.media.video.readers import Pictures
 
 
@@ -53,7 +54,16 @@ def read_frames(path: Path, spans: Iterable[Span]) -> Iterator[Image.Image]:
     return map(_open_ycbcr, read_spans(path, spans))
 
 
-def _open_ycbcr(jpeg: bytes) -> Image.Image:
+def stored_changes(
+    path: Path, spans: Sequence[Span], overlays: Sequence[Overlay]
+) -> Iterator[Change]:
+    """Yield the stored frames that changed outside the overlays."""
+    # JPEG stores each block's mean, so its smallest draft is an eighth, and needs no transform.
+    eighths = (_open_ycbcr(jpeg, draft=(1, 1)) for jpeg in read_spans(path, spans))
+    return find_changes(read_frames(path, spans), overlays, eighths)
+
+
+def _open_ycbcr(jpeg: bytes, draft: tuple[int, int] | None = None) -> Image.Image:
     image = Image.open(io.BytesIO(jpeg), formats=["JPEG"])
-    image.draft("YCbCr", None)  # no conversion to RGB and back
+    image.draft("YCbCr", draft)  # no conversion to RGB and back
     return image

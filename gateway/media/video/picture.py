@@ -5,6 +5,7 @@ from copy import copy
 from fractions import Fraction
 
 import av
+import numpy as np
 from av.video.reformatter import Colorspace, Interpolation, VideoReformatter
 from PIL import Image, ImageOps
 
@@ -96,32 +97,31 @@ class FrameConverter:
 
     def _scaled(self, frame: av.VideoFrame, size: Size) -> Image.Image:
         """Return what is visible of the frame, at this size."""
-        matrix, visible = _guess_matrix(frame), self._visible_size(frame)
+        matrix, visible = guess_matrix(frame), self._visible_size(frame)
         if self._crop and visible != (frame.width, frame.height):
             left, top = self._crop.left, self._crop.top
             frame = _filtered(frame, "crop", f"{visible.width}:{visible.height}:{left}:{top}:0:1")
         if frame.interlaced_frame:  # its two fields show different moments
             frame = _filtered(frame, "field", "top")
-        picture = Image.fromarray(self._pixels(frame, size, matrix).to_ndarray())
+        picture = _to_image(self._pixels(frame, size, matrix))
         if picture.mode == "RGB":
             return picture
         if _is_opaque(picture):
             return picture.convert("RGB")
         # FFmpeg's scaler blends hidden colours into the edges. Pillow's weighs them by alpha.
         unscaled = self._pixels(frame, Size(frame.width, frame.height), matrix)
-        return Image.fromarray(unscaled.to_ndarray()).resize(size, Image.Resampling.BICUBIC)
+        return _to_image(unscaled).resize(size, Image.Resampling.BICUBIC)
 
     def _pixels(self, frame: av.VideoFrame, size: Size, matrix: Colorspace | None) -> av.VideoFrame:
         """Scale the frame, and then convert it to RGB by its own range and matrix."""
         # Going straight to JPEG's YCbCr saves nothing: its matrix and range differ from a video's.
-        interpolation = int(Interpolation.BICUBIC)
+        interpolation, mode = int(Interpolation.BICUBIC), "rgb24"
         if frame.format.name in _CHROMA_420:
             # JPEG keeps colour at half size too, so scaling it to full size would be wasted.
-            frame, interpolation = (
-                self._scaler.reformat(frame, *size, interpolation=interpolation, threads=1),
-                _ACCURATE,
-            )
-        mode = "rgba" if _has_alpha(frame) else "rgb24"
+            frame = self._scaler.reformat(frame, *size, interpolation=interpolation, threads=1)
+            interpolation, mode = _ACCURATE, "gbrp"  # FFmpeg writes planes in half the time
+        elif _has_alpha(frame):
+            mode = "rgba"
         return self._converter.reformat(
             frame, *size, mode, src_colorspace=matrix, interpolation=interpolation, threads=1
         )
@@ -167,9 +167,20 @@ def special_trait(frame: av.VideoFrame) -> str | None:
         "mirroring": display_transpose(frame) not in _ROTATIONS,
         "a palette": frame.format.has_palette,  # it may hold transparent colours
         "transparency": _has_alpha(frame),
-        "high definition with no matrix": _guess_matrix(frame) == Colorspace.ITU709,
+        "high definition with no matrix": guess_matrix(frame) == Colorspace.ITU709,
     }
     return next((trait for trait, present in traits.items() if present), None)
+
+
+def _to_image(frame: av.VideoFrame) -> Image.Image:
+    if frame.format.name != "gbrp":
+        return Image.fromarray(frame.to_ndarray())
+    size = frame.width, frame.height
+    green, blue, red = (
+        Image.frombuffer("L", size, np.asarray(plane, np.uint8), "raw", "L", plane.line_size, 1)
+        for plane in frame.planes
+    )
+    return Image.merge("RGB", (red, green, blue))
 
 
 def _is_opaque(rgba: Image.Image) -> bool:
@@ -196,7 +207,7 @@ def _filtered(frame: av.VideoFrame, name: str, arguments: str) -> av.VideoFrame:
     return graph.vpull()
 
 
-def _guess_matrix(frame: av.VideoFrame) -> Colorspace | None:
+def guess_matrix(frame: av.VideoFrame) -> Colorspace | None:
     """Return the matrix that players assume for an untagged frame: BT.709 in high definition."""
     if frame.colorspace != _UNTAGGED_MATRIX or frame.format.is_rgb:
         return None

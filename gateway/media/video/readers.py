@@ -30,6 +30,7 @@ from gateway.media.video.decode import (
     DecodedFrames,
     decode_fully,
     decode_in_order,
+    decode_quickly,
     decode_sparsely,
     merge_parallel,
     split_frames,
@@ -79,7 +80,13 @@ def store_index(path: Path, out: Path) -> StoredIndex:
 
 @contextmanager
 def open_reader(
-    path: Path, stored_index: Path, family: Family, decoder: VideoDecoder, budget: DecodeBudget
+    path: Path,
+    stored_index: Path,
+    family: Family,
+    decoder: VideoDecoder,
+    budget: DecodeBudget,
+    *,
+    skip_deblocking: bool = False,
 ) -> Iterator[VideoReader]:
     """Open the reader that suits the file."""
     if image := identify(path):
@@ -89,15 +96,16 @@ def open_reader(
                 return
         decoder = "pyav"  # decord cannot read a GIF or a PNG
     index = load_index(stored_index)
+    new = partial(PyavReader, family=family, budget=budget, skip_deblocking=skip_deblocking)
     if index.joined:
-        reader = JoinedReader(path, index, partial(PyavReader, family=family, budget=budget))
+        reader = JoinedReader(path, index, new)
         if decoder == "decord":
             from gateway.media.video.decord_reader import fallback_note
 
             reader.notes += (fallback_note("joined recordings"),)
         yield reader
         return
-    pyav = PyavReader(path, index.on_one_clock(), family, budget)
+    pyav = new(path, index.on_one_clock())
     if decoder == "decord":
         from gateway.media.video.decord_reader import DecordReader
 
@@ -133,22 +141,27 @@ class PyavReader:
     notes: tuple[str, ...] = ()
 
     def __init__(
-        self, recording: Recording, index: PacketIndex, family: Family, budget: DecodeBudget
+        self,
+        recording: Recording,
+        index: PacketIndex,
+        family: Family,
+        budget: DecodeBudget,
+        *,
+        skip_deblocking: bool = False,
     ) -> None:
         self.recording = recording
         self.family = family
         self.index = index
         self.canvas: Size | None = None  # the shape of the output, once a frame has set it
         self._budget = budget
+        self._skip_deblocking = skip_deblocking  # in `pictures`, where that is safe
 
     def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
         return decode_in_order(self.recording, self.index, frames, deblock=deblock)
 
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
-        shards = [
-            self._decode(shard, within_ms)
-            for shard in split_frames(self.index, frames, self._budget)
-        ]
+        split = split_frames(self.index, frames, self._budget, by_section=self._skip_deblocking)
+        shards = [self._decode(shard, within_ms) for shard in split]
         if first := next(chain(*shards), None):
             frame, decoded = first
             converter = self._converter(frame, decoded)
@@ -165,7 +178,11 @@ class PyavReader:
 
     def _decode(self, frames: list[int], within_ms: float) -> DecodedFrames:
         missing = set(frames)
-        for frame, decoded in decode_sparsely(self.recording, self.index, frames):
+        for frame, decoded in (
+            decode_quickly(self.recording, self.index, frames, self.family)
+            if self._skip_deblocking
+            else decode_sparsely(self.recording, self.index, frames)
+        ):
             if frame in missing:
                 missing.remove(frame)
                 yield frame, decoded

@@ -16,7 +16,6 @@ from gateway.media.files import hash_file, read_spans
 from gateway.media.scan_types import ScannedSegment, ScanPlan
 from gateway.media.types import SamplingSpec, Span, VideoInfo
 from gateway.media.video.analyse import limited_grid
-from gateway.media.video.change import find_changes
 from gateway.media.video.events import (
     CHANGED_SAMPLE,
     find_events,
@@ -27,7 +26,7 @@ from gateway.media.video.events import (
     with_context,
     with_few_doubtful,
 )
-from gateway.media.video.frames import read_frames, store_frames
+from gateway.media.video.frames import store_frames, stored_changes
 from gateway.media.video.index import from_first_sound
 from gateway.media.video.ranking import promote, rank_groups, with_few_faint
 from gateway.media.video.readers import VideoReader
@@ -154,7 +153,7 @@ def store_scan(
     stored = _store(reader, samples[chosen], overview, out)
     times_ms, spans = tuple(stored), tuple(stored.values())
 
-    changes = list(find_changes(read_frames(out, spans), overview.overlays))
+    changes = list(stored_changes(out, spans, overview.overlays))
     ranked = rank_groups(with_context(changes, times_ms), len(spans), width, times_ms)
     keys = key_frames(events, changes, times_ms, overview.times_ms, plan.interval_ms)
     groups = with_few_faint(promote(ranked, keys), changes)

@@ -21,7 +21,7 @@ Tiles = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]  # planes x rows x columns
 Levels = NDArray[np.int16]
 
-_FINE, _COARSE = 8 * TILES, 2 * TILES  # pixels on each side
+FINE, _COARSE = 8 * TILES, 2 * TILES  # pixels on each side
 _REFRESH = 16  # samples over which slow change adds up
 _LIGHT_TILES = 8  # on each side of a cell: light varies no faster than this across the picture
 _MAX_LIGHT = 8  # levels by which light may drift or flicker unseen
@@ -108,7 +108,7 @@ def _upright(tiles: Tiles, transpose: Image.Transpose | None) -> Tiles:
 
 def _shrink(frame: av.VideoFrame, scalers: Sequence[VideoReformatter]) -> tuple[Pixels, Pixels]:
     area = Interpolation.AREA
-    fine = scalers[0].reformat(frame, _FINE, _FINE, "yuv420p", interpolation=area, threads=1)
+    fine = scalers[0].reformat(frame, FINE, FINE, "yuv420p", interpolation=area, threads=1)
     coarse = scalers[1].reformat(fine, _COARSE, _COARSE, "yuv444p", interpolation=area, threads=1)
     return _pixels(fine.planes[0])[None], np.stack([_pixels(plane) for plane in coarse.planes])
 

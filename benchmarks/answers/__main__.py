@@ -15,7 +15,7 @@ import openai
 
 from benchmarks.answers.asking import METHODS, Target, connect
 from benchmarks.answers.results import Result, ResultFile, report
-from benchmarks.answers.videos import Video, videos
+from benchmarks.answers.videos import Video, sign_videos, videos
 
 # The defaults for the built-in model, which is slow, and for any other, which may think first.
 BUILT_IN = {"max_frames": 16, "max_tokens": 16, "max_calls": 4, "dtype": "float32"}
@@ -42,6 +42,10 @@ def options(arguments: Sequence[str]) -> argparse.Namespace:
     add("--max-calls", type=int, help="of a search; default: 4 for the built-in model")
     where.add_argument("--dtype", choices=("float32", "bfloat16"), help="the built-in model's")
     add("--footage", type=Path, metavar="DIR", help="real videos; default: $OMNI_GATEWAY_MEDIA")
+    add(
+        "--signs", type=Path, metavar="CLIP", help="ask only about signs drawn on this moving video"
+    )
+    add("--deblock", action="store_true", help="set media.video.skip_deblocking to false")
     add("--results", type=Path, metavar="FILE", help="keeps each reply, so that a run can resume")
     given = parser.parse_args(arguments)
 
@@ -54,6 +58,12 @@ def options(arguments: Sequence[str]) -> argparse.Namespace:
         parser.error(f"--minutes must be from 1 to {MAX_MINUTES}")
     if given.gateway and given.max_calls:
         parser.error("--max-calls cannot reach a running gateway; set its media.search.max_calls")
+    if given.gateway and given.deblock:
+        parser.error(
+            "--deblock cannot reach a running gateway; set its media.video.skip_deblocking"
+        )
+    if given.signs and not given.signs.is_file():
+        parser.error(f"--signs: {given.signs} is not a file")
     if given.footage and not given.footage.is_dir():
         parser.error(f"--footage: {given.footage} is not a folder")
     for name, value in (OTHER if given.gateway or given.backend else BUILT_IN).items():
@@ -96,16 +106,21 @@ def _progress(result: Result) -> str:
 
 def main(arguments: Sequence[str]) -> None:
     given = options(arguments)
-    chosen = videos(given.minutes, given.seeds, given.footage)
-    if not any(video.real for video in chosen):
-        print("Real footage was not found, so it is left out.", file=sys.stderr)
+    if given.signs:
+        chosen = sign_videos(given.signs, given.seeds)
+    else:
+        chosen = videos(given.minutes, given.seeds, given.footage)
+        if not any(video.real for video in chosen):
+            print("Real footage was not found, so it is left out.", file=sys.stderr)
     limits = {name: getattr(given, name) for name in BUILT_IN}
     where = {"gateway": given.gateway, "backend": given.backend, "model": given.model}
-    target = Target(key=given.key, **where, **limits)
+    target = Target(key=given.key, deblock=given.deblock, **where, **limits)
     with tempfile.TemporaryDirectory() as folder:
         path = given.results or Path(folder, "results.jsonl")
         try:
-            saved = ResultFile(path, where | limits | {"minutes": given.minutes})
+            saved = ResultFile(
+                path, where | limits | {"minutes": given.minutes, "deblock": given.deblock}
+            )
         except (OSError, TypeError, ValueError) as error:
             raise SystemExit(f"--results: {path} cannot be used: {error}") from None
         try:

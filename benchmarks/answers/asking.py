@@ -39,6 +39,7 @@ class Target:
     max_tokens: int
     max_calls: int | None
     dtype: str | None
+    deblock: bool = False
 
 
 @contextmanager
@@ -59,6 +60,7 @@ def connect(target: Target, method: str) -> Iterator["Asker"]:
 def _config(target: Target, method: str) -> dict[str, Any]:
     # An upload is prepared at once by the defaults, so they must be the method's.
     defaults = {key: METHODS[method][key] for key in ("prune", "scan")}
+    defaults["skip_deblocking"] = not target.deblock
     media: dict[str, Any] = {"video": defaults, "workers": 1}
     if target.max_calls:
         media["search"] = {"max_calls": target.max_calls}

@@ -13,9 +13,11 @@ from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
+import av
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.answers.questions import LETTERS, Kind, Question, Span
+from benchmarks.cost import clips
 from tests.support.footage import (
     PARCEL_S,
     STRETCH_S,
@@ -37,6 +39,7 @@ TITLES = """
     Painting Planets Poetry Pottery Railways Rivers Robots Sailing Spiders Theatre Tunnels Volcanoes
 """.split()  # noqa: SIM905  a list would take a line for each
 MAX_SLIDES, NOTICE_S = 30, 3
+SIGN_CLIP, SIGN_SHOWN_S = replace(clips.WEB, seconds=5), (2.4, 5)
 SCREEN = Camera(fps=5, key_every_s=10, noise=0)
 # Intel IoT DevKit sample videos (CC BY 4.0), each with the start of its SHA-256.
 ROOM = "static_room_visitors.mp4", "a5964aa259099a48"
@@ -56,6 +59,26 @@ def videos(minutes: int, seeds: int, footage: Path | None) -> list[Video]:
     found = list(_real(footage, minutes)) if footage else []
     generated = [make(minutes, seed) for seed in range(1, seeds + 1) for make in (door, lecture)]
     return [*_balanced(generated), *_balanced(found)]
+
+
+def sign_videos(footage: Path, seeds: int) -> list[Video]:
+    """Return a short 1080p video for each seed, whose frames can skip deblocking."""
+    return list(_balanced([sign(footage, seed) for seed in range(1, seeds + 1)]))
+
+
+def sign(footage: Path, seed: int) -> Video:
+    """Return one GOP of the footage. A small sign crosses its end, where the error is greatest."""
+    rng = random.Random(f"sign {seed}")
+    colour, word = rng.choice(COLOURS), rng.choice(TITLES)
+    codes = [str(code) for code in rng.sample(range(100, 1000), 4)]
+    ask = partial(_question, rng, "brief event")
+    questions = [
+        ask("What number is on the sign?", codes[0], codes, SIGN_SHOWN_S),
+        ask("What word is on the sign?", word, TITLES, SIGN_SHOWN_S),
+        ask("What colour is the sign's border?", colour, COLOURS, SIGN_SHOWN_S),
+    ]
+    frames = partial(_with_sign, footage, f"{word}\n{codes[0]}", colour, rng.randrange(100, 800))
+    return Video(f"sign {seed}", lambda path: clips.encode(frames(), SIGN_CLIP, path), questions)
 
 
 def door(minutes: int, seed: int) -> Video:
@@ -190,6 +213,16 @@ def _clock(time_s: int) -> str:
 
 def _title_at(slides: dict[str, Span], time_s: float) -> str:
     return next(title for title, (_, end_s) in slides.items() if time_s < end_s)
+
+
+def _with_sign(footage: Path, text: str, colour: str, top: int) -> Iterator[av.VideoFrame]:
+    for number, frame in enumerate(clips.filmed(footage)):
+        picture = frame.to_image(width=SIGN_CLIP.width, height=SIGN_CLIP.height)
+        if number >= SIGN_SHOWN_S[0] * clips.FPS:
+            pen, left = ImageDraw.Draw(picture), 7 * number
+            pen.rectangle((left, top, left + 340, top + 180), "white", colour, 16)
+            pen.text((left + 170, top + 90), text, "black", ImageFont.load_default(56), "mm")
+        yield av.VideoFrame.from_image(picture).reformat(format="yuv420p", dst_colorspace="ITU709")
 
 
 def _write_lecture(slides: dict[str, Span], notice: Span, code: str, path: Path) -> None:

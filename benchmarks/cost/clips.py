@@ -52,7 +52,7 @@ class Clips:
             if recipe.seconds > _ENCODED_S:
                 _repeat(self._made(replace(recipe, seconds=_ENCODED_S)), recipe.seconds, partial)
             else:
-                _encode(_filmed(self._footage) if self._footage else _generated(), recipe, partial)
+                encode(filmed(self._footage) if self._footage else _generated(), recipe, partial)
             partial.replace(path)
         return path
 
@@ -67,7 +67,7 @@ def unseen(video: bytes) -> bytes:
     return padded(video, 16)
 
 
-def _filmed(footage: Path) -> Iterator[av.VideoFrame]:
+def filmed(footage: Path) -> Iterator[av.VideoFrame]:
     """Forwards and backwards, so that there is no cut."""
     with av.open(footage) as file:
         frames = list(islice(file.decode(video=0), 10 * FPS))
@@ -81,7 +81,7 @@ def _generated() -> Iterator[av.VideoFrame]:
         yield av.VideoFrame.from_ndarray(np.roll(scene, shift, axis=1), "rgb24")
 
 
-def _encode(frames: Iterator[av.VideoFrame], recipe: Recipe, out: Path) -> None:
+def encode(frames: Iterator[av.VideoFrame], recipe: Recipe, out: Path) -> None:
     group = recipe.key_every_s * FPS
     settings = f"keyint={group}:min-keyint={group}:scenecut=0:bframes={recipe.b_frames}"
     with av.open(out, "w", "mp4") as file:

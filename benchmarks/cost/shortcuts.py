@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from multiprocessing import Pipe
@@ -17,18 +18,32 @@ from av.video.reformatter import Interpolation, VideoReformatter
 from PIL import Image
 
 from benchmarks.cost.bench import Bench
-from benchmarks.cost.clips import PHONE
+from benchmarks.cost.client import WrongReplyError
+from benchmarks.cost.clips import PHONE, WEB
 from benchmarks.cost.figures import DECIBELS, Figure, psnr
 from benchmarks.cost.servers import GATEWAY
 from gateway.core.media import Size
 from gateway.families.omni import Omni
 from gateway.media.colour import BT2020, HLG, to_srgb
 from gateway.media.image import to_jpeg, to_picture
+from gateway.media.types import DecodeBudget, SamplingSpec
+from gateway.media.video.change import find_changes
+from gateway.media.video.frames import read_frames, store_frames, stored_changes
+from gateway.media.video.index import read_index
 from gateway.media.video.picture import FrameConverter
+from gateway.media.video.readers import PyavReader
+from gateway.media.video.sampling import choose_samples, grid_for
 
 T = TypeVar("T")
 Frames = Sequence[av.VideoFrame]
 FRAMES, BODY_BYTES = 16, 80_000_000
+DEBLOCKING_CLIPS = {
+    "The phone clip": replace(PHONE, seconds=20),
+    "The web clip": replace(WEB, seconds=20),
+    "The phone clip at 1.5 Mb/s": replace(PHONE, seconds=10, megabits=1.5),
+    "The web clip at 1 Mb/s": replace(WEB, seconds=10, megabits=1),
+}
+DEBLOCKING_FLOOR_DB = 35
 _BLOCK = 2**20
 _BICUBIC = Image.Resampling.BICUBIC
 _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
@@ -37,7 +52,10 @@ _EXACT = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL
 async def shortcuts(bench: Bench) -> list[Figure]:
     with av.open(bench.clips.path(PHONE)) as file:
         frames = list(islice(file.decode(video=0), 0, 3 * FRAMES, 3))
-    return [f for each in (_colour, _hdr, _photo, _body) for f in each(bench, frames)]
+    figures = [f for each in (_colour, _hdr, _changes, _photo, _body) for f in each(bench, frames)]
+    for name, recipe in DEBLOCKING_CLIPS.items():
+        figures += _deblocking(bench, name, bench.clips.path(recipe))
+    return figures
 
 
 def _time_variants(
@@ -106,6 +124,39 @@ def _hdr(bench: Bench, frames: Frames) -> list[Figure]:
     }
     cpu, outputs = _time_variants(bench, "A 1080p HDR frame to sRGB", variants, len(deep))
     return [cpu, _fidelity("That frame", {GATEWAY: outputs[GATEWAY]}, outputs[slow])]
+
+
+def _changes(bench: Bench, frames: Frames) -> list[Figure]:
+    converter = FrameConverter(frames[0], None, Omni())
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "frames")
+        stored, _ = store_frames(enumerate(map(converter.convert, frames)), path)
+        spans = list(stored.values())
+        variants = {
+            GATEWAY: lambda: list(stored_changes(path, spans, ())),
+            "decoded whole": lambda: list(find_changes(read_frames(path, spans))),
+        }
+        return [_time_variants(bench, "A stored frame, compared", variants, len(spans))[0]]
+
+
+def _deblocking(bench: Bench, name: str, path: Path) -> list[Figure]:
+    index = read_index(path)
+    samples = choose_samples(index, grid_for(index, SamplingSpec(Omni(), fps=2)), exact=False)
+    frames = [sample.frame for sample in samples]
+    cpu, shown = Figure(f"{name}, a sampled frame", "CPU ms"), {}
+    for _ in range(bench.runs):
+        for variant, skip in ((GATEWAY, True), ("always deblocked", False)):
+            reader = PyavReader(path, index, Omni(), DecodeBudget(), skip_deblocking=skip)
+            began = time.process_time()
+            shown[skip] = dict(reader.pictures(frames, within_ms=0))
+            cpu.add(variant, (time.process_time() - began) / len(frames) * 1e3)
+    each = (psnr(np.asarray(shown[True][f]), np.asarray(shown[False][f])) for f in frames)
+    if not (changed := [db for db in each if db < np.inf]):
+        return [cpu]
+    if min(changed) < DEBLOCKING_FLOOR_DB:
+        raise WrongReplyError(f"{name} has a frame of {min(changed):.1f} dB")
+    work = f"The {len(changed)} of its {len(frames)} that were not deblocked"
+    return [cpu, Figure(work, DECIBELS, runs={GATEWAY: changed})]
 
 
 def _photo(bench: Bench, frames: Frames) -> list[Figure]:

@@ -3,16 +3,19 @@
 import json
 import re
 from collections import Counter
+from itertools import islice
 
 import av
 import numpy as np
 import pytest
+from PIL import Image, ImageColor
 
 from benchmarks.answers.__main__ import main
 from benchmarks.answers.questions import Question
 from benchmarks.answers.results import Result, report
-from benchmarks.answers.videos import QUARTERS, TITLES, door, draw_slide, lecture, videos
-from tests.support.footage import COLOURS
+from benchmarks.answers.videos import QUARTERS, TITLES, door, draw_slide, lecture, sign, videos
+from benchmarks.cost import clips
+from tests.support.footage import COLOURS, Camera, encode
 from tests.support.stand_in import StandIn, error_response
 
 COAT = Question(
@@ -119,6 +122,24 @@ def test_a_lectures_answers_are_in_its_pixels(tmp_path):
 
     rooms = {time_s: code for time_s in frames if (code := room(time_s))}
     assert rooms == dict.fromkeys(within(frames, *notice.evidence), notice.right)
+
+
+def test_a_sign_has_its_colour_from_the_start_of_its_evidence(tmp_path, monkeypatch):
+    (footage := tmp_path / "grey.mp4").write_bytes(
+        encode([Image.new("RGB", (64, 36), "grey")], Camera((64, 36)))
+    )
+    monkeypatch.setattr("benchmarks.answers.videos.SIGN_SHOWN_S", (0.1, 5))  # fewer frames to draw
+    video, kept = sign(footage, seed=1), []
+    border = video.questions[-1]
+    first = round(border.evidence[0][0] * clips.FPS)
+    monkeypatch.setattr(
+        clips, "encode", lambda frames, *_: kept.extend(islice(frames, first - 1, first + 1))
+    )
+    video.write(tmp_path / "sign.mp4")
+    errors = (
+        f.to_ndarray(format="rgb24") - np.array(ImageColor.getrgb(border.right)) for f in kept
+    )
+    assert [(np.abs(error).max(axis=2) < 20).any() for error in errors] == [False, True]
 
 
 def test_a_failure_is_wrong_and_has_no_cost():

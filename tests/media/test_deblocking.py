@@ -48,7 +48,7 @@ def clip(
     *,
     count=61,
     moves=range(999),
-    speed=1,
+    speed=2,
     noise=0,
     text=False,
     size=SIZE,
@@ -178,7 +178,7 @@ def test_small_packets_after_a_key_frame_show_a_still_picture(packet_bytes, stil
 
 
 def test_it_is_skipped_by_default_and_either_setting_turns_that_off(start):
-    data = clip("keyint=99:bframes=0:qp=20", count=6, noise=3, size=(1920, 1080), speed=3)
+    data = clip("keyint=99:bframes=0:qp=20", count=6, noise=3, size=(1920, 1080), speed=6)
 
     def sent(**settings):
         backend = StandIn()

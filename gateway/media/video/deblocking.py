@@ -37,7 +37,8 @@ _MIN_SHARE_OF_KEY = 0.3  # the frames of a still picture take fewer bytes than t
 _MAX_DRIFT, _UNIT_QP, _DOUBLING_QP = 145, 20, 5
 _QP_COLUMN = 4  # in FFmpeg's AVVideoBlockParams
 _CELL, _ROWS_APART = 32, 8  # pixels
-_MOVED_LEVELS, _MOVED_SHARE = 12, 0.1  # of 255, and of the cells
+_MOVED_LEVELS = 12  # of 255
+_MOVED_SHARE = 0.2  # of the cells: more than a ticker covers, which pruning ignores
 
 Section = dict[range, dict[int, int]]  # each run of packets, with the frame of each that is wanted
 Numbered = tuple[int, av.VideoFrame]

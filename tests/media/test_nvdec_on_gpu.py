@@ -183,6 +183,12 @@ def test_what_the_gpu_cannot_decode_goes_to_software(gpu, software, name):
     assert our_notes == their_notes
 
 
+def test_frames_of_exactly_max_pixels_stay_on_the_gpu(start):
+    served = Served(start, decoder="nvdec", nvdec={"max_pixels": 1920 * 1080})
+    served.send(video(0.1, size=(1080, 1920)))
+    assert served.gateway.metric("nvdec_jobs_total") == 1
+
+
 def test_a_dense_scan_on_the_gpu_shows_every_event(gpu, tmp_path):
     path, before = tmp_path / "camera.mp4", gpu.fallbacks()
     events = record(path, camera=Camera(clock=True))

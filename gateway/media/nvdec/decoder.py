@@ -28,6 +28,9 @@ from gateway.media.video.index import PacketIndex
 # Their standards fix every pixel. Those of older codecs leave the rounding to the decoder.
 _CODECS = ("h264", "hevc", "vp9", "av1")
 _GPU_FORMATS = ("nv12", "p010le")
+# These allow more colour. They are refused early, since their decoder takes twice the memory.
+_WIDE_PROFILES = ("High 4:", "Rext", "SCC", "Profile 1", "Profile 3")
+_PADDING = 1.15  # FFmpeg rounds a frame up to whole blocks before it applies `max_pixels`
 _MAX_BYTES_PER_PIXEL, _MIN_FREE_BYTES = 100, 64 * 2**20
 
 
@@ -84,6 +87,8 @@ class NvdecDecoder:
         name = codec.codec.canonical_name
         if name not in _CODECS:
             raise NvdecError("unsupported", f"the codec is {name}")
+        if (codec.profile or "").startswith(_WIDE_PROFILES):
+            raise NvdecError("unsupported", f"the profile is {codec.profile}")
         if name == "av1":  # the stream's own decoder is dav1d, which has no hardware support
             first = bisect_left(self._index.entries, self._index.entries[frame], hi=frame)
             self.tagged = next(
@@ -93,7 +98,9 @@ class NvdecDecoder:
             codec.extradata = stream.codec_context.extradata
             codec.pix_fmt = "yuv420p"  # left as PyAV sets it, FFmpeg never starts the hardware
         codec.thread_count = 1
-        codec.options = {"max_pixels": str(self._max_pixels)}
+        codec.options = {
+            "max_pixels": str(round(self._max_pixels * _PADDING))
+        }  # if it grows midway
         return codec
 
     def _check_index(self) -> None:

@@ -16,13 +16,14 @@ _NICENESS = 5  # relaying tokens goes before decoding
 
 
 def main(max_bytes: int) -> None:
+    """Serve jobs. With `max_bytes` of 0, the server watches its memory instead."""
     # Ctrl-C and systemd signal the whole group, and the server decides when its workers end.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     with contextlib.suppress(OSError, ValueError):  # the operator's limits are stricter
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would hold users' media
         os.setpriority(os.PRIO_PROCESS, 0, _NICENESS)
-    if sys.platform == "linux":
+    if sys.platform == "linux" and max_bytes:
         with contextlib.suppress(OSError, ValueError):
             resource.setrlimit(resource.RLIMIT_DATA, (max_bytes, max_bytes))
     with socket.socket(fileno=0) as server, server.makefile("rb") as jobs:

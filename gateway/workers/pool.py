@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple
 
 import psutil
@@ -53,14 +54,15 @@ class JobLimits(NamedTuple):
 
 
 class _Worker:
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, *, resident: bool) -> None:
+        self._max_resident_bytes = max_bytes if resident else math.inf
         self._socket, theirs = socket.socketpair()
         self._channel: Channel | None = None
         self.idle_since = 0.0
         with theirs:
             try:
                 self._process = subprocess.Popen(
-                    [sys.executable, "-c", _START, str(max_bytes), *sys.path],
+                    [sys.executable, "-c", _START, str(0 if resident else max_bytes), *sys.path],
                     stdin=theirs.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=subprocess.DEVNULL,  # decoders quote the files that they read
@@ -93,8 +95,10 @@ class _Worker:
 
         def watch() -> None:
             nonlocal loss, timer
-            watchdog.observe(self._sample())
-            if watchdog.hangs:
+            watchdog.observe(sample := self._sample())
+            if sample.resident_bytes > self._max_resident_bytes:
+                loss = Loss.DIED
+            elif watchdog.hangs:
                 loss = Loss.HUNG
             elif limits.must_yield and limits.must_yield(watchdog.cpu_s):
                 loss = Loss.PREEMPTED
@@ -117,19 +121,25 @@ class _Worker:
             process = psutil.Process(self._process.pid)
             with process.oneshot():
                 status, times = process.status(), process.cpu_times()
+                resident_bytes = process.memory_info().rss
         except (psutil.Error, OSError):  # its channel or the time limit will tell
             return WorkerSample("running", 0)
         cpu_s = times.user + times.system
         if status in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP):
             return WorkerSample("stopped", cpu_s)
-        return WorkerSample("running" if status == psutil.STATUS_RUNNING else "asleep", cpu_s)
+        running = status == psutil.STATUS_RUNNING
+        return WorkerSample("running" if running else "asleep", cpu_s, resident_bytes)
 
 
 class ProcessPool:
-    """Starts workers on demand, and keeps the idle ones for a while."""
+    """Starts workers on demand, and keeps the idle ones for a while.
 
-    def __init__(self, max_bytes: int) -> None:
-        self._max_bytes = max_bytes
+    The system refuses a worker more than `max_bytes`, counting what it has only reserved. With
+    `resident`, a worker may reserve any amount, and is ended once it uses more than that.
+    """
+
+    def __init__(self, max_bytes: int, *, resident: bool = False) -> None:
+        self._start = partial(_Worker, max_bytes, resident=resident)
         self._idle: deque[_Worker] = deque()  # the longest idle first
 
     def close(self) -> None:
@@ -160,7 +170,7 @@ class ProcessPool:
         while len(self._idle) > 1 and time.monotonic() - self._idle[0].idle_since > MAX_IDLE_S:
             self._idle.popleft().end()
         try:
-            return self._idle.pop() if self._idle else _Worker(self._max_bytes)
+            return self._idle.pop() if self._idle else self._start()
         except OSError as error:
             raise _no_worker(error.strerror) from None
 

@@ -16,6 +16,7 @@ class WorkerSample(NamedTuple):
 
     state: Literal["running", "asleep", "stopped"]
     cpu_s: float
+    resident_bytes: int = 0
 
 
 class Watchdog:

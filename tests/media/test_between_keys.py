@@ -44,7 +44,7 @@ def held(monkeypatch, jobs):
     async def holding(self, message, limits):
         _, job, args = message
         if job.__name__ == "analyse_video":
-            await videos.hold(args[0])
+            await videos.hold(args[1])
         return await run(self, message, limits)
 
     monkeypatch.setattr(ProcessPool, "run", holding)

@@ -25,9 +25,9 @@ from tests.support.serving import wait_until
 
 
 @contextmanager
-def pool(timeout_s=60, small_lane=None, **keys):
+def pool(timeout_s=60, small_lane=None, resident=False, **keys):
     settings, before = MediaSettings(**keys), set(psutil.Process().children())
-    with closing(ProcessPool(settings.max_worker_bytes)) as processes:
+    with closing(ProcessPool(settings.max_worker_bytes, resident=resident)) as processes:
         queue = worker_queue(settings, timeout_s, processes, small_lane)
         yield partial(queue.run, workspace=Workspace(None), estimate_s=1)
     wait_until(lambda: all(map(has_ended, set(psutil.Process().children()) - before)))
@@ -41,6 +41,15 @@ async def test_a_worker_that_crashes_or_outgrows_its_memory_costs_one_job():
         with pytest.raises(MediaError, match="memory"):
             await work(bytearray, 2**31)
         assert await work(os.getpid) not in (before, os.getpid())
+
+
+async def test_a_cap_on_resident_memory_counts_only_what_is_used():
+    reserve = "import mmap; mmap.mmap(-1, 2**30, mmap.MAP_PRIVATE)"
+    use = "held = b'x' * 2**28\nwhile held: pass"
+    with pool(resident=True, max_worker_bytes=2**27) as work:
+        assert await work(exec, reserve) is None
+        with pytest.raises(MediaError, match="memory"):
+            await work(exec, use)
 
 
 async def test_a_job_that_hangs_is_ended_and_the_queue_is_bounded():

@@ -7,8 +7,7 @@ from contextlib import closing
 from gateway.config.media import MediaSettings
 from gateway.core.errors import ConfigError, NvdecError, UnavailableError
 from gateway.media.jobs import try_nvdec
-from gateway.media.nvdec.queue import gpu_queue
-from gateway.workers.pool import ProcessPool
+from gateway.media.nvdec.queue import gpu_pool, gpu_queue
 from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ def try_gpu(settings: MediaSettings) -> str:
     """Decode a tiny clip on the GPU and return its name, or raise `NvdecError`. Blocks."""
 
     async def trial() -> str:
-        with closing(ProcessPool(settings.max_worker_bytes)) as processes:
+        with closing(gpu_pool(settings)) as processes:
             queue = gpu_queue(settings, processes, _TRIAL_S)
             return await queue.run(
                 try_nvdec, settings.video.nvdec, workspace=Workspace(None), estimate_s=0

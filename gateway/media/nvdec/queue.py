@@ -28,6 +28,11 @@ PAUSE_S = 10  # after the GPU has failed, so that every job does not start a wor
 _GPU_AT_FAULT = ("out_of_memory", "gpu_error")
 
 
+def gpu_pool(settings: MediaSettings) -> ProcessPool:
+    """Return a pool whose cap is on memory in use, since CUDA reserves far more than it uses."""
+    return ProcessPool(settings.max_worker_bytes, resident=True)
+
+
 def gpu_queue(settings: MediaSettings, processes: ProcessPool, timeout_s: float) -> WorkerQueue:
     """Return a queue that never runs more than `media.video.nvdec.workers` jobs at once."""
     errors = JobErrors(
@@ -45,7 +50,7 @@ class NvdecQueue:
     def __init__(self, settings: MediaSettings, on_job: OnNvdecJob | None) -> None:
         self._settings = settings.video.nvdec
         self._on_job = on_job or (lambda _: None)
-        self._processes = ProcessPool(settings.max_worker_bytes)
+        self._processes = gpu_pool(settings)
         self.queue = gpu_queue(settings, self._processes, settings.timeout_s)
         self._scans = Lane(
             max(1, self.queue.size - 1), math.inf

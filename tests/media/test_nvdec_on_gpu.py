@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import json
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -187,6 +188,30 @@ def test_frames_of_exactly_max_pixels_stay_on_the_gpu(start):
     served = Served(start, decoder="nvdec", nvdec={"max_pixels": 1920 * 1080})
     served.send(video(0.1, size=(1080, 1920)))
     assert served.gateway.metric("nvdec_jobs_total") == 1
+
+
+# In a process of its own, which keeps CUDA out of the tests' process.
+_SCREEN = """
+import json, pathlib, sys
+from gateway.config.media import NvdecSettings
+from gateway.families import FAMILIES
+from gateway.media.nvdec.reader import NvdecReader
+from gateway.media.video import decode, index, screen
+path = pathlib.Path(sys.argv[1])
+packets = index.read_index(path)
+reader = NvdecReader(path, packets, FAMILIES["generic"], NvdecSettings())
+both = reader.in_order([0, 15], deblock=True), decode.decode_in_order(path, packets, [0, 15])
+print(json.dumps([list(screen.screen_frames(frames))[1].tiles.tolist() for frames in both]))
+"""
+
+
+@pytest.mark.parametrize("encoding", [{}, AV1], ids=["H.264", "AV1"])
+def test_a_scan_finds_a_change_in_the_same_place_when_turned(tmp_path, encoding):
+    (path := tmp_path / "turned").write_bytes(clip(rotation=90, **encoding))
+    script = [sys.executable, "-c", _SCREEN, path]
+    ours, theirs = np.array(json.loads(subprocess.check_output(script)))
+    assert theirs.any()
+    assert (ours & theirs).sum() > 0.8 * (ours | theirs).sum()
 
 
 def test_a_dense_scan_on_the_gpu_shows_every_event(gpu, tmp_path):

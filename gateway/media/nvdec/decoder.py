@@ -98,9 +98,8 @@ class NvdecDecoder:
             codec.extradata = stream.codec_context.extradata
             codec.pix_fmt = "yuv420p"  # left as PyAV sets it, FFmpeg never starts the hardware
         codec.thread_count = 1
-        codec.options = {
-            "max_pixels": str(round(self._max_pixels * _PADDING))
-        }  # if it grows midway
+        # The index knows only the first size, and a stream may grow.
+        codec.options = {"max_pixels": str(round(self._max_pixels * _PADDING))}
         return codec
 
     def _check_index(self) -> None:

@@ -52,9 +52,8 @@ class NvdecQueue:
         self._on_job = on_job or (lambda _: None)
         self._processes = gpu_pool(settings)
         self.queue = gpu_queue(settings, self._processes, settings.timeout_s)
-        self._scans = Lane(
-            max(1, self.queue.size - 1), math.inf
-        )  # so that other videos need not wait
+        # Dense scans leave one worker to other videos.
+        self._scans = Lane(max(1, self.queue.size - 1), math.inf)
         self._jobs: Counter[bool] = Counter()
         self._paused_until = 0.0
 

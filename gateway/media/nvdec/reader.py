@@ -47,10 +47,12 @@ class NvdecReader:
 
     def in_order(self, frames: list[int], *, deblock: bool) -> DecodedFrames:
         """Yield the frames as small as the scan compares them, and upright. All are deblocked."""
-        scaler = GpuScaler(self._gpu)
+        scaler, transpose = GpuScaler(self._gpu), None
         for frame, decoded in self._decoder.decode(frames):
+            if frame == frames[0]:  # a codec may name the rotation only on its key frames
+                transpose = display_transpose(self._decoder.tagged or decoded)
             planes = scaler.planes(decoded, Size(FINE, FINE))
-            if (transpose := display_transpose(self._decoder.tagged or decoded)) is not None:
+            if transpose is not None:
                 planes = np.array([Image.fromarray(plane).transpose(transpose) for plane in planes])
             yield frame, av.VideoFrame.from_ndarray(planes, "yuv444p")
 

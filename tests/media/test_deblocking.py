@@ -14,7 +14,7 @@ from gateway.core.media import Size
 from gateway.families.omni import Omni
 from gateway.media.types import DecodeBudget
 from gateway.media.video import deblocking, decode
-from gateway.media.video.index import read_index
+from gateway.media.video.index import PacketIndex, read_index
 from gateway.media.video.readers import PyavReader
 from tests.support.media import part, user
 from tests.support.stand_in import StandIn
@@ -175,6 +175,15 @@ def test_the_earliest_frame_comes_first_even_if_only_later_ones_skip_deblocking(
 )
 def test_small_packets_after_a_key_frame_show_a_still_picture(packet_bytes, still):
     assert deblocking.looks_still(packet_bytes) is still
+
+
+def test_gops_that_are_shown_out_of_turn_are_not_tried():
+    def sections(packets):
+        index = PacketIndex(range(20), packets, [n - n % 10 for n in packets], 20, pixels=1)
+        return deblocking.sections(index, [9, 19], least_pixels=1)
+
+    assert sections(range(20)) == [{range(10): {9: 9}, range(10, 20): {19: 19}}]
+    assert sections([*range(10, 20), *range(10)]) == []
 
 
 def test_it_is_skipped_by_default_and_either_setting_turns_that_off(start):

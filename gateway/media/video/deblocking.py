@@ -57,6 +57,8 @@ def sections(index: PacketIndex, frames: list[int], least_pixels: int) -> list[S
     """Return the sections that are worth trying, each with a run for each of its GOPs."""
     if index.pixels < least_pixels or index.crop or index.unordered:
         return []
+    if (np.diff(index.entries) < 0).any():  # with such timestamps, runs would overlap
+        return []
     found: dict[int, dict[int, dict[int, int]]] = {}
     for frame in frames:
         gops = found.setdefault(section_of(index, frame), {})

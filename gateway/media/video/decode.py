@@ -95,7 +95,7 @@ def decode_quickly(
         yield from decode_sparsely(recording, index, frames[:start])
     missing = set(frames[start:])
     for frame, picture in chain(first, quick):
-        missing.remove(frame)
+        missing.discard(frame)
         yield frame, picture
     if missing:
         yield from decode_sparsely(recording, index, sorted(missing))

@@ -6,7 +6,6 @@ from contextlib import aclosing, asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -29,7 +28,6 @@ from gateway.server.routes import (
     usage,
 )
 
-# Routes are tried in order, so inference comes first.
 ROUTES: list[BaseRoute] = [
     *inference.routes,
     *responses.routes,
@@ -48,14 +46,22 @@ class _App(FastAPI):
     _describing = threading.Lock()
 
     def build_middleware_stack(self) -> ASGIApp:
-        """Keep the server's own `send` in the scope, for the chunks of a stream.
+        """Put our middleware outside FastAPI's, whose layers a raw route has no use for."""
+        framework = super().build_middleware_stack()
+        raw = {route.path: route for route in inference.routes}
 
-        Each layer wraps `send` to see the response start, which would cost every token 3%.
-        """
-        stack = super().build_middleware_stack()
+        def route(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+            if scope.get("method") == "POST" and (found := raw.get(scope["path"])):
+                scope["route"] = found
+                return found.app(scope, receive, send)
+            return framework(scope, receive, send)
+
+        guarded = AuthMiddleware(route, inference.FORMATS_BY_PATH, inference.CHAT)
+        stack = TelemetryMiddleware(guarded, self.state.runtime)
 
         def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
-            # In a copy, since `send` refers to the server's own scope.
+            # A stream's chunks skip the layers that wrap `send` to see the response start.
+            # The scope is copied, since `send` refers to the server's own.
             return stack({**scope, "send_chunk": send}, receive, send)
 
         return app
@@ -77,18 +83,16 @@ def create_app(runtime: Runtime) -> FastAPI:
         async with runtime.opened(), aclosing(JobRunner(runtime)) as jobs:
             yield {"jobs": jobs}
 
-    return _App(
+    app = _App(
         routes=ROUTES,
         lifespan=lifespan,
-        middleware=[
-            Middleware(TelemetryMiddleware, runtime),
-            Middleware(AuthMiddleware, inference.FORMATS_BY_PATH, inference.CHAT),
-        ],
         exception_handlers={HTTPException: _no_route},
         openapi_url=None,  # pages.py serves it, and a /docs that needs no CDN
         # FastAPI's own spans and logs would hold URLs and errors' text, which are users'.
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
+    app.state.runtime = runtime
+    return app
 
 
 async def _no_route(request: Request, refusal: HTTPException) -> Response:

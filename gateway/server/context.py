@@ -16,6 +16,7 @@ from gateway.core.errors import UnavailableError
 from gateway.formats.base import Encoder, comment
 from gateway.jobs.runner import JobRunner
 from gateway.runtime.services import Services
+from gateway.server.connection import ClientConnection
 from gateway.server.pacing import PacedBody
 from gateway.server.responder import Responder
 
@@ -23,20 +24,20 @@ from gateway.server.responder import Responder
 @dataclass(eq=False)
 class HttpContext:
     scope: Scope
-    connection: Receive  # the server's own, with no limits
+    unpaced_receive: Receive  # the server's own
     out: Responder
     services: Services
     context: RequestContext
     timeout: asyncio.Timeout  # ends the request: at its deadline, or when its client leaves
-    watcher: asyncio.Task[None] | None = None
+    client_left: bool = False
     refusal: UnavailableError | None = None  # if it had to give up its slot
     refusable: bool = False  # its handler is running
 
     def __post_init__(self) -> None:
         # Most bodies come with their headers, and need no timer.
-        self.receive: Receive = self.connection
+        self.receive: Receive = self.unpaced_receive
         if "body_arrived" not in self.scope["state"]:
-            self.receive = PacedBody(self.connection, self.services.settings.server).receive
+            self.receive = PacedBody(self.unpaced_receive, self.services.settings.server).receive
 
     @property
     def jobs(self) -> JobRunner:
@@ -49,7 +50,13 @@ class HttpContext:
 
     def watch_for_disconnect(self) -> None:
         """End the request if its client leaves. Call this once the body has been read."""
-        self.watcher = asyncio.create_task(_expire_on_disconnect(self.connection, self.timeout))
+        connection: ClientConnection = self.scope["state"]["connection"]
+        connection.on_lost = self._end_for_client
+        if connection.is_closing():
+            self._end_for_client()
+
+    def stop_watching(self) -> None:
+        self.scope["state"]["connection"].on_lost = None
 
     def refuse(self, error: UnavailableError) -> bool:
         """End the request with this error, unless it has reached a backend or begun its reply."""
@@ -106,6 +113,12 @@ class HttpContext:
             beats.cancel()
             self.context.on_progress = None  # it refers to the context
 
+    def _end_for_client(self) -> None:
+        """End the request, which closes the backend's reply and its media jobs."""
+        self.client_left = True
+        if not self.timeout.expired():
+            self.timeout.reschedule(0)
+
     def _beats_in_events(self, encoder: Encoder) -> bool:
         return encoder.has_ping or self.services.settings.keep_alive == "delta"
 
@@ -117,17 +130,6 @@ class HttpContext:
         # No longer than a wait in the queue, since long media needs heartbeats the most.
         waited_s = time.monotonic() - context.telemetry.began
         return services.fleet.full and waited_s < services.settings.routing.queue_s
-
-
-async def _expire_on_disconnect(receive: Receive, deadline: asyncio.Timeout) -> None:
-    """End the request when its client leaves, which closes the backend's reply and media jobs.
-
-    It is no method, since a cancelled task keeps its frame, and `self` would close a cycle.
-    """
-    while (await receive())["type"] != "http.disconnect":
-        pass
-    if not deadline.expired():
-        deadline.reschedule(0)
 
 
 async def _current(request: Request) -> HttpContext:

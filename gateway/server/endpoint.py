@@ -125,7 +125,7 @@ class Endpoint:
                         http.watch_for_disconnect()
                     await self._handler(http)
         except TimeoutError:
-            if http.watcher and http.watcher.done():
+            if http.client_left:
                 raise ClientDisconnect from None
             if http.refusal:
                 raise http.refusal from None
@@ -139,8 +139,7 @@ class Endpoint:
             ) from None
         finally:
             http.refusable = False
-            if http.watcher:
-                http.watcher.cancel()
+            http.stop_watching()
 
 
 class RawRoute(APIRoute):

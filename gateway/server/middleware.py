@@ -70,7 +70,7 @@ def _api_key(headers: Mapping[str, str], wire: WireFormat[Any]) -> str:
 
 def _client_address(scope: Scope) -> str:
     """Return the address that a trusted proxy gave, if it is one, and otherwise the peer's."""
-    peer: str = scope["state"]["peer"]
+    peer: str = scope["state"]["connection"].peer
     given = (scope.get("client") or (peer,))[0]
     if given == peer or "%" in given:  # any text may follow that in an IPv6 address
         return peer
@@ -150,7 +150,7 @@ class AuthMiddleware:
         """Hold back the verdict on a key from a throttled address."""
         await asyncio.sleep(wait_s)
         # Or a guesser could hang up at once, and look later for a key that no longer waits.
-        if scope["state"]["transport"].is_closing():
+        if scope["state"]["connection"].is_closing():
             scope["state"]["telemetry"].error = CLIENT_LEFT
             await asyncio.sleep(0)  # for the server to see that too
             return

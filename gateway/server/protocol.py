@@ -5,9 +5,13 @@ one with each request, and uvicorn would drop that request's body (Kludex/uvicor
 """
 
 import asyncio
+import math
+from typing import Any, cast
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+
+from gateway.server.connection import ClientConnection
 
 MAX_HEAD_BYTES = 64 * 1024
 _INVALID = "Invalid HTTP request received."
@@ -17,25 +21,32 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
     """Return a protocol class that limits the size of headers, and the wait for them."""
 
     class BoundedProtocol(HttpToolsProtocol):
-        _timer: asyncio.TimerHandle | None = None
+        _timer: asyncio.TimerHandle
+        _head_due = _first_byte_due = math.inf  # of the next request, on the loop's clock
+        _running: RequestResponseCycle | None = None  # `cycle` may be a later, pipelined one
         _head_bytes = 0
         _close_after_body = False
         _plain_head = b""  # of a request that offered an upgrade, until it is parsed again
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            # Each request's state starts as a copy of this. A proxy's headers replace its `client`.
-            peer = self.client[0] if self.client else ""
-            self.app_state = {**self.app_state, "transport": transport, "peer": peer}
-            self._expect_request(stall_s)
+            self._connection = ClientConnection(transport, self.client[0] if self.client else "")
+            # Each request's state starts as a copy of this.
+            self.app_state = {**self.app_state, "connection": self._connection}
+            self._head_due = self.loop.time() + stall_s
+            self._close_if_overdue()
 
         def connection_lost(self, exc: Exception | None) -> None:
-            self._expect_request(None)
+            self._timer.cancel()
             super().connection_lost(exc)
+            if self._running and not self._running.response_complete:
+                self._running.disconnected = True
+            if self._connection.on_lost:
+                self._connection.on_lost()
 
         def data_received(self, data: bytes) -> None:
             self._head_bytes += len(data)  # reset when the headers end, and by body bytes
-            self._unset_keepalive_if_required()
+            self._first_byte_due = math.inf
             try:
                 self._parse(data)
             except HttpParserError:
@@ -48,8 +59,7 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
             if self.parser.should_upgrade() and self.parser.get_method() != b"CONNECT":
                 self._plain_head = self._head_without_upgrade()
                 return
-            self._head_bytes = 0
-            self._expect_request(None)
+            self._head_bytes, self._head_due = 0, math.inf
             super().on_headers_complete()
             # Closing in the middle of a body would reset the connection, and lose an early refusal.
             self._close_after_body, self.cycle.keep_alive = not self.cycle.keep_alive, True
@@ -63,15 +73,26 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
                 return  # the parser has skipped the body
             super().on_message_complete()
             self.scope["state"]["body_arrived"] = True
+            if not self.pipeline:  # a long body may have paused it, and hidden a client that leaves
+                self.flow.resume_reading()
             if self._close_after_body:
                 self.cycle.keep_alive = False
                 if self.cycle.response_complete:
                     self.transport.close()
 
         def on_response_complete(self) -> None:
-            if not (self.pipeline or self.transport.is_closing()):
-                self._expect_request(stall_s)  # which also ends a refused body that goes on
-            super().on_response_complete()
+            if self.pipeline or self.transport.is_closing():
+                super().on_response_complete()
+                return
+            # As uvicorn would, but with no new timer for each request.
+            self.flow.resume_reading()
+            now = self.loop.time()
+            self._head_due = now + stall_s  # which also ends a refused body that goes on
+            self._first_byte_due = now + self.timeout_keep_alive
+
+        def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+            cycle.transport, self._running = cast(asyncio.Transport, self._connection), cycle
+            super()._start_asgi_task(cycle, app)
 
         def _parse(self, data: bytes | memoryview) -> None:
             """Feed the parser. Where it stops for an upgrade, parse that request without one."""
@@ -94,10 +115,13 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
             headers = (b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade")
             return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(headers))
 
-        def _expect_request(self, within_s: float | None) -> None:
-            """Close the connection unless headers arrive in time. None cancels the timer."""
-            if self._timer:
-                self._timer.cancel()
-            self._timer = self.loop.call_later(within_s, self.transport.close) if within_s else None
+        def _close_if_overdue(self) -> None:
+            """Close the connection if its next request is late, or else look again in time."""
+            left_s = min(self._head_due, self._first_byte_due) - self.loop.time()
+            if left_s <= 0:
+                self.transport.close()
+            else:  # no deadline that is set meanwhile can be sooner
+                wait_s = min(left_s, stall_s, self.timeout_keep_alive)
+                self._timer = self.loop.call_later(wait_s, self._close_if_overdue)
 
     return BoundedProtocol

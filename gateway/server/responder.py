@@ -15,6 +15,7 @@ from gateway.auth.limiter import Account
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError
 from gateway.formats.base import Encoder, WireFormat
+from gateway.server.connection import ClientConnection
 
 MAX_NOTES_HEADER = 2048  # proxies commonly allow 4 KiB for all headers
 TAIL_BYTES = 64 * 1024  # enough for a stream's last events, at any of which a client may stop
@@ -41,7 +42,7 @@ class Responder:
         self._send = send
         self._send_chunk: Send = scope["send_chunk"]
         self._wire: WireFormat[Any] = scope["state"]["format"]
-        self._transport: asyncio.Transport = scope["state"]["transport"]
+        self._connection: ClientConnection = scope["state"]["connection"]
         self._has_body = scope["method"] != "HEAD"
         self._account = account
         self._status = 200
@@ -121,7 +122,7 @@ class Responder:
     @property
     def backlog_bytes(self) -> int:
         """The bytes written that the connection has not taken. With none, a write never waits."""
-        return self._transport.get_write_buffer_size()
+        return self._connection.backlog_bytes()
 
     @property
     def must_wait(self) -> bool:
@@ -140,7 +141,7 @@ class Responder:
 
     async def abort(self) -> None:
         """Close the connection, and drop what it has not taken."""
-        self._transport.abort()
+        self._connection.abort()
         await asyncio.sleep(0)  # for the server to see that, or it would log an unfinished reply
 
     async def finish(self) -> None:
@@ -155,7 +156,10 @@ class Responder:
         await self._send_chunk({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _start(self) -> None:
+        """Send the headers, in one write with the part of the body that must follow at once."""
         self.started = True
+        if self._has_body:
+            self._connection.join_next_writes()
         raw = [(name.encode(), value.encode()) for name, value in self._headers.items()]
         await self._send({"type": "http.response.start", "status": self._status, "headers": raw})
 

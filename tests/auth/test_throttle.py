@@ -77,7 +77,7 @@ def waits(monkeypatch):
     async def recorded(self, wait_s, verdict, scope, *args):
         waits.append(wait_s)
         while "x-hang-up" in scope["state"]["headers"]:
-            if scope["state"]["transport"].is_closing():
+            if scope["state"]["connection"].is_closing():
                 break
             await asyncio.sleep(0.01)
         await proceed(self, 0, verdict, scope, *args)

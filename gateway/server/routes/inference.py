@@ -1,6 +1,6 @@
 """The routes that run a model, one for each wire format, and those that count or plan."""
 
-from contextlib import nullcontext
+import asyncio
 from functools import partial
 from typing import Any
 
@@ -78,15 +78,14 @@ async def create_response(wire: ResponsesFormat, http: HttpContext) -> None:
 async def _reply(inference: Inference, http: HttpContext) -> None:
     encoder, stream = inference.encoder, inference.request.stream
     http.out.encoder = encoder
-    with http.heartbeat(encoder) if stream else nullcontext():
-        if http.flag("progress"):
-            last = await _run_with_progress(inference, http)
-        else:
-            last = await inference.run(http.stream)
-    if stream:
-        http.out.end_stream(last)
-    else:
-        http.out.set_body(last, encoder.content_type)
+    reporting = http.flag("progress")
+    running = _run_with_progress(inference, http) if reporting else inference.run(http.stream)
+    if not stream:
+        http.out.set_body(await running, encoder.content_type)
+        return
+    with http.heartbeat(encoder):
+        # In a task of its own, or each token would resume every coroutine that led here.
+        http.out.end_stream(await asyncio.create_task(running))
 
 
 async def _run_with_progress(inference: Inference, http: HttpContext) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any, cast
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from gateway.server.connection import ClientConnection
+from gateway.server.connection import ClientConnection, WriteBatch
 
 MAX_HEAD_BYTES = 64 * 1024
 _INVALID = "Invalid HTTP request received."
@@ -19,6 +19,7 @@ _INVALID = "Invalid HTTP request received."
 
 def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
     """Return a protocol class that limits the size of headers, and the wait for them."""
+    batch = WriteBatch()
 
     class BoundedProtocol(HttpToolsProtocol):
         _timer: asyncio.TimerHandle
@@ -30,7 +31,9 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
 
         def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
             super().connection_made(transport)
-            self._connection = ClientConnection(transport, self.client[0] if self.client else "")
+            self._connection = ClientConnection(
+                transport, self.client[0] if self.client else "", batch
+            )
             # Each request's state starts as a copy of this.
             self.app_state = {**self.app_state, "connection": self._connection}
             self._head_due = self.loop.time() + stall_s

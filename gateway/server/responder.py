@@ -156,10 +156,7 @@ class Responder:
         await self._send_chunk({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _start(self) -> None:
-        """Send the headers, in one write with the part of the body that must follow at once."""
         self.started = True
-        if self._has_body:
-            self._connection.join_next_writes()
         raw = [(name.encode(), value.encode()) for name, value in self._headers.items()]
         await self._send({"type": "http.response.start", "status": self._status, "headers": raw})
 

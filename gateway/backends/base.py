@@ -9,6 +9,7 @@ from gateway.backends.errors import own_refusal
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.errors import BackendError, BackendRefusedError
 from gateway.core.events import Note
+from gateway.core.plain import RawBatch
 from gateway.core.request import Json, Task
 from gateway.planning.capabilities import Capabilities
 
@@ -16,7 +17,7 @@ TraceHeaders = Mapping[str, str]  # the headers that tie a request to its upstre
 FRAME_TIMES = "times_ms"  # beside the URL of a sequence, for a backend that takes it as images
 
 # OpenAI's chunks, batched as they arrive, and notes on what the backend left out of them.
-RawReply = AsyncGenerator[list[Json] | Note, None]
+RawReply = AsyncGenerator[RawBatch | Note, None]
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from gateway.backends.base import Backend
 from gateway.core.errors import BackendBusyError, BackendTimeoutError, DegenerateOutputError
 from gateway.core.events import Note
+from gateway.core.plain import chunks_of
 from gateway.parsing.choice import ParserConfig
 from gateway.parsing.parser import ChatParser
 from gateway.planning.capabilities import Capabilities
@@ -28,8 +29,8 @@ async def send_canary(backend: Backend, model: str, capabilities: Capabilities) 
             async with aclosing(
                 backend.chat(payload, {"X-Request-Id": "trial"}, raw=capabilities.raw_tokens)
             ) as batches:
-                async for chunks in batches:
-                    for chunk in () if isinstance(chunks, Note) else chunks:
+                async for batch in batches:
+                    for chunk in () if isinstance(batch, Note) else chunks_of(batch):
                         parser.feed(chunk)
                     _check_output(parser)
     except BackendBusyError:

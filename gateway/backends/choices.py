@@ -6,6 +6,7 @@ from contextlib import aclosing
 from gateway.backends.base import RawReply
 from gateway.core.errors import BackendError
 from gateway.core.events import Note, usage_of
+from gateway.core.plain import chunks_of
 from gateway.core.request import Json
 from gateway.parsing.fields import parse_usage
 
@@ -24,10 +25,13 @@ async def _in_turn(payload: Json, call: Callable[[Json], RawReply]) -> RawReply:
         usage = None
         async with aclosing(call(single)) as batches:
             async for batch in batches:
-                for chunk in () if isinstance(batch, Note) else batch:
+                if isinstance(batch, Note):
+                    yield batch
+                    continue
+                for chunk in (chunks := chunks_of(batch)):
                     usage = parse_usage(chunk.pop("usage", None)) or usage
                     _renumber(chunk, index)
-                yield batch
+                yield chunks
         if usage:
             prompt_tokens = usage.prompt_tokens
             completion_tokens += usage.completion_tokens

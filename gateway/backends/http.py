@@ -8,7 +8,7 @@ import secrets
 from collections.abc import AsyncGenerator, Callable
 from copy import copy
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar, cast
 from urllib.parse import urlsplit
 
 import msgspec
@@ -26,6 +26,7 @@ from gateway.backends.sse import EventSplitter, LineSplitter
 from gateway.config.backends import BackendSettings
 from gateway.config.settings import Timeouts
 from gateway.core.errors import BackendError
+from gateway.core.plain import PlainDeltaReader, RawBatch
 from gateway.core.request import Json
 
 T = TypeVar("T")
@@ -184,7 +185,14 @@ class Connection:
         """Yield the reply of one of OpenAI's routes."""
         return self.stream(f"{self.api}/{route}", payload, read_timeout_s, tracing, on_comment)
 
-    async def stream(
+    def chat_with_plain_deltas(
+        self, payload: Json, tracing: TraceHeaders
+    ) -> AsyncGenerator[RawBatch, None]:
+        """Yield a chat's reply, leaving a read that holds one plain delta undecoded."""
+        url = f"{self.api}/chat/completions"
+        return self._batches(url, payload, None, tracing, plain=PlainDeltaReader())
+
+    def stream(
         self,
         url: str,
         payload: Json | Form,
@@ -196,6 +204,18 @@ class Connection:
 
         Leaving before the reply's end closes the connection, and the server stops the model.
         """
+        batches = self._batches(url, payload, read_timeout_s, tracing, on_comment)
+        return cast("AsyncGenerator[list[Json], None]", batches)
+
+    async def _batches(
+        self,
+        url: str,
+        payload: Json | Form,
+        read_timeout_s: float | None,
+        tracing: TraceHeaders,
+        on_comment: Callable[[bytes], None] | None = None,
+        plain: PlainDeltaReader | None = None,
+    ) -> AsyncGenerator[RawBatch, None]:
         with await self._send(url, payload, read_timeout_s, tracing) as response:
             if response.status != 200:
                 raise await self._refusal(response)
@@ -208,6 +228,9 @@ class Connection:
                 yield [await self._read_object(response)]
                 return
             while received := await response.read():
+                if plain and (delta := plain.match(received)):
+                    yield delta
+                    continue
                 chunks = []
                 try:
                     for data in splitter.feed(received):
@@ -216,6 +239,8 @@ class Connection:
                 except BackendError:
                     yield chunks  # what came before the failure is still the model's output
                     raise
+                if plain:
+                    plain.follow(chunks, between_events=splitter.between_events)
                 yield chunks
 
     async def _refusal(self, response: HttpConnection) -> BackendError:

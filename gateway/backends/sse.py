@@ -21,9 +21,13 @@ class EventSplitter:
         self._data: list[bytes] = []
         self._held = 0
 
+    @property
+    def between_events(self) -> bool:
+        return not (self._held or self._data)
+
     def feed(self, received: bytes) -> list[bytes]:
         """Return the data of each event that these bytes complete."""
-        if not (self._held or self._data) and (lone := _LONE_EVENT.fullmatch(received)):
+        if self.between_events and (lone := _LONE_EVENT.fullmatch(received)):
             return [lone[1]]
         *lines, rest = received.split(b"\n")
         if lines and self._unfinished:
@@ -49,6 +53,8 @@ class EventSplitter:
 
 class LineSplitter:
     """Splits JSON lines incrementally, and raises on a line over `MAX_EVENT_BYTES`."""
+
+    between_events = False  # it has lines
 
     def __init__(self) -> None:
         self._unfinished = bytearray()

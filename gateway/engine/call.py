@@ -15,6 +15,7 @@ from gateway.config.settings import Timeouts
 from gateway.core.context import RequestContext
 from gateway.core.errors import BackendError, GatewayError, drop_traceback
 from gateway.core.events import Chunk, Finish, Usage, events_in
+from gateway.core.plain import PlainDelta, RawBatch, chunks_of
 from gateway.core.request import Json
 from gateway.core.telemetry import CANCELLED, BackendCall
 from gateway.engine.faults import check_output
@@ -98,16 +99,21 @@ class ModelCall:
         """Whether the reply's duration shows the backend's speed, and not a slow client's."""
         return self._reply.paced_by_backend and not self._earlier
 
-    def parse(self, raw: list[Json]) -> list[Chunk]:
+    def parse(self, batch: RawBatch) -> list[Chunk]:
         """Return the chunks of a batch. After one that fails, the next `receive` raises."""
         chunks: list[Chunk] = []
-        if self._shares_cache:
-            remove_cache_hits(raw)
         try:
-            chunks += map(self.parser.feed, merge_deltas(raw))
+            if isinstance(batch, PlainDelta) and (chunk := self.parser.feed_plain(batch)):
+                self._raw_chunks += 1
+                chunks.append(chunk)
+            else:
+                raw = chunks_of(batch)
+                self._raw_chunks += len(raw)
+                if self._shares_cache:
+                    remove_cache_hits(raw)
+                chunks += map(self.parser.feed, merge_deltas(raw))
         except BackendError as error:  # the client must still get what was parsed before it
             self.receive = partial(_fail, drop_traceback(error))
-        self._raw_chunks += len(raw)
         self._parsed_chunks += len(chunks)
         if self._streamed and not self._telemetry.first_output:
             self._record_output(chunks)

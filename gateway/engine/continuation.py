@@ -11,6 +11,7 @@ from gateway.backends.vllm.backend import VllmBackend
 from gateway.config import versions
 from gateway.core.errors import BackendRefusedError
 from gateway.core.events import Note, Usage, usage_of
+from gateway.core.plain import chunks_of
 from gateway.core.principal import Principal
 from gateway.core.request import Json, Message, Request, Text
 from gateway.engine.parser import reads_raw_text
@@ -129,7 +130,7 @@ class Continuation:
                     if isinstance(batch, Note):
                         yield batch
                         continue
-                    chunks = rewriter.rewrite(batch)
+                    chunks = rewriter.rewrite(chunks_of(batch))
                     if chunks and rewriter.usage and options.get("continuous_usage_stats"):
                         chunks[-1]["usage"] = self._running_usage(index, rewriter.usage)
                     yield chunks

@@ -10,6 +10,7 @@ from gateway.backends.base import RawReply
 from gateway.config.settings import Timeouts
 from gateway.core.errors import BackendTimeoutError
 from gateway.core.events import Note
+from gateway.core.plain import RawBatch, chunks_of
 from gateway.core.request import Json
 from gateway.routing.router import Lease
 
@@ -69,7 +70,7 @@ class TimedReply:
         finally:
             await self._batches.aclose()
 
-    async def next(self) -> list[Json] | None:
+    async def next(self) -> RawBatch | None:
         """Return the next batch of raw chunks, or None at the end. Notes go to `notes`."""
         lease, self._asked_at, self._waiting = self._lease, time.monotonic(), True
         self._client_s += self._asked_at - self._returned_at
@@ -84,7 +85,7 @@ class TimedReply:
             not lease.in_flight.has_first_token
             and self._streamed
             and chunks
-            and any(map(_has_token, chunks))
+            and any(map(_has_token, chunks_of(chunks)))
         ):
             lease.upstream.load.first_token(lease.in_flight, self._returned_at)
             self._stop_timer()  # the next deadline may be sooner

@@ -5,12 +5,9 @@ already arrived are joined: a token never waits for another.
 """
 
 from operator import countOf
-from typing import Any
 
 from gateway.core.events import ChoiceDelta, Chunk, ReasoningDelta, TextDelta
-
-RawChunk = dict[str, Any]
-_TEXT_FIELDS = ("content", "reasoning", "reasoning_content")
+from gateway.core.plain import RawChunk, plain_delta
 
 
 def merge_deltas(chunks: list[RawChunk]) -> list[RawChunk]:
@@ -20,7 +17,7 @@ def merge_deltas(chunks: list[RawChunk]) -> list[RawChunk]:
     merged: list[RawChunk] = []
     growing: RawChunk = {}  # the delta of the last, if it is plain text
     for chunk in chunks:
-        delta = _plain_delta(chunk)
+        delta = plain_delta(chunk)
         if delta and delta.keys() == growing.keys():
             ((field, text),) = delta.items()
             delta[field] = growing[field]
@@ -64,15 +61,3 @@ def _extend(last: ChoiceDelta, delta: ChoiceDelta) -> None:
             before.text += event.text
         else:
             last.events.append(event)
-
-
-def _plain_delta(chunk: RawChunk) -> RawChunk:
-    """Return the chunk's delta if it is only text, with no per-token data such as logprobs."""
-    try:
-        (choice,) = chunk["choices"]
-        delta: RawChunk = choice["delta"]
-        ((field, text),) = delta.items()
-    except (LookupError, TypeError, ValueError, AttributeError):
-        return {}  # the parser will say if something is wrong with it
-    bare = "index" in choice and len(choice) - countOf(choice.values(), None) == 2
-    return delta if bare and field in _TEXT_FIELDS and text and isinstance(text, str) else {}

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from gateway.core.errors import BackendError
 from gateway.core.events import ChoiceDelta, Chunk, Finish, TextDelta, Usage, finish_reason
+from gateway.core.plain import PlainDelta
 from gateway.parsing.choice import ChoiceParser, ParserConfig, make_choice_parser
 from gateway.parsing.fields import (
     ChatLogprobs,
@@ -31,6 +32,7 @@ class ChatParser:
         self._choices: dict[int, ChoiceParser] = {}
         self._endings: dict[int, tuple[str, ChoiceDelta]] = {}
         self._choice_tokens: dict[object, int] = {}
+        self._latest: list[ChoiceDelta] = []  # those of the last chunk, which a plain delta repeats
         self.extra: dict[str, Any] = {}  # the reply's own fields, such as its id
         self.usage: Usage | None = None  # the latest that the backend has reported
         self.notes: list[str] = []  # on whatever was left out of the reply
@@ -63,7 +65,20 @@ class ChatParser:
         self.extra = self.extra | raw if self.extra and not deltas else raw
         if usage and len(self._endings) == self.config.n:
             self.may_stop = any(each.stopped_at is not None for each in self._choices.values())
+        self._latest = deltas
         return Chunk(deltas, raw, usage or None)
+
+    def feed_plain(self, plain: PlainDelta) -> Chunk | None:
+        """Do as `feed` would with the delta's chunk, or return None if that takes the chunk.
+
+        The result shares its other fields with the chunk before, so that an encoder can tell.
+        """
+        if plain.token is not None or self.config.stops or not self._latest:
+            return None
+        before, text = self._latest[0], plain.text
+        reasoning, content = (None, text) if plain.field == "content" else (text, None)
+        events = self._choices[before.index].feed(reasoning, content, None, complete=False)
+        return Chunk([ChoiceDelta(before.index, events, before.extra)], self.extra)
 
     def written(self, index: int) -> WrittenText:
         """Return what the model has written of a choice. The config must have `kept_bytes`."""
@@ -197,6 +212,9 @@ class CompletionParser:
         self.usage = usage or self.usage
         self.extra = raw if deltas else self.extra | raw
         return Chunk(deltas, raw, usage)
+
+    def feed_plain(self, plain: PlainDelta) -> None:
+        """Decline, since only a chat has plain deltas."""
 
     def close(self) -> Chunk:
         _check_endings(len(self._endings), self._n)

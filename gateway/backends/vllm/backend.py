@@ -15,6 +15,7 @@ from gateway.backends.vllm.raw_text import RawTextRewriter, Vocabulary, may_rebu
 from gateway.config import versions
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.errors import BackendError, BackendInternalError
+from gateway.core.plain import PlainDelta, RawBatch, chunks_of
 from gateway.core.request import Json, Task
 from gateway.planning.capabilities import Capabilities
 
@@ -75,14 +76,14 @@ class VllmBackend:
 
     def _chat(
         self, payload: Json, headers: TraceHeaders, raw: bool
-    ) -> AsyncGenerator[list[Json], None]:
+    ) -> AsyncGenerator[RawBatch, None]:
         if raw and may_rebuild(payload):
             return self._raw_chat(payload, headers)
-        return self._connection.chat(payload, None, headers)
+        return self._connection.chat_with_plain_deltas(payload, headers)
 
     async def _media_chat(
         self, payload: Json, headers: TraceHeaders, raw: bool
-    ) -> AsyncGenerator[list[Json], None]:
+    ) -> AsyncGenerator[RawBatch, None]:
         """Yield the reply. If the engine fails before any output, try again with new media ids.
 
         The failure is a 500, or on 0.20 a stream that ends with no output and no error.
@@ -91,11 +92,11 @@ class VllmBackend:
         began = False
         try:
             async with aclosing(self._chat(self._media_ids.apply(payload), headers, raw)) as reply:
-                async for chunks in reply:
+                async for batch in reply:
                     if began:
-                        yield chunks
+                        yield batch
                         continue
-                    held += chunks
+                    held += (chunks := chunks_of(batch))
                     if began := len(held) > _MAX_HELD or any(map(_has_output, chunks)):
                         yield held
         except BackendInternalError as error:
@@ -104,18 +105,21 @@ class VllmBackend:
         if not began:
             self._media_ids.renew(payload)
             async with aclosing(self._chat(self._media_ids.apply(payload), headers, raw)) as reply:
-                async for chunks in reply:
-                    yield chunks
+                async for batch in reply:
+                    yield batch
 
     async def _raw_chat(
         self, payload: Json, headers: TraceHeaders
-    ) -> AsyncGenerator[list[Json], None]:
+    ) -> AsyncGenerator[RawBatch, None]:
         """Yield the reply with its text rebuilt from token ids, bypassing the server's parsers."""
         text = RawTextRewriter(self._vocabulary(payload["model"]), payload)
         with_ids = payload | {"return_token_ids": True}
-        async with aclosing(self._connection.chat(with_ids, None, headers)) as batches:
-            async for chunks in batches:
-                await text.rewrite(chunks)
+        async with aclosing(self._connection.chat_with_plain_deltas(with_ids, headers)) as batches:
+            async for batch in batches:
+                if isinstance(batch, PlainDelta) and text.rewrite_plain(batch):
+                    yield batch
+                    continue
+                await text.rewrite(chunks := chunks_of(batch))
                 yield chunks
 
     def _vocabulary(self, model: str) -> Vocabulary:

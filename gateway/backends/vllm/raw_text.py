@@ -10,6 +10,7 @@ from itertools import groupby
 
 from gateway.backends.http import Connection
 from gateway.core.errors import BackendError
+from gateway.core.plain import PlainDelta
 from gateway.core.request import Json
 from gateway.families.template import THINK_OPEN
 
@@ -54,6 +55,11 @@ class Vocabulary:
         except KeyError:
             return None
         return None if _REPLACEMENT in text else text
+
+    def cached_text(self, token: int) -> str | None:
+        """Do as `decode_cached` does, for one token."""
+        text = self._texts.get((token,))
+        return None if text is None or _REPLACEMENT in text else text
 
     async def decode(self, ids: Sequence[int], *, final: bool) -> tuple[str, list[int]]:
         """Return the text, and the trailing tokens that wait for the rest of their character."""
@@ -131,6 +137,7 @@ class RawTextRewriter:
         self._opening = THINK_OPEN if thinking and not payload.get("continue_final_message") else ""
         self._held: dict[object, list[int]] = {}
         self._last: dict[object, int] = {}
+        self._index: object = None  # of the latest choice, which a plain delta repeats
 
     async def rewrite(self, chunks: list[Json]) -> None:
         try:
@@ -155,9 +162,20 @@ class RawTextRewriter:
         except (AttributeError, TypeError) as error:
             raise BackendError("The backend's reply is not a chat completion.") from error
 
+    def rewrite_plain(self, delta: PlainDelta) -> bool:
+        """Rewrite a plain delta, or return False if that takes its whole chunk."""
+        token = delta.token
+        if token is None or self._keep_ids or self._held[self._index]:
+            return False
+        if not (text := self._vocabulary.cached_text(token)):
+            return False
+        delta.field, delta.text, delta.token = "content", text, None
+        self._last[self._index] = token
+        return True
+
     def _take_ids(self, choice: Json) -> list[int] | None:
         ids = choice.get("token_ids") if self._keep_ids else choice.pop("token_ids", None)
-        index = choice.get("index")
+        index = self._index = choice.get("index")
         if ids is None and index not in self._held:
             return None  # the first chunk, or a server that sends no ids after all
         tokens = [*self._held.get(index, ()), *(ids or ())]

@@ -5,6 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 
 import msgspec
+from msgspec import structs
 
 from gateway.core.context import ResponseMetadata
 from gateway.core.events import (
@@ -19,6 +20,7 @@ from gateway.core.events import (
     text_of,
     usage_of,
 )
+from gateway.core.plain import SLOT, event_template
 from gateway.core.request import Json, Request
 from gateway.formats.base import DONE, Encoder, sse
 from gateway.formats.chat.tools import CallFormat
@@ -42,6 +44,8 @@ class ChoicesEncoder(Encoder):
         self._include_usage = bool(options.get("include_usage"))
         self._running_usage = self._include_usage and options.get("continuous_usage_stats")
         self._fields: Json = {}  # of the latest event
+        self._written = Chunk([])  # the latest that was encoded in full
+        self._templates: dict[type, list[bytes]] = {}  # for its plain deltas, by kind of event
         self._held: list[Chunk] = []  # for `finish`: a stream's last chunk, or all of a body's
 
     @abstractmethod
@@ -60,6 +64,10 @@ class ChoicesEncoder(Encoder):
             if chunk.last:
                 self._held.append(chunk)
                 continue
+            if chunk.extra is self._written.extra and (event := self._plain_event(chunk)):
+                events.append(event)
+                continue
+            self._written, self._templates = chunk, {}
             fields = self._fields = chunk.extra | self._own
             if self._running_usage and chunk.usage:
                 fields["usage"] = _usage(chunk.usage)
@@ -89,6 +97,22 @@ class ChoicesEncoder(Encoder):
             events.append({**fields, "choices": [], "usage": last.usage and _usage(last.usage)})
         events[-1]["gateway"] = metadata
         return b"".join(map(sse, events)) + DONE
+
+    def _plain_event(self, chunk: Chunk) -> bytes | None:
+        """Return the chunk's event, if it is one piece of text with the fields of the last."""
+        try:
+            (delta,), (before,) = chunk.choices, self._written.choices
+            (event,) = delta.events
+        except ValueError:
+            return None
+        if delta.extra is not before.extra or not isinstance(event, (TextDelta, ReasoningDelta)):
+            return None
+        if (template := self._templates.get(type(event))) is None:
+            marked = structs.replace(delta, events=[structs.replace(event, text=SLOT)])
+            (choice,) = self._streamed_choices(marked)
+            template = event_template({**self._fields, "choices": [choice]})
+            self._templates[type(event)] = template
+        return msgspec.json.encode(event.text).join(template)
 
     def _body(self) -> Json:
         deltas: dict[int, list[ChoiceDelta]] = {}

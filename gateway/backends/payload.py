@@ -64,7 +64,7 @@ def build_payload(
         return Payload(_completion_payload(request, model), [])
     if request.prefilled and ends_in_reasoning(prefill_text(request)):
         # Whatever the switch says, the server must expect </think>.
-        plan = replace(plan, generation=replace(plan.generation, thinking=True))
+        plan = replace(plan, generation=structs.replace(plan.generation, thinking=True))
     generation, family = plan.generation, plan.backend.family
     payload = {**request.extra, **generation.sampling, "model": model}
     kwargs = (payload.pop("chat_template_kwargs", None) or {}) | generation.template_kwargs

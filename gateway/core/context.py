@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway.core.errors import DeadlineError
 from gateway.core.events import Usage
@@ -50,13 +50,12 @@ class Progress:
     total: int
 
 
-@dataclass
-class ResponseMetadata:
+class ResponseMetadata(Struct):
     """What the client is told about how its request was served: the `gateway` field."""
 
     backend: str = ""
     media_tokens: int = 0
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = []
     search: SearchReport | UnsetType = UNSET  # msgspec writes no key for that
 
 

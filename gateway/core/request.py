@@ -161,8 +161,7 @@ class TranscriptionOptions:
     granularities: frozenset[str] = frozenset()  # of "segment" and "word", those asked for
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(Struct, frozen=True):
     """What planning asks of a conversation, found once, where the request is decoded.
 
     The event loop could not afford a pass over a very long one for each question.
@@ -204,10 +203,11 @@ class Outline:
             contents[part.message][index] = part
         for at, content in contents.items():
             messages[at] = messages[at].with_content(content)
-        return replace(self, messages=messages, media=media)
+        return structs.replace(self, messages=messages, media=media)
 
 
 _NO_OUTLINE = Outline.of(())
+DEFAULT_THINKING, DEFAULT_CLOCK = ThinkingOptions(), SequenceClock()
 
 
 @dataclass(frozen=True)
@@ -219,12 +219,12 @@ class Request:
     stream: bool = False
     n: int = 1  # choices, over all of a completion's prompts
     max_tokens: int | None = None
-    thinking: ThinkingOptions = ThinkingOptions()
+    thinking: ThinkingOptions = DEFAULT_THINKING
     stops: tuple[str, ...] = ()
     structured: bool = False  # `extra` asks for output in a grammar
     tools: Tools | None = None
     options: GatewayOptions = NO_GATEWAY_OPTIONS  # the defaults for every media part
-    clock: SequenceClock = SequenceClock()
+    clock: SequenceClock = DEFAULT_CLOCK
     transcription: TranscriptionOptions | None = None  # set to transcribe a whole recording
     other_prompt_tokens: int = 0  # of a completion's prompts but the longest
     extra: Json = field(default_factory=dict)  # such as `temperature`

@@ -3,9 +3,9 @@
 import math
 import re
 import time
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _TRACESTATE = re.compile(r"[ -~]{1,512}")
@@ -14,27 +14,25 @@ NO_REPLY = 499  # nginx's status for a request that was left before its reply
 _MEDIA_STAGES = ("probe", "analyse", "render")
 
 
-@dataclass(eq=False, slots=True)
-class BackendCall:
+class BackendCall(Struct, eq=False):
     """Telemetry for one call to a backend."""
 
     backend: str
     provider: str
     operation: str
     model: str
-    settings: dict[str, float | bool] = field(default_factory=dict)  # such as temperature
+    settings: dict[str, float | bool] = {}  # such as temperature
     began: float = field(default_factory=time.monotonic)
     ended: float = 0
     first_output: float = 0
     error: str = ""
     reasons: tuple[str, ...] = ()  # each choice's finish reason
-    tokens: dict[str, int] = field(default_factory=dict)  # by modality, with "output"
+    tokens: dict[str, int] = {}  # by modality, with "output"
     tokens_saved: int = 0
-    frames: Mapping[str, int] = field(default_factory=dict)  # by fate
+    frames: Mapping[str, int] = {}  # by fate
 
 
-@dataclass(eq=False, slots=True)
-class Stage:
+class Stage(Struct, eq=False):
     """One run of a stage of a request. As a context manager, it ends with the block."""
 
     name: str
@@ -67,8 +65,7 @@ class Trace:
         """End the request's spans. With tracing off there are none."""
 
 
-@dataclass(eq=False, slots=True)
-class RequestTelemetry:
+class RequestTelemetry(Struct, eq=False):
     """What one request adds to the metrics, the request log and its trace."""
 
     trace: Trace = field(default_factory=lambda: Trace({}))
@@ -83,9 +80,9 @@ class RequestTelemetry:
     began: float = field(default_factory=time.monotonic)
     ended: float = 0
     first_token_s: float | None = None
-    stages: list[Stage] = field(default_factory=list)
-    calls: list[BackendCall] = field(default_factory=list)
-    repairs: set[str] = field(default_factory=set)
+    stages: list[Stage] = []
+    calls: list[BackendCall] = []
+    repairs: set[str] = set()
 
     def stage(self, name: str) -> Stage:
         """Begin a stage of the request, for a `with` block."""
@@ -122,12 +119,17 @@ class RequestTelemetry:
         return seconds
 
     @property
-    def tokens(self) -> Counter[str]:
+    def tokens(self) -> dict[str, int]:
         """The tokens of all the request's backend calls, by modality."""
-        total: Counter[str] = Counter()
+        total: dict[str, int] = {}
         for call in self.calls:
-            total.update(call.tokens)
+            for modality, tokens in call.tokens.items():
+                total[modality] = total.get(modality, 0) + tokens
         return total
+
+    @property
+    def total_tokens(self) -> int:
+        return sum(self.tokens.values())
 
 
 def _covered_ms(spans: list[tuple[float, float]]) -> float:

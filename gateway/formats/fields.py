@@ -119,7 +119,8 @@ def parse_object(body: bytes | memoryview, repairs: list[Repair], param: str | N
         raise _too_deep() from None
     if not isinstance(document, dict):
         raise InvalidRequestError(f"{what} must be a JSON object.", param)
-    _check_depth(document)
+    if not isinstance(body, bytes) or body.count(b"{") + body.count(b"[") > MAX_DEPTH:
+        _check_depth(document)
     return document
 
 

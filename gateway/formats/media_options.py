@@ -2,7 +2,7 @@
 
 from gateway.core.errors import InvalidRequestError
 from gateway.core.options import NO_GATEWAY_OPTIONS, GatewayOptions
-from gateway.core.request import Json, SequenceClock
+from gateway.core.request import DEFAULT_CLOCK, Json, SequenceClock
 from gateway.formats.fields import optional, required, validated
 
 _VIDEO = "media_io_kwargs.video"
@@ -20,7 +20,7 @@ def parse_options(
     The fields that are read are removed from `fields`.
     """
     if _FIELDS.isdisjoint(fields):
-        return NO_GATEWAY_OPTIONS, SequenceClock(), {}
+        return NO_GATEWAY_OPTIONS, DEFAULT_CLOCK, {}
     given = optional(fields.pop("gateway", None), dict, "gateway") or {}
     io = optional(fields.pop("media_io_kwargs", None), dict, "media_io_kwargs") or {}
     processor = optional(fields.pop("mm_processor_kwargs", None), dict, "mm_processor_kwargs") or {}
@@ -29,7 +29,7 @@ def parse_options(
     fps = _limit(video.pop("fps", None), f"{_VIDEO}.fps")
     frames = _limit(video.pop("num_frames", None), f"{_VIDEO}.num_frames")
     soundtrack = processor.pop("use_audio_in_video", fields.pop("use_audio_in_video", None))
-    clock = SequenceClock()
+    clock = DEFAULT_CLOCK
     if has_sequence:
         clock, fps = SequenceClock(fps or 1.0, _indices(video.pop("frames_indices", None))), None
     if unused := sorted(video.keys() - _REDUNDANT):

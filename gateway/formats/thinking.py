@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from gateway.core.errors import InvalidRequestError
-from gateway.core.request import NO_THINKING_LIMIT, Json, ThinkingOptions
+from gateway.core.request import DEFAULT_THINKING, NO_THINKING_LIMIT, Json, ThinkingOptions
 from gateway.formats.fields import integer, optional, required
 
 _BUDGETS = (
@@ -55,7 +55,7 @@ def parse_thinking(fields: Json, notes: list[str]) -> ThinkingOptions:
     Of each option's spellings, the first that is set wins.
     """
     if _FIELDS.isdisjoint(fields):
-        return ThinkingOptions()
+        return DEFAULT_THINKING
     kwargs = optional(fields.get("chat_template_kwargs"), dict, "chat_template_kwargs") or {}
     top, template = _Section(fields), _Section(kwargs, "chat_template_kwargs.")
     anthropic, openai = top.section("thinking"), top.section("reasoning")

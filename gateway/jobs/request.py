@@ -120,7 +120,7 @@ class RequestRunner:
                 runtime.record_usage(context)
                 runtime.record(telemetry)
                 if account:
-                    await account.settle(telemetry.tokens.total())
+                    await account.settle(telemetry.total_tokens)
 
     async def _answer(self, start: StartInference, context: RequestContext) -> bytes:
         """Return the reply's body. Each model call has a time limit, and the waits have none."""

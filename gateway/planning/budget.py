@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from gateway.core.errors import ContextError
 from gateway.media.types import AudioSpec, ImageSpec, VideoSpec
@@ -16,8 +17,7 @@ DECODED_LIMIT = "the backend's cap on decoded media"
 Layout = Sequence[PlannedPart | PartNote]
 
 
-@dataclass(frozen=True)
-class TokenBudget:
+class TokenBudget(Struct, frozen=True):
     """What one backend's context has left for media, after the request's text."""
 
     backend: Capabilities

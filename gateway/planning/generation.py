@@ -1,6 +1,6 @@
 """Plan how one backend will generate: thinking, its budget, and the family's defaults."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from gateway.core.request import NO_THINKING_LIMIT, Json, Request, ThinkingOptions
 from gateway.families.template import has_omni_template, switch_in_text
@@ -14,8 +14,7 @@ _PENALTIES = ("presence_penalty", "frequency_penalty", "repetition_penalty")
 _FRAME_SAMPLING = ("fps", "num_frames", "do_sample_frames")  # of mm_processor_kwargs
 
 
-@dataclass(frozen=True)
-class GenerationSettings:
+class GenerationSettings(Struct, frozen=True):
     """The generation settings that the gateway decides for one request on one backend."""
 
     thinking: bool | None

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from gateway.core.errors import ContextError, MediaLimitError
 from gateway.core.media import MEDIA_KINDS
 from gateway.core.request import Request
@@ -66,18 +68,58 @@ def make_plan(
     `cautious` doubles the estimate for text, for a retry after a backend has said "too long".
     """
     _check_turns(request, backend)
+    template_tokens = TEMPLATE_TOKENS + TOOL_INSTRUCTION_TOKENS * bool(request.tools)
+    text_tokens = (template_tokens + request.text_tokens) * (1 + cautious)
+    budget = token_budget(text_tokens, request.max_tokens, backend)
+    if cautious and backend.server != "vllm":
+        budget = structs.replace(budget, soft_limit=budget.soft_limit / CAUTIOUS_MEDIA_RATIO)
+    parts, omitted, part_notes, cost = (
+        _fit_media(request, probed, items, budget, cautious=cautious)
+        if probed or items
+        else ([], [], [], 0)
+    )
+    notes = [*request.notes, *map(str, part_notes)]
+    loss = sum(note.loss for note in part_notes)
+
+    max_tokens, left = request.max_tokens, budget.available - cost
+    # max_tokens is a ceiling: Omni's card sets 20,480, which would rule out every 16k backend.
+    needed = max_tokens if max_tokens and request.ignore_eos else budget.answer_reserve
+    if 0 < left < needed:
+        loss += 1 - left / needed
+    prompt_tokens = text_tokens + cost
+    generation = plan_generation(request, backend, prompt_tokens, max_tokens)
+    return Plan(
+        backend=backend,
+        parts=parts,
+        omitted=omitted,
+        max_tokens=max_tokens,
+        generation=generation,
+        notes=notes + generation.notes,
+        losses=[str(note) for note in part_notes if note.loss],
+        loss=loss + len(generation.notes),
+        prompt_tokens=prompt_tokens + request.other_prompt_tokens,
+        text_fits=left > 0,
+        max_tokens_fits=not max_tokens or max_tokens <= left,
+    )
+
+
+def _fit_media(
+    request: Request,
+    probed: Sequence[ProbedMedia],
+    items: Sequence[AnalysedMedia],
+    budget: TokenBudget,
+    *,
+    cautious: bool,
+) -> tuple[list[PlannedPart], list[ProbedMedia], list[PartNote], int]:
+    """Return the parts to send, the media to omit, the notes on both, and the parts' tokens."""
+    backend = budget.backend
     drop_old = request.options.overflow == "drop_oldest"
     admitted = {
         entry.part.param for entry in within_item_limits(probed, backend, drop_old=drop_old)
     }
-    template_tokens = TEMPLATE_TOKENS + TOOL_INSTRUCTION_TOKENS * bool(request.tools)
-    text_tokens = (template_tokens + request.text_tokens) * (1 + cautious)
-    budget = token_budget(text_tokens, request.max_tokens, backend)
     kept = [item.for_family(backend.family) for item in items if item.part.param in admitted]
     if cautious:
         kept = [with_scaled_tokens(item, CAUTIOUS_RATIO) for item in kept]
-        if backend.server != "vllm":
-            budget = replace(budget, soft_limit=budget.soft_limit / CAUTIOUS_MEDIA_RATIO)
     kept = _within_slots(kept, budget, drop_old=drop_old)
     admitted = {item.part.param for item in kept}
     layout, binding_limit = _fit(kept, budget, may_degrade=drop_old)
@@ -101,30 +143,7 @@ def make_plan(
         for part in moved
         if request.messages[part.message].role == "tool" and not part.old
     ]
-    notes = [*request.notes, *map(str, part_notes)]
-    loss = sum(note.loss for note in part_notes)
-
-    cost = cost_of(layout)
-    max_tokens, left = request.max_tokens, budget.available - cost
-    # max_tokens is a ceiling: Omni's card sets 20,480, which would rule out every 16k backend.
-    needed = max_tokens if max_tokens and request.ignore_eos else budget.answer_reserve
-    if 0 < left < needed:
-        loss += 1 - left / needed
-    prompt_tokens = text_tokens + cost
-    generation = plan_generation(request, backend, prompt_tokens, max_tokens)
-    return Plan(
-        backend=backend,
-        parts=parts,
-        omitted=omitted,
-        max_tokens=max_tokens,
-        generation=generation,
-        notes=notes + generation.notes,
-        losses=[str(note) for note in part_notes if note.loss],
-        loss=loss + len(generation.notes),
-        prompt_tokens=prompt_tokens + request.other_prompt_tokens,
-        text_fits=left > 0,
-        max_tokens_fits=not max_tokens or max_tokens <= left,
-    )
+    return parts, omitted, part_notes, cost_of(layout)
 
 
 def text_bytes(request: Request, plan: Plan) -> int:

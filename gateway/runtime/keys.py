@@ -38,6 +38,7 @@ class KeyDirectory:
         self._rotations = Rotations()
         self._named_ids: set[str] = set()  # of the keys that `replaces` gives by their hashes
         self._seen: dict[str, KeyUse] = {}  # under this config, by each key's id
+        self._principals: dict[str, Principal] = {}  # of those keys, by each one's hash
         self._unwritten: set[KeyUse] = set()
         self._recorded: dict[str, frozenset[KeyRef]] = {}  # what this config last took over
         self._reported: set[str] = set()
@@ -49,7 +50,7 @@ class KeyDirectory:
         """Switch to a config's keys. `wait` then waits for the store's history."""
         self._keys, self._is_current = keys, False
         self._named_ids = {entry.ref.key_id for key in keys for entry in key.replaces}
-        self._seen, self._recorded, self._reported = {}, {}, set()
+        self._seen, self._principals, self._recorded, self._reported = {}, {}, {}, set()
         self._resolve()
         self._tried.clear()
         self._changed.set()
@@ -68,15 +69,19 @@ class KeyDirectory:
 
     def identify(self, token: str) -> Principal:
         """Return the principal whose key is `token`, or raise KeyRefusedError."""
+        # By its hash, so that the time of the lookup tells nothing of a key.
+        if principal := self._principals.get(digest := hashed(token.encode())):
+            return self._with_earlier(principal)
         try:
             principal = identify(self._keys, token)
         except KeyRefusedError:
             # A replaced key is refused, but shows where its entries are.
-            if self._named_ids and (key_id := key_id_of(hashed(token.encode()))) in self._named_ids:
+            if self._named_ids and (key_id := key_id_of(digest)) in self._named_ids:
                 self._note(key_id, owner_of(token), "")
             raise
-        if principal.key_id not in self._seen:
-            self._note(principal.key_id, principal.owner, principal.name)
+        self._note(principal.key_id, principal.owner, principal.name)
+        if self._keys:  # with none, any token would add an entry
+            self._principals[digest] = principal
         return self._with_earlier(principal)
 
     def principal_for(self, key_id: str, owner: str) -> Principal | None:

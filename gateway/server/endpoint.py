@@ -76,14 +76,14 @@ class Endpoint:
             await self._answer(http, runtime, account)
             if telemetry.error != CLIENT_LEFT and out.must_wait:
                 if account:  # for the headers
-                    await account.settle(telemetry.tokens.total(), ends=False)
+                    await account.settle(telemetry.total_tokens, ends=False)
                 out.describe(context)
                 await _send_in_time(out.send_all_but_tail(), http)
         finally:
             # Before the last bytes, since the client may send its next request at once.
             runtime.slots.release(principal.name, http)
             if account:
-                await account.settle(telemetry.tokens.total(), ends=True)
+                await account.settle(telemetry.total_tokens, ends=True)
         if telemetry.error != CLIENT_LEFT:
             out.describe(context)
             await (_send_in_time(out.finish(), http) if out.backlog_bytes else out.finish())

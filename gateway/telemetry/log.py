@@ -19,29 +19,49 @@ CLOSE_S = 2
 FORMAT = "%(asctime)s %(levelname)s %(message)s"
 
 
+class _RequestLine(msgspec.Struct, kw_only=True, omit_defaults=True):
+    time: str
+    request_id: str = ""
+    trace_id: str = ""
+    client: str = ""
+    key: str = ""
+    method: str = ""
+    route: str = ""
+    status: int
+    error: str = ""
+    model: str = ""
+    backends: list[str] = []
+    duration_s: float
+    first_token_s: float | None = None
+    stages_s: dict[str, float] = {}
+    tokens: dict[str, int] = {}
+    tokens_saved: int = 0
+    repairs: list[str] = []
+
+
 def format_request_line(telemetry: RequestTelemetry) -> bytes:
     """Return a request's log line, as JSON without its empty fields."""
     calls, first_s = telemetry.calls, telemetry.first_token_s
-    fields = {
-        "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-        "request_id": telemetry.id,
-        "trace_id": telemetry.trace.id,
-        "client": telemetry.client,
-        "key": telemetry.key,
-        "method": telemetry.method,
-        "route": telemetry.route,
-        "status": telemetry.status,
-        "error": telemetry.error,
-        "model": telemetry.model,
-        "backends": list(dict.fromkeys(call.backend for call in calls)),
-        "duration_s": round(telemetry.ended - telemetry.began, 4),
-        "first_token_s": None if first_s is None else round(first_s, 4),
-        "stages_s": {name: round(took, 4) for name, took in telemetry.stage_seconds.items()},
-        "tokens": dict(telemetry.tokens),
-        "tokens_saved": sum(call.tokens_saved for call in calls) or None,
-        "repairs": sorted(telemetry.repairs),
-    }
-    return msgspec.json.encode({k: v for k, v in fields.items() if v or v == 0}) + b"\n"
+    line = _RequestLine(
+        time=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        request_id=telemetry.id,
+        trace_id=telemetry.trace.id,
+        client=telemetry.client,
+        key=telemetry.key,
+        method=telemetry.method,
+        route=telemetry.route,
+        status=telemetry.status,
+        error=telemetry.error,
+        model=telemetry.model,
+        backends=list({call.backend: None for call in calls}),
+        duration_s=round(telemetry.ended - telemetry.began, 4),
+        first_token_s=None if first_s is None else round(first_s, 4),
+        stages_s={name: round(took, 4) for name, took in telemetry.stage_seconds.items()},
+        tokens=telemetry.tokens,
+        tokens_saved=sum([call.tokens_saved for call in calls]),
+        repairs=sorted(telemetry.repairs),
+    )
+    return msgspec.json.encode(line) + b"\n"
 
 
 class AsyncLogWriter:

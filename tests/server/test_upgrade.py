@@ -55,7 +55,7 @@ def answer_in(body):
 def parsed(reads):
     """The path and body of each complete request in these reads. No socket could fix the cuts."""
     config = uvicorn.Config(Mock(), ws="none", log_config=None, interface="asgi3")
-    protocol = bounded_protocol(30)(config, ServerState(), {}, _loop=Mock())
+    protocol = bounded_protocol(30)(config, ServerState(), {}, _loop=Mock(time=lambda: 0))
     protocol.connection_made(Mock(is_closing=lambda: False, get_extra_info=lambda name: None))
     cycles = []
     protocol._start_asgi_task = lambda cycle, app: cycles.append(cycle)

@@ -3,6 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from gateway.backends.vllm.raw_text import may_rebuild
 from gateway.config.capabilities import SERVER_NAMES
 from gateway.core.request import Request
@@ -106,7 +108,7 @@ def cut_choices(request: Request, parser: Parser, backend: Capabilities) -> list
 def plan_like(first: Plan, own: Plan) -> Plan | None:
     """Return a backend's plan with the first one's media and settings, unless it takes less."""
     budget = first.generation.budget if own.backend.thinking_budget else None
-    plan = replace(own, generation=replace(first.generation, budget=budget))
+    plan = replace(own, generation=structs.replace(first.generation, budget=budget))
     if [each.spec for each in first.parts] == [each.spec for each in own.parts]:
         return plan
     if own.loss - len(own.generation.notes) > first.loss - len(first.generation.notes):

@@ -13,6 +13,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from functools import partial
 
+from msgspec import structs
+
 from gateway.config.media import SpeechSettings
 from gateway.core.context import Progress, RequestContext, ResponseMetadata
 from gateway.core.errors import (
@@ -232,7 +234,9 @@ class Transcriber:
             )
         except _CutOffError as error:
             return error.reply
-        return reply if called else replace(reply, metadata=replace(reply.metadata, media_tokens=0))
+        if called:
+            return reply
+        return replace(reply, metadata=structs.replace(reply.metadata, media_tokens=0))
 
     async def _call(
         self, request: Request, sound: AudioInfo, backends: list[Upstream], context: RequestContext

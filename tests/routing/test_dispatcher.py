@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from gateway.core.errors import BackendBusyError
 from gateway.core.principal import Principal
@@ -107,5 +108,5 @@ async def test_a_lease_costs_what_its_backend_did(error, tokens, cost):
     traffic = Traffic(speed(decode=100))
     await traffic.send(LIGHT)
     (lease,) = traffic.leases
-    lease.call = replace(lease.call, error=error, tokens=tokens, began=5, ended=7)
+    lease.call = structs.replace(lease.call, error=error, tokens=tokens, began=5, ended=7)
     assert sum(final_cost(lease)) == pytest.approx(cost)

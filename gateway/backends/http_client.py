@@ -1,7 +1,7 @@
 """An HTTP/1.1 client for one server, on the parser that the gateway's own server uses.
 
-It does only what a backend needs: no redirects, cookies, proxies or compression. General clients
-cost several times as much for each request and each token (docs/performance.md).
+It does only what a backend needs: no redirects, cookies, proxies or compression. A general client
+takes a fifth of the gateway's time for a small request.
 """
 
 import asyncio
@@ -222,8 +222,8 @@ class HttpClient:
         self._idle: list[HttpConnection] = []  # the latest last
         self._busy: set[HttpConnection] = set()
         self._sweep: asyncio.TimerHandle | None = None
-        self._addresses: asyncio.Task[list[Any]] | None = None
-        self._resolved_at = 0.0
+        self._lookup: asyncio.Task[list[Any]] | None = None
+        self._looked_up_at = 0.0
         self._closed = False
 
     async def request(
@@ -295,7 +295,7 @@ class HttpClient:
         try:
             async with asyncio.timeout(self._connect_s):
                 tls = await asyncio.to_thread(_tls_context) if url.scheme == "https" else None
-                addresses = await asyncio.shield(self._resolve())
+                addresses = await self._addresses()
                 opened = await aiohappyeyeballs.start_connection(
                     addresses, happy_eyeballs_delay=_NEXT_ADDRESS_S
                 )
@@ -314,17 +314,20 @@ class HttpClient:
             connection.close()
         return connection
 
-    def _resolve(self) -> asyncio.Task[list[Any]]:
-        """Return the lookup of the server's addresses, which a burst of connections shares."""
-        lookup, now = self._addresses, time.monotonic()
-        failed = lookup and lookup.done() and (lookup.cancelled() or lookup.exception())
-        if lookup is None or failed or now - self._resolved_at > _ADDRESS_TTL_S:
+    async def _addresses(self) -> list[Any]:
+        """Return the server's addresses, each first in turn. A burst shares one lookup."""
+        if self._lookup is None or time.monotonic() - self._looked_up_at > _ADDRESS_TTL_S:
             loop, url = asyncio.get_running_loop(), self._url
-            lookup = loop.create_task(
-                loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
-            )
-            self._addresses, self._resolved_at = lookup, now
-        return lookup
+            finding = loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+            self._lookup, self._looked_up_at = loop.create_task(finding), time.monotonic()
+            self._lookup.add_done_callback(self._forget_if_failed)
+        found = await asyncio.shield(self._lookup)
+        found.append(found.pop(0))
+        return [found[-1], *found[:-1]]
+
+    def _forget_if_failed(self, lookup: asyncio.Task[list[Any]]) -> None:
+        if lookup.cancelled() or lookup.exception():
+            self._lookup = None
 
 
 @lru_cache

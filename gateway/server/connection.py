@@ -1,4 +1,4 @@
-"""A client's connection, as a request sees it: what ASGI does not offer, or offers at a cost."""
+"""A client's connection. It joins writes, and tells a request when its client has left."""
 
 import asyncio
 from collections.abc import Callable
@@ -28,18 +28,16 @@ class WriteBatch:
 
 
 class ClientConnection:
-    """Wraps a connection's transport, and joins its small writes, such as headers and a body."""
+    """Stands for the transport in uvicorn, and joins small writes, such as headers and a body."""
 
     def __init__(self, transport: asyncio.Transport, peer: str, batch: WriteBatch) -> None:
         self.peer = peer  # its address, which no proxy's header replaces
         self.abort, self.is_closing = transport.abort, transport.is_closing
+        self.backlog_bytes = transport.get_write_buffer_size
         self.on_lost: Callable[[], None] | None = None  # the running request's
         self._transport = transport
         self._batch = batch
         self._held = b""
-
-    def backlog_bytes(self) -> int:
-        return self._transport.get_write_buffer_size()
 
     def write(self, data: bytes) -> None:
         if len(self._held) + len(data) > MAX_HELD_BYTES:

@@ -34,6 +34,7 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
             self._connection = ClientConnection(
                 transport, self.client[0] if self.client else "", batch
             )
+            self.transport = cast(asyncio.Transport, self._connection)  # so writes keep their order
             # Each request's state starts as a copy of this.
             self.app_state = {**self.app_state, "connection": self._connection}
             self._head_due = self.loop.time() + stall_s
@@ -46,6 +47,9 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
                 self._running.disconnected = True
             if self._connection.on_lost:
                 self._connection.on_lost()
+
+        def eof_received(self) -> None:
+            self._connection.flush()  # the transport closes next, and its client may still read
 
         def data_received(self, data: bytes) -> None:
             self._head_bytes += len(data)  # reset when the headers end, and by body bytes
@@ -94,7 +98,7 @@ def bounded_protocol(stall_s: float) -> type[asyncio.Protocol]:
             self._first_byte_due = now + self.timeout_keep_alive
 
         def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-            cycle.transport, self._running = cast(asyncio.Transport, self._connection), cycle
+            self._running = cycle
             super()._start_asgi_task(cycle, app)
 
         def _parse(self, data: bytes | memoryview) -> None:

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from gateway.core.plain import PlainDeltaReader
 from tests.support import refusals, replies
+from tests.support.media import user
 from tests.support.serving import running_gateway, wait_until
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
@@ -15,6 +17,20 @@ pytestmark = pytest.mark.launch("bare", "parsers")
 @pytest.mark.parametrize("name", replies.SCRIPTS | replies.RAW_SCRIPTS)
 def test_the_reply_is_the_same_on_every_server(gateway, name, stream, step):
     replies.assert_script(gateway, name, stream=stream, step=step)
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_most_of_the_servers_events_are_plain_deltas(vllm, with_ids):
+    """Or a change in vLLM's chunks would only make streams cost more."""
+    script = {"reply": f"{'Hmm, so. ' * 20}\n</think>\n\n{'The tide is in. ' * 20}"}
+    reply = vllm.chat(user(), stream=True, return_token_ids=with_ids, vllm_xargs=script)
+    reader, decoded = PlainDeltaReader(), 0
+    events = [event + b"\n\n" for event in reply.data.split(b"\n\n") if b"{" in event]
+    for event in events:
+        if not reader.match(event):
+            reader.follow([json.loads(event.removeprefix(b"data:"))], between_events=True)
+            decoded += 1
+    assert decoded < len(events) / 10
 
 
 @pytest.mark.launch("parsers")

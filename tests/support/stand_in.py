@@ -268,6 +268,9 @@ async def stream_response(request, events):
             request.transport.abort()
             break
         else:
-            data = event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)
-            await response.write(f"data: {data}\n\n".encode())
+            # Compact, as vLLM's are, or the gateway would pass no delta on undecoded.
+            compact = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
+            await response.write(
+                f"data: {event if isinstance(event, str) else compact}\n\n".encode()
+            )
     return response

@@ -15,15 +15,13 @@ from gateway.core.media import Size
 
 _OUT_OF_MEMORY = 2
 _BLOCKING_SYNC = 4  # sleep while waiting. FFmpeg refuses a context with other flags
-# A context reserves a stack for each thread that the GPU can run, a heap, and a buffer for printf.
-_UNUSED_RESERVES = (0, 1, 2)
 _BLOCK_THREADS = 128
 
 
 class Gpu:
     """This process's context on one GPU, which FFmpeg shares. Use it from one thread.
 
-    It lasts as long as the process, since making one costs more CPU than decoding a clip.
+    It lasts as long as the process, so that no job pays for making it.
     """
 
     def __init__(self, number: int) -> None:
@@ -41,8 +39,6 @@ class Gpu:
         self._call("cuDevicePrimaryCtxSetFlags_v2", self._device, _BLOCKING_SYNC)
         self._call("cuDevicePrimaryCtxRetain", byref(context), self._device)
         self._call("cuCtxSetCurrent", context)
-        for limit in _UNUSED_RESERVES:
-            self._driver.cuCtxSetLimit(limit, c_size_t(0))  # a refusal only costs memory
         source = files(__package__).joinpath("scale.ptx").read_bytes()
         self._call("cuModuleLoadData", byref(module), source)
         self._call("cuModuleGetFunction", byref(self._kernel), module, b"scale")
@@ -75,7 +71,7 @@ class Gpu:
 
     def download(self, address: int, array: NDArray[Any]) -> None:
         data, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
-        self._call("cuCtxSynchronize")  # this sleeps, where the copy would spin
+        self._call("cuCtxSynchronize")  # the context makes this wait asleep
         self._call("cuMemcpyDtoH_v2", data, c_uint64(address), size)
 
     def launch(self, size: Size, arguments: Sequence[int]) -> None:

@@ -1,7 +1,7 @@
 """Make the tables by which the GPU scales a frame and converts its colours. No I/O.
 
 A tap is a byte's offset and its weight. The filters are FFmpeg's, so that a frame comes out as it
-does in software. NVDEC's own scaler is not used, since it does not filter away fine detail.
+does in software.
 """
 
 from collections.abc import Callable

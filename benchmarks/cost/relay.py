@@ -1,4 +1,4 @@
-"""The least that a Python proxy can do: the gateway's own HTTP libraries, passing bytes unread.
+"""A bare Python proxy: uvicorn and aiohttp, passing bytes unread.
 
 Usage: python -m benchmarks.cost.relay PORT BACKEND_URL
 """

@@ -222,6 +222,7 @@ class HttpClient:
         self._idle: list[HttpConnection] = []  # the latest last
         self._busy: set[HttpConnection] = set()
         self._sweep: asyncio.TimerHandle | None = None
+        self._tls: ssl.SSLContext | None = None
         self._lookup: asyncio.Task[list[Any]] | None = None
         self._looked_up_at = 0.0
         self._closed = False
@@ -294,16 +295,17 @@ class HttpClient:
         url, loop = self._url, asyncio.get_running_loop()
         try:
             async with asyncio.timeout(self._connect_s):
-                tls = await asyncio.to_thread(_tls_context) if url.scheme == "https" else None
+                if url.scheme == "https" and not self._tls:
+                    self._tls = await asyncio.to_thread(_tls_context)
                 addresses = await self._addresses()
                 opened = await aiohappyeyeballs.start_connection(
                     addresses, happy_eyeballs_delay=_NEXT_ADDRESS_S
                 )
-                name = (url.raw_host or "").rstrip(".") if tls else None
+                name = (url.raw_host or "").rstrip(".") if self._tls else None
                 _, connection = await loop.create_connection(
                     lambda: HttpConnection(self._release),
                     sock=opened,
-                    ssl=tls,
+                    ssl=self._tls,
                     server_hostname=name,
                 )
         except (OSError, UnicodeError) as error:  # the latter for a name that DNS cannot hold

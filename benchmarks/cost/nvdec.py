@@ -79,7 +79,7 @@ async def nvdec(bench: Bench) -> list[Figure]:
         scratch = Path(folder, "clip.mp4")
         costs = [*await _clips(bench), *await _dense_scan(bench, scratch)]
         memory = await _gpu_memory(bench, scratch)
-        return [*costs, *memory, *(_fidelity(bench, name, scratch) for name in ENCODINGS)]
+        return [*costs, *memory, *_fidelities(bench, scratch)]
 
 
 async def _clips(bench: Bench) -> list[Figure]:
@@ -149,6 +149,16 @@ async def _gpu_memory(bench: Bench, path: Path) -> list[Figure]:
         Figure("A worker's GPU memory, idle", "MiB", runs={NVDEC: idle}),
         Figure("That worker's own memory", "peak MB", runs={NVDEC: peak_mb}),
     ]
+
+
+def _fidelities(bench: Bench, path: Path) -> Iterator[Figure]:
+    for name in ENCODINGS:
+        try:
+            yield _fidelity(bench, name, path)
+        except NvdecError as error:
+            if error.reason != "unsupported":
+                raise
+            print(f"Skipped {name}: {error}.", file=sys.stderr)
 
 
 def _fidelity(bench: Bench, name: str, path: Path) -> Figure:

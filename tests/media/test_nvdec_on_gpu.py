@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 from fractions import Fraction
-from functools import partial
+from functools import cache, partial
 
 import av
 import numpy as np
@@ -50,6 +50,27 @@ def _needs_gpu():
 def _no_pause(monkeypatch):
     """One test's failure must not keep the next from the GPU."""
     monkeypatch.setattr("gateway.media.nvdec.queue.PAUSE_S", 0)
+
+
+# Byte 24 of the driver's answer says whether it decodes codec 11, in 4:2:0.
+_ASK_FOR_AV1 = """
+import ctypes
+from gateway.media.nvdec.cuda import open_gpu
+open_gpu(0)
+caps = (ctypes.c_int * 32)(11, 1)
+assert ctypes.CDLL("libnvcuvid.so.1").cuvidGetDecoderCaps(caps) == 0
+print(bytes(caps)[24])
+"""
+
+
+@cache
+def has_av1():
+    return bool(int(subprocess.check_output([sys.executable, "-c", _ASK_FOR_AV1])))
+
+
+def skip_if_unable(name):
+    if "AV1" in name and not has_av1():
+        pytest.skip("this GPU has no AV1 decoder")
 
 
 class Served:
@@ -138,6 +159,7 @@ DECODED = {
 
 @pytest.mark.parametrize("name", DECODED)
 def test_the_gpu_gives_the_frames_that_software_does(gpu, software, name):
+    skip_if_unable(name)
     data, before = DECODED[name](), gpu.fallbacks()
     (ours, our_notes), (theirs, their_notes) = gpu.send(data), software.send(data)
     assert gpu.fallbacks() == before
@@ -184,6 +206,13 @@ def test_what_the_gpu_cannot_decode_goes_to_software(gpu, software, name):
     assert our_notes == their_notes
 
 
+def test_av1_falls_back_only_on_a_gpu_that_lacks_it(gpu):
+    before = gpu.fallbacks(reason="unsupported")
+    seen, _ = gpu.send(clip(**AV1))
+    assert [number_on(picture) for picture in seen.pictures] == [0, 5, 10, 15]
+    assert gpu.fallbacks(reason="unsupported") - before == (not has_av1())
+
+
 def test_frames_of_exactly_max_pixels_stay_on_the_gpu(start):
     served = Served(start, decoder="nvdec", nvdec={"max_pixels": 1920 * 1080})
     served.send(video(0.1, size=(1080, 1920)))
@@ -205,8 +234,9 @@ print(json.dumps([list(screen.screen_frames(frames))[1].tiles.tolist() for frame
 """
 
 
-@pytest.mark.parametrize("encoding", [{}, AV1], ids=["H.264", "AV1"])
-def test_a_scan_finds_a_change_in_the_same_place_when_turned(tmp_path, encoding):
+@pytest.mark.parametrize(("name", "encoding"), [("H.264", {}), ("AV1", AV1)])
+def test_a_scan_finds_a_change_in_the_same_place_when_turned(tmp_path, name, encoding):
+    skip_if_unable(name)
     (path := tmp_path / "turned").write_bytes(clip(rotation=90, **encoding))
     script = [sys.executable, "-c", _SCREEN, path]
     ours, theirs = np.array(json.loads(subprocess.check_output(script)))

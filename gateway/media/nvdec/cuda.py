@@ -15,6 +15,8 @@ from gateway.core.media import Size
 
 _OUT_OF_MEMORY = 2
 _BLOCKING_SYNC = 4  # sleep while waiting. FFmpeg refuses a context with other flags
+# Half of a context's memory is for its threads' stacks, a heap and printf. No kernel here uses them.
+_UNUSED_RESERVES = (0, 1, 2)
 _BLOCK_THREADS = 128
 
 
@@ -39,6 +41,8 @@ class Gpu:
         self._call("cuDevicePrimaryCtxSetFlags_v2", self._device, _BLOCKING_SYNC)
         self._call("cuDevicePrimaryCtxRetain", byref(context), self._device)
         self._call("cuCtxSetCurrent", context)
+        for limit in _UNUSED_RESERVES:
+            self._driver.cuCtxSetLimit(limit, c_size_t(0))  # a refusal only costs memory
         source = files(__package__).joinpath("scale.ptx").read_bytes()
         self._call("cuModuleLoadData", byref(module), source)
         self._call("cuModuleGetFunction", byref(self._kernel), module, b"scale")

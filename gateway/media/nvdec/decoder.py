@@ -4,6 +4,7 @@ FFmpeg reads the headers and orders the frames, as it does in software. Whatever
 `NvdecError`, so that software alone decides what a damaged or unusual file shows.
 """
 
+import errno
 from bisect import bisect_left
 from collections.abc import Generator
 from contextlib import ExitStack, closing
@@ -80,7 +81,11 @@ class NvdecDecoder:
                         self._coded_sizes.add((codec.width, codec.height))
                         yield from pictures
             except (av.FFmpegError, MediaError) as error:
-                raise self._explain(NvdecError("decode_error", str(error))) from None
+                # FFmpeg's AV1 decoder has no software to fall back to.
+                refused = getattr(error, "errno", None) == errno.ENOSYS
+                raise self._explain(
+                    _refusal() if refused else NvdecError("decode_error", str(error))
+                ) from None
 
     def _open(self, stream: av.VideoStream, cuda: HWAccel, frame: int) -> VideoCodecContext:
         codec = stream.codec_context
@@ -112,7 +117,7 @@ class NvdecDecoder:
 
     def _check_frame(self, picture: av.VideoFrame) -> None:
         if picture.sw_format is None:
-            raise self._explain(NvdecError("unsupported", "the GPU refuses its profile or size"))
+            raise self._explain(_refusal())
         if picture.sw_format.name not in _GPU_FORMATS:
             raise NvdecError("unsupported", "its colour is not 4:2:0 in 8 or 10 bits")
         size = picture.width, picture.height
@@ -134,3 +139,7 @@ class NvdecDecoder:
         if self._gpu.free_bytes < _MIN_FREE_BYTES + _MAX_BYTES_PER_PIXEL * self._index.pixels:
             return NvdecError("out_of_memory", "the GPU has too little memory free")
         return error
+
+
+def _refusal() -> NvdecError:
+    return NvdecError("unsupported", "the GPU refuses its codec, profile or size")

@@ -15,7 +15,7 @@ from gateway.core.media import Size
 
 _OUT_OF_MEMORY = 2
 _BLOCKING_SYNC = 4  # sleep while waiting. FFmpeg refuses a context with other flags
-# Half of a context's memory is for its threads' stacks, a heap and printf. No kernel here uses them.
+# Half of a context's memory is for its threads' stacks, a heap and printf. Decoding needs none.
 _UNUSED_RESERVES = (0, 1, 2)
 _BLOCK_THREADS = 128
 

@@ -45,7 +45,7 @@ _JSON = "application/json"
 ErrorReader = Callable[[int, Any], BackendError]  # of a response's status and body
 
 
-class Form(NamedTuple):
+class FormBody(NamedTuple):
     """A multipart body, which only a gateway takes."""
 
     body: StreamedBody
@@ -122,13 +122,13 @@ class Connection:
     async def _send(
         self,
         url: str,
-        payload: Json | Form | None,
+        payload: Json | FormBody | None,
         read_timeout_s: float | None,
         tracing: TraceHeaders = _NO_HEADERS,
     ) -> HttpConnection:
         """Send a POST, or a GET if there is no payload, and return the response, for `with`."""
         body: bytes | StreamedBody | None = None
-        if isinstance(payload, Form):
+        if isinstance(payload, FormBody):
             body, tracing = payload.body, {**tracing, "Content-Type": payload.content_type}
         elif payload is not None:
             body, tracing = encode_body(payload), {**tracing, "Content-Type": _JSON}
@@ -176,7 +176,7 @@ class Connection:
 
     def chat(
         self,
-        payload: Json | Form,
+        payload: Json | FormBody,
         read_timeout_s: float | None,
         tracing: TraceHeaders = _NO_HEADERS,
         route: str = "chat/completions",
@@ -195,7 +195,7 @@ class Connection:
     def stream(
         self,
         url: str,
-        payload: Json | Form,
+        payload: Json | FormBody,
         read_timeout_s: float | None,
         tracing: TraceHeaders,
         on_comment: Callable[[bytes], None] | None = None,
@@ -210,7 +210,7 @@ class Connection:
     async def _batches(
         self,
         url: str,
-        payload: Json | Form,
+        payload: Json | FormBody,
         read_timeout_s: float | None,
         tracing: TraceHeaders,
         on_comment: Callable[[bytes], None] | None = None,

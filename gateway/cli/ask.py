@@ -13,7 +13,7 @@ from aiohttp import FormData
 from rich.console import Console
 
 from gateway.backends.base import Attachment
-from gateway.backends.http import Connection, Form
+from gateway.backends.http import Connection, FormBody
 from gateway.cli.client import (
     CUT_OFF_NOTE,
     KEY_HINT,
@@ -105,7 +105,7 @@ def _json(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -
     return chat_body(parts, question, fields)
 
 
-def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -> Form:
+def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -> FormBody:
     """Return a form, which is read from the files as it is sent."""
     form = FormData({"request": msgspec.json.encode(fields).decode()}, quote_fields=False)
     form.add_field("prompt", question)
@@ -115,7 +115,7 @@ def _form(files: Sequence[str], question: str, fields: Json, stack: ExitStack) -
         else:
             attach(form, stack.enter_context(_open(name)), _sent_name(name))
     body = form()
-    return Form(body, body.content_type)
+    return FormBody(body, body.content_type)
 
 
 def _file_part(name: str, scratch: Path) -> Json:

@@ -186,11 +186,11 @@ class Connection:
         return self.stream(f"{self.api}/{route}", payload, read_timeout_s, tracing, on_comment)
 
     def chat_with_plain_deltas(
-        self, payload: Json, tracing: TraceHeaders
+        self, payload: Json, tracing: TraceHeaders, plain: PlainDeltaReader
     ) -> AsyncGenerator[RawBatch, None]:
         """Yield a chat's reply, leaving a read that holds one plain delta undecoded."""
         url = f"{self.api}/chat/completions"
-        return self._batches(url, payload, None, tracing, plain=PlainDeltaReader())
+        return self._batches(url, payload, None, tracing, plain=plain)
 
     def stream(
         self,
@@ -227,7 +227,7 @@ class Connection:
             else:
                 yield [await self._read_object(response)]
                 return
-            while received := await response.read():
+            while received := await response.read(plain.pass_on if plain else None):
                 if plain and (delta := plain.match(received)):
                     yield delta
                     continue

@@ -57,6 +57,7 @@ class HttpConnection(asyncio.Protocol):
         self.on_body = self._body.extend  # so that the parser calls no Python for a token
         self._parser: HttpResponseParser | None = HttpResponseParser(self)
         self._waiter: asyncio.Future[None] | None = None
+        self._intercept: Callable[[bytes], bool] | None = None
         self._timeout_s: float | None = None
         self._failure = ""
         self._write_paused = self._read_paused = False
@@ -109,11 +110,17 @@ class HttpConnection(asyncio.Protocol):
             raise _AnsweredError
         self._transport.write(piece)
 
-    async def read(self) -> bytes:
-        """Return up to READ_BYTES of the body as soon as there are any, or none at its end."""
-        body = self._body
-        while not (body or self._complete):
-            await self._changed()
+    async def read(self, intercept: Callable[[bytes], bool] | None = None) -> bytes:
+        """Return up to READ_BYTES of the body as soon as there are any, or none at its end.
+
+        While this waits, `intercept` is offered what arrives. If it takes that, the wait goes on.
+        """
+        body, self._intercept = self._body, intercept
+        try:
+            while not (body or self._complete):
+                await self._changed()
+        finally:
+            self._intercept = None
         data = bytes(body[:READ_BYTES])
         del body[:READ_BYTES]
         if self._read_paused and len(body) < READ_BYTES:
@@ -144,6 +151,8 @@ class HttpConnection(asyncio.Protocol):
             return
         if (has := len(self._body)) > had:
             self._head_bytes = 0
+            if has <= READ_BYTES and self._is_intercepted():
+                return
             if has > 2 * READ_BYTES and not self._read_paused:
                 self._read_paused = True
                 self._transport.pause_reading()
@@ -179,6 +188,20 @@ class HttpConnection(asyncio.Protocol):
 
     def on_message_complete(self) -> None:
         self._complete = bool(self.status)
+
+    def _is_intercepted(self) -> bool:
+        """Offer the body so far to the read that waits, and return True if nothing is left."""
+        waiter = self._waiter
+        if not (self._intercept and waiter) or waiter.done() or self._complete:
+            return False
+        try:
+            taken = self._intercept(bytes(self._body))
+        except Exception as error:
+            waiter.set_exception(error)
+            return False
+        if taken:
+            self._body.clear()
+        return taken
 
     def _changed(self) -> asyncio.Future[None]:
         """Return a future for the next change of state, or raise if there can be none."""

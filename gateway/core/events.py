@@ -5,7 +5,7 @@ not act on ride beside them, and come back to the client as they were sent.
 """
 
 from collections.abc import AsyncGenerator, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct  # made for every token, in a fraction of a dataclass's time
 
@@ -122,7 +122,17 @@ class Chunk(Struct):
     last: bool = False  # it holds every choice's Finish, and the whole request's usage
 
 
-ChunkStream = AsyncGenerator[list[Chunk], None]  # chunks that arrived together come together
+class ChunkSink(Protocol):
+    """Takes a stream's chunks at once, in place of their being yielded."""
+
+    def is_ready(self) -> bool: ...
+
+    def put(self, chunks: list[Chunk]) -> None: ...
+
+
+# Chunks that arrived together come together. Its reader may send it a sink, to use until it next
+# yields. A flow that reads it with `async for` sends none, and so sees every chunk.
+ChunkStream = AsyncGenerator[list[Chunk], ChunkSink | None]
 
 
 def events_in(chunks: Iterable[Chunk]) -> Iterator[Event]:

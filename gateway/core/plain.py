@@ -5,6 +5,7 @@ encoding, cut at those places, is a template for those that follow.
 """
 
 import re
+from collections.abc import Callable
 from operator import countOf
 from typing import Any
 
@@ -19,13 +20,14 @@ _FROM_TEXT = re.compile(rb'("(?:[^"\\]++|\\.)++")([^\[]*+)(?:\[(0|[1-9]\d{0,9})\
 _decode_text = msgspec.json.Decoder(str).decode
 
 
-class PlainDelta(msgspec.Struct, gc=False):
+class PlainDelta(msgspec.Struct):
     """A raw chunk that repeats the one before it, but for its text and its token id."""
 
     event: bytes  # as the server sent it
     field: str  # that holds the text
     text: str
     token: int | None
+    reader: "PlainDeltaReader"
 
     def as_chunk(self) -> RawChunk:
         """Return the whole chunk, with any change that has been made to these fields."""
@@ -67,9 +69,16 @@ def plain_delta(chunk: RawChunk, *, with_token: bool = False) -> RawChunk:
 
 
 class PlainDeltaReader:
-    """Recognises a read that holds one plain delta and nothing else."""
+    """Recognises a read that holds one plain delta and nothing else.
 
-    def __init__(self) -> None:
+    Whoever is given one of its deltas may set `sink`. While all wait for the next, that is then
+    offered it straight from the socket, and no coroutine runs unless it declines.
+    """
+
+    def __init__(self, rewrite: Callable[[PlainDelta], bool] | None = None) -> None:
+        """`rewrite` changes each delta, or returns False if that takes the whole chunk."""
+        self.sink: Callable[[PlainDelta], bool] | None = None
+        self._rewrite = rewrite
         self._head = b""  # the template up to the text, or none if there is no template
         self._rest: tuple[bytes, bytes | None] = b"", None
         self._field = ""
@@ -88,7 +97,12 @@ class PlainDeltaReader:
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None  # the whole event will fail in the same way
         self._misses = 0
-        return PlainDelta(received, self._field, text, int(found[3]) if found[3] else None)
+        delta = PlainDelta(received, self._field, text, int(found[3]) if found[3] else None, self)
+        return delta if not self._rewrite or self._rewrite(delta) else None
+
+    def pass_on(self, received: bytes) -> bool:
+        """Return True if these bytes are a plain delta, and the sink has taken it."""
+        return bool(self.sink and (delta := self.match(received)) and self.sink(delta))
 
     def follow(self, chunks: list[RawChunk], *, between_events: bool) -> None:
         """Take the template from a read that did not match, if it held one plain chunk.

@@ -14,7 +14,7 @@ from gateway.backends.cache_salt import remove_cache_hits
 from gateway.config.settings import Timeouts
 from gateway.core.context import RequestContext
 from gateway.core.errors import BackendError, GatewayError, drop_traceback
-from gateway.core.events import Chunk, Finish, Usage, events_in
+from gateway.core.events import Chunk, ChunkSink, Finish, Usage, events_in
 from gateway.core.plain import PlainDelta, RawBatch, chunks_of
 from gateway.core.request import Json
 from gateway.core.telemetry import CANCELLED, BackendCall
@@ -67,6 +67,7 @@ class ModelCall:
         batches = send(headers) if send else backend.chat(payload, headers, raw=raw, task=task)
         self._reply = TimedReply(batches, lease, limits, streamed=bool(payload.get("stream")))
         self.receive = self._reply.next  # bound once, since every chunk calls it
+        self.sink: ChunkSink | None = None  # takes plain deltas while `receive` waits
 
     def continued(
         self,
@@ -106,6 +107,8 @@ class ModelCall:
             if isinstance(batch, PlainDelta) and (chunk := self.parser.feed_plain(batch)):
                 self._raw_chunks += 1
                 chunks.append(chunk)
+                if self._telemetry.first_output:
+                    batch.reader.sink = self._pass_on
             else:
                 raw = chunks_of(batch)
                 self._raw_chunks += len(raw)
@@ -172,8 +175,19 @@ class ModelCall:
         finally:
             self._end(error)
 
+    def _pass_on(self, delta: PlainDelta) -> bool:
+        """Parse a plain delta into the sink, or return False and change nothing."""
+        sink, parser = self.sink, self.parser
+        if not (sink and sink.is_ready()) or parser.runs or not (chunk := parser.feed_plain(delta)):
+            return False
+        self._raw_chunks += 1
+        self._parsed_chunks += 1
+        self._reply.heard()
+        sink.put([chunk])
+        return True
+
     def _end(self, error: BaseException | None) -> None:
-        call = self._telemetry
+        call, self.sink = self._telemetry, None
         call.ended = time.monotonic()
         if isinstance(error, Exception):
             call.error = error.code if isinstance(error, GatewayError) else GatewayError.code

@@ -116,7 +116,7 @@ class Engine:
                         if parser.runs:
                             await call.check_output()
                         if output.started or (chunks := output.hold(chunks)):
-                            yield chunks
+                            call.sink = yield chunks
                     last = await call.close()
                 self._router.succeeded(
                     lease, call.written, time.monotonic(), timed=call.timed, prompt_tokens=call.read

@@ -91,6 +91,10 @@ class TimedReply:
             self._stop_timer()  # the next deadline may be sooner
         return chunks
 
+    def heard(self) -> None:
+        """Start the silence anew, since a token has gone by while `next` waits."""
+        self._asked_at = time.monotonic()
+
     def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()

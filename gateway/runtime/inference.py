@@ -15,6 +15,7 @@ from gateway.core.errors import (
     drop_traceback,
     is_disk_full,
 )
+from gateway.core.events import ChunkSink
 from gateway.core.request import Request
 from gateway.engine.interface import Generator
 from gateway.formats.base import Decoded, Encoder, WireFormat
@@ -82,14 +83,25 @@ class Inference:
         flow: Generator = services.transcriber if request.transcription else services.chat
         return cls(request, encoder, flow, context)
 
-    async def run(self, write: Callable[[bytes], Awaitable[None]]) -> bytes:
-        """Write a stream's events as they come. Return its last events, or the reply's body."""
+    async def run(
+        self, write: Callable[[bytes], Awaitable[None]], sink: ChunkSink | None = None
+    ) -> bytes:
+        """Write a stream's events as they come. Return its last events, or the reply's body.
+
+        `sink` encodes and writes with no wait. The reply may use it after the first write.
+        """
         context, feed = self.context, self.encoder.feed
         prepared = await self.generator.prepare(self.request, context)
         async with aclosing(self.generator.generate(prepared, context)) as reply:
-            async for chunks in reply:
+            offered = None
+            while True:
+                try:
+                    chunks = await reply.asend(offered)
+                except StopAsyncIteration:
+                    break
                 if events := feed(chunks):
                     await write(events)
+                    offered = sink
         # Before the client hears of the end, since it may continue from this reply at once.
         await self.encoder.save(prepared.request.media, context)
         return self.encoder.finish(context.metadata)

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Scope, Send
 from gateway.auth.limiter import Account
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError
+from gateway.core.events import Chunk
 from gateway.formats.base import Encoder, WireFormat
 from gateway.server.connection import ClientConnection
 
@@ -78,6 +79,16 @@ class Responder:
             await self._start()
         self._wrote_at = time.monotonic()
         await self._send_chunk({"type": "http.response.body", "body": events, "more_body": True})
+
+    def is_ready(self) -> bool:
+        """Return True if a stream that has begun can be written to with no wait."""
+        return not self._connection.backlog_bytes()
+
+    def put(self, chunks: list[Chunk]) -> None:
+        """Encode and write a stream's chunks, as one chunk of HTTP's. ASGI can only be awaited."""
+        if self.encoder and (events := self.encoder.feed(chunks)):
+            self._wrote_at = time.monotonic()
+            self._connection.write(b"%x\r\n%b\r\n" % (len(events), events))
 
     async def relay(self, app: ASGIApp, scope: Scope, context: RequestContext) -> None:
         """Run an ASGI app, and send what it writes as this response."""

@@ -223,6 +223,28 @@ async def test_silence_times_out(reply):
             await server.get(timeout_s=0.05)
 
 
+async def intercepted(intercept):
+    """Read two pieces, each of which arrives while the read waits."""
+    async with serving(CHUNKED) as server:
+        with await server.client.request(server.url, None, {}, None) as response:
+            reading = asyncio.create_task(response.read(intercept))
+            for piece in (b"1\r\na\r\n", b"1\r\nb\r\n"):
+                await asyncio.sleep(0)
+                response.data_received(piece)
+            return await reading
+
+
+@on_both_loops
+async def test_a_read_goes_on_past_what_is_intercepted():
+    assert await intercepted(lambda data: data == b"a") == b"b"
+
+
+@on_both_loops
+async def test_a_read_raises_what_its_intercept_does():
+    with pytest.raises(BackendError, match="It broke"):
+        await intercepted(Mock(side_effect=BackendError("It broke.")))
+
+
 @on_both_loops
 async def test_a_body_that_nobody_reads_waits_at_the_server():
     size = 64 * 2**20

@@ -116,7 +116,7 @@ class Reads(Connection):
         self._reads = iter(reads)
 
     async def _send(self, *_):
-        async def read():
+        async def read(intercept):
             return next(self._reads, b"")
 
         return nullcontext(Mock(status=200, content_type=b"text/event-stream", read=read))

@@ -15,7 +15,7 @@ from gateway.backends.vllm.raw_text import RawTextRewriter, Vocabulary, may_rebu
 from gateway.config import versions
 from gateway.config.capabilities import PartialCapabilities
 from gateway.core.errors import BackendError, BackendInternalError
-from gateway.core.plain import PlainDelta, RawBatch, chunks_of
+from gateway.core.plain import PlainDelta, PlainDeltaReader, RawBatch, chunks_of
 from gateway.core.request import Json, Task
 from gateway.planning.capabilities import Capabilities
 
@@ -79,7 +79,7 @@ class VllmBackend:
     ) -> AsyncGenerator[RawBatch, None]:
         if raw and may_rebuild(payload):
             return self._raw_chat(payload, headers)
-        return self._connection.chat_with_plain_deltas(payload, headers)
+        return self._connection.chat_with_plain_deltas(payload, headers, PlainDeltaReader())
 
     async def _media_chat(
         self, payload: Json, headers: TraceHeaders, raw: bool
@@ -114,13 +114,13 @@ class VllmBackend:
         """Yield the reply with its text rebuilt from token ids, bypassing the server's parsers."""
         text = RawTextRewriter(self._vocabulary(payload["model"]), payload)
         with_ids = payload | {"return_token_ids": True}
-        async with aclosing(self._connection.chat_with_plain_deltas(with_ids, headers)) as batches:
+        plain = PlainDeltaReader(text.rewrite_plain)
+        reply = self._connection.chat_with_plain_deltas(with_ids, headers, plain)
+        async with aclosing(reply) as batches:
             async for batch in batches:
-                if isinstance(batch, PlainDelta) and text.rewrite_plain(batch):
-                    yield batch
-                    continue
-                await text.rewrite(chunks := chunks_of(batch))
-                yield chunks
+                if not isinstance(batch, PlainDelta):
+                    await text.rewrite(batch)
+                yield batch
 
     def _vocabulary(self, model: str) -> Vocabulary:
         if model not in self._vocabularies:

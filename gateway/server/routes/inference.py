@@ -79,12 +79,14 @@ async def _reply(inference: Inference, http: HttpContext) -> None:
     encoder, stream = inference.encoder, inference.request.stream
     http.out.encoder = encoder
     reporting = http.flag("progress")
-    running = _run_with_progress(inference, http) if reporting else inference.run(http.stream)
+    running = (
+        _run_with_progress(inference, http) if reporting else inference.run(http.stream, http.out)
+    )
     if not stream:
         http.out.set_body(await running, encoder.content_type)
         return
     with http.heartbeat(encoder):
-        # In a task of its own, or each token would resume every coroutine that led here.
+        # In a task of its own, or each yield would resume every coroutine that led here.
         http.out.end_stream(await asyncio.create_task(running))
 
 

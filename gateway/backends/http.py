@@ -43,6 +43,7 @@ _MIN_SECRET_CHARS = 8  # a shorter key, such as EMPTY, could be a word of the me
 _NO_HEADERS: TraceHeaders = {}
 _JSON = "application/json"
 ErrorReader = Callable[[int, Any], BackendError]  # of a response's status and body
+_Decoded = AsyncGenerator[list[Json], None]  # batches that hold no plain delta
 
 
 class FormBody(NamedTuple):
@@ -181,9 +182,10 @@ class Connection:
         tracing: TraceHeaders = _NO_HEADERS,
         route: str = "chat/completions",
         on_comment: Callable[[bytes], None] | None = None,
-    ) -> AsyncGenerator[list[Json], None]:
+    ) -> _Decoded:
         """Yield the reply of one of OpenAI's routes."""
-        return self.stream(f"{self.api}/{route}", payload, read_timeout_s, tracing, on_comment)
+        url = f"{self.api}/{route}"
+        return cast(_Decoded, self._batches(url, payload, read_timeout_s, tracing, on_comment))
 
     def chat_with_plain_deltas(
         self, payload: Json, tracing: TraceHeaders, plain: PlainDeltaReader
@@ -192,20 +194,9 @@ class Connection:
         url = f"{self.api}/chat/completions"
         return self._batches(url, payload, None, tracing, plain=plain)
 
-    def stream(
-        self,
-        url: str,
-        payload: Json | FormBody,
-        read_timeout_s: float | None,
-        tracing: TraceHeaders,
-        on_comment: Callable[[bytes], None] | None = None,
-    ) -> AsyncGenerator[list[Json], None]:
-        """Yield the reply's chunks, a batch for each read. A non-streaming reply is one chunk.
-
-        Leaving before the reply's end closes the connection, and the server stops the model.
-        """
-        batches = self._batches(url, payload, read_timeout_s, tracing, on_comment)
-        return cast("AsyncGenerator[list[Json], None]", batches)
+    def stream(self, url: str, payload: Json, tracing: TraceHeaders) -> _Decoded:
+        """Yield the reply of a server's own route."""
+        return cast(_Decoded, self._batches(url, payload, None, tracing))
 
     async def _batches(
         self,
@@ -216,6 +207,10 @@ class Connection:
         on_comment: Callable[[bytes], None] | None = None,
         plain: PlainDeltaReader | None = None,
     ) -> AsyncGenerator[RawBatch, None]:
+        """Yield the reply's chunks, a batch for each read. A non-streaming reply is one chunk.
+
+        Leaving before the reply's end closes the connection, and the server stops the model.
+        """
         with await self._send(url, payload, read_timeout_s, tracing) as response:
             if response.status != 200:
                 raise await self._refusal(response)

@@ -171,7 +171,7 @@ class OllamaBackend:
             )
         writer = ChunkWriter(body["model"], stream=body["stream"])
         try:
-            async with aclosing(self._connection.stream(url, body, None, headers)) as batches:
+            async with aclosing(self._connection.stream(url, body, headers)) as batches:
                 async for replies in batches:
                     yield list(map(writer.write, replies))
         except BackendRefusedError:

@@ -141,7 +141,8 @@ class HttpConnection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        assert self._parser, "a connection that has failed reads no more"
+        if not self._parser:  # TLS may still hand on what it had decrypted
+            return
         had = len(self._body)
         self._head_bytes += len(data)  # of headers and trailers, which the parser holds
         try:

@@ -7,15 +7,16 @@ The rest is measured as it is read, so that far too much text is refused unparse
 
 import re
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+import pybase64
 
 from gateway.core.errors import MediaError, error_param
-from gateway.core.media import is_data_url
+from gateway.core.media import StoredFile, is_data_url
 from gateway.formats.base import Decoded
 from gateway.formats.json_size import JsonMeter, check_turns, check_unparsed_size, may_hold_sources
 from gateway.media.data_urls import store_base64, store_data_url
@@ -24,7 +25,7 @@ _BLOCK = 1024 * 1024
 _MEASURED_BYTES = 2 * _BLOCK  # less is harmless to parse
 _WINDOW, _OVERLAP = 64 * 1024, 8 * 1024
 # An unescaped quote after a letter ends a string, so this is a key and the start of its value.
-_LONG_VALUE = re.compile(
+LONG_VALUE = re.compile(
     rb'(?:url|data)"\s{0,64}:\s{0,64}"(?:data:(?!(?i:video\\?/jpeg;))[^",]{0,256};base64,)?'
     rb"(?=[\w+/\\-]{4096})"
 )
@@ -33,25 +34,35 @@ _FOR_THE_PARSER = b"\\\t\r\n"  # an escape, and what base64 allows but a JSON st
 
 
 def decode_spooled(
-    path: Path, max_text_bytes: int, decode: Callable[[bytes, int], Decoded], context: int = 0
+    path: Path,
+    max_text_bytes: int,
+    decode: Callable[[bytes, int], Decoded],
+    context: int = 0,
+    files: Mapping[str, StoredFile] | None = None,
 ) -> Decoded:
     """Decode the body in this file, and store each of its data URLs in a file beside it.
 
-    `context` is the most tokens that its prompt could be given, or 0 for any number.
+    `context` is the most tokens that its prompt could be given, or 0 for any number. `files` are
+    the values that a `Spooler` has lifted already, by their markers.
     """
+    files = files or {}
     with path.open("rb") as body:
         rest, lifted = _lift(body, JsonMeter(max_text_bytes))
         if context:
             check_turns(rest, context)
         decoded = decode(rest, max_text_bytes)
-        if texts := lifted.keys() - {_payload(part.source) for part in decoded.media}:
-            check_unparsed_size(sum(len(lifted[marker]) for marker in texts), max_text_bytes)
-            decoded, lifted = decode(path.read_bytes(), max_text_bytes), {}
+        sizes = {marker: len(span) for marker, span in lifted.items()}
+        sizes |= {marker: base64_bytes(file) for marker, file in files.items()}
+        if texts := sizes.keys() - {_payload(part.source) for part in decoded.media}:
+            check_unparsed_size(sum(sizes[marker] for marker in texts), max_text_bytes)
+            decoded, lifted = decode(_whole(path, files), max_text_bytes), {}
         stored = []
         for number, part in enumerate(decoded.media):
             out = path.with_name(f"{path.name}-{number}")
             with error_param(part.param):
-                if span := lifted.get(_payload(part.source)):
+                if (marker := _payload(part.source)) in files:
+                    file = files[marker]
+                elif span := lifted.get(marker):
                     file = store_base64(_unescaped(_blocks(body, span)), out)
                 elif isinstance(part.source, str) and is_data_url(part.source):
                     file = store_data_url(part.source, out)
@@ -59,6 +70,31 @@ def decode_spooled(
                     continue
             stored.append(replace(part, source=file))
     return decoded.with_media(stored)
+
+
+def new_marker() -> str:
+    """Return what stands for a lifted value. No client can guess it."""
+    return secrets.token_hex(16)
+
+
+def base64_bytes(file: StoredFile) -> int:
+    return -(-file.path.stat().st_size // 3) * 4
+
+
+def as_base64(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while block := file.read(3 * _BLOCK):  # whole groups
+            yield pybase64.b64encode(block)
+
+
+def _whole(path: Path, files: Mapping[str, StoredFile]) -> bytes:
+    """Return the body as it was sent. `files` must be in its order."""
+    body, at, pieces = path.read_bytes(), 0, []
+    for marker, file in files.items():
+        found = body.index(marker.encode(), at)
+        pieces += [body[at:found], *as_base64(file.path)]
+        at = found + len(marker)
+    return b"".join([*pieces, body[at:]])
 
 
 def _payload(source: object) -> str:
@@ -69,14 +105,14 @@ def _lift(body: BinaryIO, meter: JsonMeter) -> tuple[bytes, dict[str, range]]:
     """Return the body with a marker in place of each long value, and where each value is."""
     rest, lifted, at, measured = bytearray(), {}, 0, 0
     while window := body.read(_WINDOW):
-        match = _LONG_VALUE.search(window) if may_hold_sources(window) else None
+        match = LONG_VALUE.search(window) if may_hold_sources(window) else None
         taken = match.end() if match else len(window) - _OVERLAP * (len(window) == _WINDOW)
         rest += window[:taken]
         at += taken
         if match:
             span = range(at, _string_end(body, at))
             if span:
-                marker = secrets.token_hex(16)
+                marker = new_marker()
                 rest += marker.encode()
                 lifted[marker], at = span, span.stop
         if len(rest) - measured > _MEASURED_BYTES:

@@ -1,7 +1,7 @@
 """Run one request of any wire format, from its decoded body to its reply's bytes. No HTTP."""
 
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,11 +16,12 @@ from gateway.core.errors import (
     is_disk_full,
 )
 from gateway.core.events import ChunkSink
+from gateway.core.media import StoredFile
 from gateway.core.request import Request
 from gateway.engine.interface import Generator
 from gateway.formats.base import Decoded, Encoder, WireFormat
 from gateway.formats.in_worker import decode_in_worker
-from gateway.formats.spooled import decode_spooled
+from gateway.formats.spooled import base64_bytes, decode_spooled
 from gateway.planning.plan import make_plan
 from gateway.runtime.services import Services
 from gateway.storage.files import FileStore
@@ -37,16 +38,18 @@ async def decode_body(
     workspace: Workspace,
     *,
     must_fit: bool = True,
+    files: Mapping[str, StoredFile] | None = None,
 ) -> Decoded:
     """Decode a JSON body, in a worker if it is large.
 
-    With `must_fit`, a prompt that can fit no backend may be refused undecoded.
+    With `must_fit`, a prompt that can fit no backend may be refused undecoded. `files` are those
+    of the `Spooler` that wrote the body.
     """
     limit = services.settings.server.max_text_bytes
     if isinstance(body, bytes):
         return wire.decode(body, limit)
-    args = body, limit, wire.decode, _longest_context(services) if must_fit else 0
-    size = body.stat().st_size
+    args = body, limit, wire.decode, _longest_context(services) if must_fit else 0, files
+    size = body.stat().st_size + sum(map(base64_bytes, (files or {}).values()))
     return await decode_in_worker(services.media, workspace, size, decode_spooled, *args)
 
 

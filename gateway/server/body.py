@@ -10,6 +10,7 @@ from gateway.core.errors import BodyTooLargeError, InvalidRequestError
 from gateway.formats.base import INLINE_BYTES, Decoded, WireFormat
 from gateway.formats.form import Form
 from gateway.formats.in_worker import decode_in_worker
+from gateway.formats.spooler import Spooler
 from gateway.runtime.inference import Body, decode_body
 from gateway.server.context import HttpContext
 from gateway.server.multipart import FormReader
@@ -39,9 +40,14 @@ async def read_request(
     """
     media, workspace = http.services.media, http.context.workspace
     if wire.form_texts is None or not _is_form(http):
-        body = await read_json(http)
-        decoded = await decode_body(wire, body, http.services, workspace, must_fit=must_fit)
-        await discard(body)
+        head, rest = await _read_head(http)
+        if rest is None:
+            return await decode_body(wire, head, http.services, workspace)
+        spooler = await _spool(_joined(head, rest), workspace)
+        decoded = await decode_body(
+            wire, spooler.path, http.services, workspace, must_fit=must_fit, files=spooler.files
+        )
+        await discard(spooler.path)
         return decoded
     limit = http.services.settings.server.max_text_bytes
     form = await read_form(http, workspace, wire.form_texts)
@@ -53,14 +59,30 @@ async def read_request(
 
 async def read_json(http: HttpContext) -> Body:
     """Read a JSON body, without decoding it."""
+    head, rest = await _read_head(http)
+    return head if rest is None else await http.context.workspace.write(_joined(head, rest))
+
+
+async def _read_head(http: HttpContext) -> tuple[bytes, AsyncIterator[bytes] | None]:
+    """Return all of a small JSON body, or the start of a large one and the rest to come."""
     if _is_form(http):
         raise InvalidRequestError("This route takes JSON. Upload files to /v1/files first.")
     chunks, head = _bounded(http, "max_body_bytes"), bytearray()
     async for chunk in chunks:
         head += chunk
         if len(head) > INLINE_BYTES:
-            return await http.context.workspace.write(_joined(bytes(head), chunks))
-    return bytes(head)
+            return bytes(head), chunks
+    return bytes(head), None
+
+
+async def _spool(chunks: AsyncIterator[bytes], workspace: Workspace) -> Spooler:
+    spooler, block = Spooler(workspace.new_path), bytearray()
+    async for chunk in chunks:
+        block += chunk
+        if len(block) >= _BLOCK_BYTES:
+            block = await asyncio.to_thread(spooler.feed, block)
+    await asyncio.to_thread(spooler.feed, block, last=True)
+    return spooler
 
 
 async def discard(body: Body) -> None:

@@ -36,6 +36,9 @@ def test_an_installed_gateway_serves_a_video(tmp_path, source):
     vendored = {file.name for file in VENDOR.glob("*.txt")}
     assert {file.name for file in licences} == {"LICENSE", *vendored}
 
+    (kernel,) = venv.glob("lib/*/*/gateway/media/nvdec/scale.ptx")
+    assert kernel.read_bytes() == (ROOT / "gateway/media/nvdec/scale.ptx").read_bytes()
+
     command, (sample,) = venv / "bin/omni-gateway", venv.glob("lib/*/*/gateway/cli/sample.mp4")
     assert "pip install '.[local]'" in run(command, "serve", "--local", "--port=0").stderr
     (tmp_path / "hosted.yaml").write_text("backends: [{litellm_model: a/b}]")

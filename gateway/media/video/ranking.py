@@ -7,6 +7,7 @@ from both of its neighbours, as a brief event does, and when it would leave a lo
 import heapq
 import math
 from collections.abc import Iterable, Sequence
+from functools import cache
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -79,10 +80,12 @@ def _by_importance(starts: list[int], thumbnails: list[FramePreview]) -> list[in
     last = len(starts) - 1
     before, after = list(range(-1, last)), list(range(1, last + 2))
 
+    @cache
+    def between(one: int, other: int) -> float:
+        return _difference(thumbnails[one], thumbnails[other])
+
     def loss(at: int) -> float:
-        difference = min(
-            _difference(thumbnails[at], thumbnails[other]) for other in (before[at], after[at])
-        )
+        difference = min(between(at, before[at]), between(at, after[at]))
         return difference * (starts[after[at]] - starts[before[at]])
 
     losses = {at: loss(at) for at in range(1, last)}

@@ -171,7 +171,7 @@ def _fidelity(bench: Bench, name: str, path: Path) -> Figure:
         pictures = reader.pictures(list(range(len(index.packets))), within_ms=0)
         for (_, picture), frame in zip(pictures, file.decode(video=0), strict=True):
             exact = FrameConverter(frame, None, family).convert(frame)
-            figure.add(NVDEC, psnr(np.asarray(picture), np.asarray(exact)))
+            figure.add(NVDEC, psnr(np.asarray(picture.convert("RGB")), np.asarray(exact)))
     return figure
 
 

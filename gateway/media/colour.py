@@ -33,7 +33,7 @@ def needs_conversion(transfer: int, primaries: int) -> bool:
 
 
 def to_srgb(picture: Image.Image, transfer: int, primaries: int) -> Image.Image:
-    """Return the picture in sRGB. It must be RGB or RGBA, and hold the source's own signal."""
+    """Return the picture in sRGB. It must be RGB, RGBX or RGBA, with the source's signal."""
     if not needs_conversion(transfer, primaries):
         return picture
     return picture.filter(_lookup_table(transfer, primaries if primaries in _PRIMARIES else BT2020))

@@ -9,7 +9,11 @@ import pytest
 from benchmarks.cost.figures import psnr
 from gateway.core.media import Size
 from gateway.media import jobs as media_jobs
+from gateway.media.colour import HLG, to_srgb
+from gateway.media.image import to_jpeg
+from gateway.media.nvdec.scaler import GpuScaler, whole
 from gateway.media.nvdec.taps import LUMA_WEIGHTS, FramePart, scaling_taps, to_rgb
+from gateway.media.video.regions import to_planes
 from tests.support.commands import COMMAND, run
 from tests.support.false_gpu import on_a_false_gpu
 from tests.support.footage import Camera, record
@@ -124,8 +128,8 @@ def scaled(frame, frame_part, size, kind):
 @pytest.mark.parametrize(("layout", "sample_bytes"), [("nv12", 1), ("p010le", 2)])
 def test_the_taps_scale_as_ffmpeg_does(size, kind, layout, sample_bytes):
     frame = av.VideoFrame.from_image(card(192, 108, 341)).reformat(format=layout)
-    whole = FramePart(0, 0, Size(192, 108), frame.planes[0].line_size, sample_bytes)
-    luma, *chroma = scaled(frame, whole, size, kind)
+    everything = FramePart(0, 0, Size(192, 108), frame.planes[0].line_size, sample_bytes)
+    luma, *chroma = scaled(frame, everything, size, kind)
     ours = np.concatenate([luma.ravel(), *(plane[::2, ::2].ravel() for plane in chroma)])
     theirs = frame.reformat(*size, "yuv420p", interpolation=kind.upper()).to_ndarray()
     assert psnr(ours, theirs.ravel()) > 50
@@ -148,3 +152,27 @@ def test_colours_are_converted_as_ffmpeg_does(matrix, full_range):
     mix = to_rgb(matrix, full_range=full_range)
     ours = np.einsum("pyx,pc->yxc", planes, mix[:3, :3]) + mix[3, :3]
     assert np.abs(ours.clip(0, 255) - frame.to_ndarray(format="rgb24")).max() < 1
+
+
+class StillGpu:
+    """Stands for a GPU whose kernel draws a test card. Each fourth byte is left over."""
+
+    def reserve(self, size):
+        return 0
+
+    def upload(self, *_):
+        pass
+
+    launch = upload
+
+    def download(self, address, array):
+        array[..., :3], array[..., 3] = card(array.shape[1], array.shape[0]), 77
+
+
+@pytest.mark.parametrize("transfer", [1, HLG])
+def test_the_gpus_pixels_are_stored_and_compared_as_rgb_would_be(transfer):
+    frame, size = av.VideoFrame(64, 48, "nv12"), Size(96, 64)
+    ours = GpuScaler(StillGpu()).picture(frame, whole(frame), size, 1)
+    ours, plain = (to_srgb(picture, transfer, 1) for picture in (ours, card(*size)))
+    assert to_jpeg(ours) == to_jpeg(plain)
+    assert (to_planes(ours) == to_planes(plain)).all()

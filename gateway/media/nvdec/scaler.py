@@ -32,12 +32,12 @@ class GpuScaler:
     def picture(
         self, frame: av.VideoFrame, source: FramePart, size: Size, matrix: int
     ) -> Image.Image:
-        """Return this part of the frame in RGB, by its own range and this matrix."""
+        """Return this part of the frame in RGBX, by its own range and this matrix."""
         mix = to_rgb(matrix, full_range=frame.color_range == _FULL_RANGE)
         self._load(source, size, "bicubic", mix)
-        # Pillow keeps four bytes for each pixel, so it takes these with the least work.
+        # Pillow takes RGBX with no copy, and encodes the same JPEG from it as from RGB.
         pixels = self._run(frame, size, np.empty((size.height, size.width, 4), np.uint8), 4, 1)
-        return Image.frombytes("RGB", size, pixels.data, "raw", "RGBX")
+        return Image.frombuffer("RGBX", size, pixels, "raw", "RGBX", 0, 1)
 
     def planes(self, frame: av.VideoFrame, size: Size) -> NDArray[np.uint8]:
         """Return the frame's own Y, Cb and Cr, each averaged down to this size."""

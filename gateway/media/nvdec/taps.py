@@ -5,6 +5,7 @@ does in software.
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -58,6 +59,7 @@ def scaling_taps(source: FramePart, size: Size, kind: Filter) -> tuple[Taps, Tap
     return rows, np.concatenate([low, high], axis=1)
 
 
+@cache
 def to_rgb(matrix: int, *, full_range: bool) -> NDArray[np.float32]:
     """Return what a level of Y, of Cb and of Cr adds to R, G and B, and then their offsets."""
     red, blue = LUMA_WEIGHTS[matrix]

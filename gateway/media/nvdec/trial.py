@@ -29,6 +29,6 @@ def try_nvdec(number: int) -> str:
         settings = NvdecSettings(gpu=number)
         reader = NvdecReader(path, read_index(path), FAMILIES["generic"], settings)
         ((_, picture),) = reader.pictures([0], within_ms=0)
-    if np.abs(np.asarray(picture, int) - _COLOUR).max() > _TOLERANCE:
+    if np.abs(np.asarray(picture.convert("RGB"), int) - _COLOUR).max() > _TOLERANCE:
         raise NvdecError("gpu_error", "it decoded a test frame wrongly")
     return name

@@ -53,7 +53,7 @@ class VideoReader(Protocol):
     def pictures(self, frames: list[int], within_ms: float) -> Pictures:
         """Yield these frames as a player shows them, at the model's size, in any order.
 
-        They are RGB, or RGBA where they are transparent.
+        They are RGB or RGBX, or RGBA where they are transparent.
         One that cannot be decoded is left out, or replaced by one at most `within_ms` later.
         """
 

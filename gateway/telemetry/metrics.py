@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -18,6 +18,7 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from gateway.core.errors import FallbackReason
 from gateway.core.telemetry import RequestTelemetry
 
 M = TypeVar("M", Counter, Histogram)
@@ -73,6 +74,8 @@ class Metrics:
         self._cache = count("cache_lookups", "Uses of the media cache", "stage", "result")
         self._nvdec_jobs = count("nvdec_jobs", "Video jobs that the GPU finished")
         self._nvdec_fallbacks = count("nvdec_fallbacks", "Jobs that it left to software", "reason")
+        for reason in get_args(FallbackReason):  # from 0, or a rate would miss the first
+            self._nvdec_fallbacks(reason)
         self._repairs = count("repairs", "Requests that had a repair", "kind")
         self._gauges: dict[str, Gauge] = {}
         self._last_values: GaugeValues = {}

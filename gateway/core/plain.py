@@ -46,9 +46,13 @@ def chunks_of(batch: RawBatch) -> list[RawChunk]:
     return [batch.as_chunk()] if isinstance(batch, PlainDelta) else batch
 
 
+def sse(data: RawChunk) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(data)
+
+
 def event_template(data: RawChunk) -> list[bytes]:
     """Return the server-sent event for `data`, cut at each SLOT."""
-    return (b"data: %b\n\n" % msgspec.json.encode(data)).split(bytes(SLOT))
+    return sse(data).split(bytes(SLOT))
 
 
 def plain_delta(chunk: RawChunk, *, with_token: bool = False) -> RawChunk:

@@ -12,6 +12,7 @@ import msgspec
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, InvalidRequestError
 from gateway.core.events import Chunk
+from gateway.core.plain import sse
 from gateway.core.request import Json, Media, Request
 from gateway.formats.form import Form
 
@@ -101,10 +102,6 @@ class WireFormat(Generic[Decoded], ABC):
     def error(self, error: GatewayError) -> Json:
         """Return the body of an error response."""
         return error_body(error)
-
-
-def sse(data: Json) -> bytes:
-    return b"data: %b\n\n" % msgspec.json.encode(data)
 
 
 def comment(name: str, data: object) -> bytes:

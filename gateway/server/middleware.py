@@ -1,6 +1,6 @@
 """The two middlewares: one gives each request its id and telemetry, and one authenticates it.
 
-Both are plain ASGI, since every streamed chunk passes them. Any path that is not listed as open
+Both are plain ASGI, since every request passes them. Any path that is not listed as open
 is guarded.
 """
 

@@ -56,11 +56,6 @@ class Vocabulary:
             return None
         return None if _REPLACEMENT in text else text
 
-    def cached_text(self, token: int) -> str | None:
-        """Do as `decode_cached` does, for one token."""
-        text = self._texts.get((token,))
-        return None if text is None or _REPLACEMENT in text else text
-
     async def decode(self, ids: Sequence[int], *, final: bool) -> tuple[str, list[int]]:
         """Return the text, and the trailing tokens that wait for the rest of their character."""
         singles = await self.look_up((token,) for token in ids)
@@ -167,7 +162,7 @@ class RawTextRewriter:
         token = delta.token
         if token is None or self._keep_ids or self._held[self._index]:
             return False
-        if not (text := self._vocabulary.cached_text(token)):
+        if not (text := self._vocabulary.decode_cached((token,))):
             return False
         delta.field, delta.text, delta.token = "content", text, None
         self._last[self._index] = token

@@ -20,9 +20,9 @@ from gateway.core.events import (
     text_of,
     usage_of,
 )
-from gateway.core.plain import SLOT, event_template
+from gateway.core.plain import SLOT, event_template, sse
 from gateway.core.request import Json, Request
-from gateway.formats.base import DONE, Encoder, sse
+from gateway.formats.base import DONE, Encoder
 from gateway.formats.chat.tools import CallFormat
 from gateway.formats.custom_tools import custom_input
 

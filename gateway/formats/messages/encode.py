@@ -11,8 +11,9 @@ import msgspec
 from gateway.core.context import ResponseMetadata
 from gateway.core.errors import GatewayError
 from gateway.core.events import Chunk, Finish, ReasoningDelta, TextDelta, ToolCallDelta, Usage
+from gateway.core.plain import sse
 from gateway.core.request import Json, Request
-from gateway.formats.base import Encoder, sse
+from gateway.formats.base import Encoder
 from gateway.formats.messages.errors import error_body
 from gateway.formats.past_reasoning import encode_reasoning
 from gateway.formats.surrogates import replace_escaped_surrogates

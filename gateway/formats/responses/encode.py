@@ -20,9 +20,10 @@ from gateway.core.events import (
     ToolCallDelta,
     Usage,
 )
+from gateway.core.plain import sse
 from gateway.core.request import Json
 from gateway.families.template import THINK_CLOSE
-from gateway.formats.base import Encoder, error_body, sse
+from gateway.formats.base import Encoder, error_body
 from gateway.formats.custom_tools import custom_input
 from gateway.formats.fields import parse_object
 from gateway.formats.past_reasoning import encode_reasoning

@@ -8,8 +8,9 @@ import msgspec
 
 from gateway.core.context import ResponseMetadata
 from gateway.core.events import Chunk, Cue, Segment, Usage, Word, events_in
+from gateway.core.plain import sse
 from gateway.core.request import Json, TranscriptionOptions
-from gateway.formats.base import DONE, Encoder, sse
+from gateway.formats.base import DONE, Encoder
 from gateway.formats.transcriptions.decode import TranscriptionRequest
 from gateway.planning.words import is_unspaced
 

@@ -1,5 +1,6 @@
 """The dense scan of a long recording: the events that it finds, its CPU, and its memory."""
 
+import math
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -34,7 +35,9 @@ async def scan(bench: Bench) -> list[Figure]:
     again = Figure("A follow-up on it", "CPU ms")
     frames = Figure("Frames sent", "count")
     shown = {GATEWAY: 0, SPARSE: 0}
-    cases = [c for run in range(bench.runs) for c in cameras(run)[: bench.scaled(6)]]
+    # Six cameras already give a median and a range, and take a quarter of an hour.
+    rounds = range(math.ceil(bench.runs / 3))
+    cases = [camera for run in rounds for camera in cameras(run)[: bench.scaled(6)]]
     with (
         gateway(bench.backend.url, BACKEND) as dense,
         gateway(bench.backend.url, BACKEND, video={"scan": "sparse"}) as sparse,

@@ -49,5 +49,5 @@ async def _serve_and_ask(server: Server, listener: socket.socket) -> None:
             )
             await asyncio.shield(serving)
     finally:
-        server.should_exit = True
+        server.stop()
         await serving

@@ -35,6 +35,7 @@ from gateway.storage.types import EntryEndedError, EntryKey
 
 log = logging.getLogger(__name__)
 POLL_S = 0.25
+IDLE_POLL_S = 1  # with no jobs, and no Redis in which others could queue one
 WATCH_S = 1  # between looks in the store for a cancellation by another process
 RETRY_S, MAX_RETRY_S = 1, 16  # after a step has failed, doubling
 LAST_RESULTS_S = 5  # at exit, for the results that are being stored
@@ -146,7 +147,9 @@ class JobRunner:
         self._known_store: tuple[Store, str] | None = None
         self._scan_wanted = asyncio.Event()
         self._poll_wanted = asyncio.Event()
-        self._tasks = [_keep_running(loop) for loop in (self._poll, self._scan, self._renew)]
+        self._tasks = [_keep_running(loop) for loop in (self._poll, self._scan)]
+        if redis:  # only there can another process take a step over
+            self._tasks.append(_keep_running(self._renew))
 
     async def submit(self, job: EntryKey) -> None:
         """Queue a job that has been stored."""
@@ -183,8 +186,9 @@ class JobRunner:
             for name in self._consumers.keys() - names:
                 if self._consumers[name].idle:
                     await self._consumers.pop(name).aclose()
+            idle = not (self._consumers or self._runtime.redis_connection)
             with suppress(TimeoutError):
-                async with asyncio.timeout(POLL_S):
+                async with asyncio.timeout(IDLE_POLL_S if idle else POLL_S):
                     await self._poll_wanted.wait()
         for consumer in self._consumers.values():
             consumer.drain()

@@ -36,27 +36,36 @@ class ConfigWatcher:
     def __init__(self, file: Path | None, load: Callable[[], Settings]) -> None:
         self._file = file
         self._load = load
-        self._reload_requested = False
+        self._reload_wanted = asyncio.Event()
+        self._loop: asyncio.AbstractEventLoop | None = None
         if file:
             signal.signal(signal.SIGHUP, self._request_reload)
         self._last_read = self._file_version()
         self.settings = load()
 
     async def run(self, send: Callable[[ControlCommand], None], *, loopback: bool) -> None:
-        """Poll until cancelled, and `send` the outcome of each reload: settings, or "refused"."""
-        seen = self._last_read
+        """Run until cancelled, and `send` the outcome of each reload: settings, or "refused"."""
+        self._loop = asyncio.get_running_loop()
         while self._file:
+            await self._wait_for_reload()
+            self._reload_wanted.clear()
+            send(await asyncio.to_thread(self._read, loopback=loopback))
+
+    async def _wait_for_reload(self) -> None:
+        seen = self._last_read
+        while self.settings.server.watch_config and not self._reload_wanted.is_set():
             await asyncio.sleep(POLL_S)
-            if self.settings.server.watch_config:
-                before, seen = seen, await asyncio.to_thread(self._file_version)
-                # Wait for two equal polls, so that a file is not read while it is being written.
-                self._reload_requested = self._reload_requested or before == seen != self._last_read
-            if self._reload_requested:
-                self._reload_requested = False
-                send(await asyncio.to_thread(self._read, loopback=loopback))
+            before, seen = seen, await asyncio.to_thread(self._file_version)
+            # Wait for two equal polls, so that a file is not read while it is being written.
+            if before == seen != self._last_read:
+                return
+        await self._reload_wanted.wait()
 
     def _request_reload(self, *_: object) -> None:
-        self._reload_requested = True
+        if self._loop and not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._reload_wanted.set)
+        else:  # nothing waits for it
+            self._reload_wanted.set()
 
     def _file_version(self) -> tuple[int, int, int] | None:
         """Return a value that changes with the file, or None if the file is missing.

@@ -189,7 +189,8 @@ class Runtime:
         """Keep the gauges fresh, and close old configs' services once they are idle."""
         while True:
             try:
-                self._update_gauges()  # for whichever worker is scraped
+                if self.exchange:  # another worker may be the one that is scraped
+                    self._update_gauges()
                 await asyncio.shield(self._reloader.close_idle())
             except Exception:
                 log.exception("Closing what an old config used failed")

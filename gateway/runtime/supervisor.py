@@ -21,7 +21,7 @@ from gateway.workers.workspace import Workspace, touch_own_folders
 
 log = logging.getLogger(__name__)
 RESTART_S = 1
-POLL_S = 0.1
+TOUCH_S = 1
 WorkerMain = Callable[[int, WorkerSockets], None]  # takes the worker's index
 
 
@@ -56,7 +56,7 @@ class Supervisor:
                 asyncio.create_task(self._keep_worker_running(index, workspace.folder))
                 for index in range(server.workers)
             ]
-            while (await asyncio.wait(tasks, timeout=POLL_S))[1]:
+            while (await asyncio.wait(tasks, timeout=min(TOUCH_S, server.abandoned_s / 4)))[1]:
                 touch_own_folders()
             watching.cancel()
         for task in tasks:

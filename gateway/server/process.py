@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import time
+from contextlib import suppress
 from types import FrameType
 
 import uvicorn
@@ -30,6 +31,7 @@ ABORT_LAST_BYTES_S = 2  # the same, after an abort
 KEEP_ALIVE_S = 75  # longer than the pools of clients and load balancers keep a connection
 GC_OBJECTS = 10_000  # at Python's usual 700, a few running requests set off a collection
 POLL_S = 0.05
+TICK_S = 1  # for the Date header
 
 
 class Server(uvicorn.Server):
@@ -40,6 +42,8 @@ class Server(uvicorn.Server):
         self._next_settings: Settings | None = None
         self._reload: asyncio.Task[None] | None = None
         self._aborting = self._announced = False
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tick_wanted = asyncio.Event()
         proxies = settings.server.trusted_proxies
         config = uvicorn.Config(
             create_app(self.runtime),
@@ -65,9 +69,26 @@ class Server(uvicorn.Server):
         else:
             self._aborting = self._aborting or command == "abort"
             runtime.stopping_since = min(runtime.stopping_since, time.monotonic())
+        self._tick_soon()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self.handle_command("abort" if sig == signal.SIGINT and self.runtime.stopping else "drain")
+
+    def stop(self) -> None:
+        """Shut down with no notice to load balancers. Any thread may call this."""
+        self.should_exit = True
+        self._tick_soon()
+
+    async def main_loop(self) -> None:
+        """Tick on each command, and otherwise seldom. Every wake-up costs as much as a few tokens."""
+        self._loop = asyncio.get_running_loop()
+        while not await self.on_tick(0):  # at a count of 0, uvicorn renews the Date header
+            unfinished = self.runtime.stopping or self._next_settings
+            with suppress(TimeoutError):
+                async with asyncio.timeout(POLL_S if unfinished else TICK_S):
+                    await self._tick_wanted.wait()
+            self._tick_wanted.clear()
+        self._loop = None
 
     async def on_tick(self, counter: int) -> bool:
         if self._next_settings and (self._reload is None or self._reload.done()):
@@ -78,6 +99,10 @@ class Server(uvicorn.Server):
         if self.should_exit and self._reload:
             self._reload.cancel()
         return await super().on_tick(counter)
+
+    def _tick_soon(self) -> None:
+        if loop := self._loop:
+            loop.call_soon_threadsafe(self._tick_wanted.set)
 
     async def _apply(self, settings: Settings) -> None:
         try:

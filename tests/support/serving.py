@@ -167,7 +167,7 @@ def running_gateway(**config):
             wait_until(lambda: all(upstream.checked.is_set() for upstream in fleet.upstreams))
             yield client
         finally:
-            server.should_exit = True
+            server.stop()
             thread.join()
 
 

@@ -10,6 +10,7 @@ from benchmarks.cost.figures import Figure
 from benchmarks.cost.servers import GATEWAY, LITELLM, PROXIES, RunningServer
 
 CLIENTS, ASKING_S = 8, 1.5
+IDLE_S = 10
 STREAMS, WORDS, STEP_S = 16, 300, 0.025  # slow enough for the gateway to get each token alone
 B200_STREAMS, B200_WORDS, B200_TOKENS_A_SECOND = 256, 500, 12_479
 
@@ -18,6 +19,7 @@ async def start(bench: Bench) -> list[Figure]:
     wait = Figure("Start to ready", "s", charted=True)
     cpu = Figure("Start to ready", "CPU s")
     memory = Figure("Idle server", "MB")
+    idle = Figure("Idle server", "CPU ms a second")
     for run in range(bench.runs + 1):
         for name in (GATEWAY, LITELLM):
             with PROXIES[name](bench.backend.url) as server:
@@ -26,7 +28,9 @@ async def start(bench: Bench) -> list[Figure]:
                     cpu.add(name, server.tree.cpu_s())
                     await bench.driver.ask(server, chat_body())
                     memory.add(name, server.tree.resident_mb())
-    return [wait, cpu, memory]
+                    cost, _ = await cost_of(server, asyncio.sleep(IDLE_S * bench.scale))
+                    idle.add(name, cost.cpu_s / cost.wall_s * 1e3)
+    return [wait, cpu, memory, idle]
 
 
 async def text(bench: Bench) -> list[Figure]:

@@ -18,6 +18,9 @@ class TextDelta(Struct):
     text: str
 
 
+Text = ReasoningDelta | TextDelta
+
+
 class ToolCallDelta(Struct):
     """One complete call: `arguments` is a JSON object."""
 
@@ -128,6 +131,9 @@ class ChunkSink(Protocol):
     def is_ready(self) -> bool: ...
 
     def put(self, chunks: list[Chunk]) -> None: ...
+
+    def put_text(self, event: Text) -> None:
+        """Take a chunk that differs from the one before only in the text of its one event."""
 
 
 # Chunks that arrived together come together. Its reader may send it a sink, to use until it next

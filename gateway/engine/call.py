@@ -178,12 +178,17 @@ class ModelCall:
     def _pass_on(self, delta: PlainDelta) -> bool:
         """Parse a plain delta into the sink, or return False and change nothing."""
         sink, parser = self.sink, self.parser
-        if not (sink and sink.is_ready()) or parser.runs or not (chunk := parser.feed_plain(delta)):
+        if not (sink and sink.is_ready()) or parser.runs:
+            return False
+        if event := parser.pass_through(delta):
+            sink.put_text(event)
+        elif chunk := parser.feed_plain(delta):
+            sink.put([chunk])
+        else:
             return False
         self._raw_chunks += 1
         self._parsed_chunks += 1
         self._reply.heard()
-        sink.put([chunk])
         return True
 
     def _end(self, error: BaseException | None) -> None:

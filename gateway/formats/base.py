@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, InvalidRequestError
-from gateway.core.events import Chunk
+from gateway.core.events import ChoiceDelta, Chunk, Text
 from gateway.core.plain import sse
 from gateway.core.request import Json, Media, Request
 from gateway.formats.form import Form
@@ -55,6 +55,10 @@ class Encoder(ABC):
     @abstractmethod
     def feed(self, chunks: list[Chunk]) -> bytes:
         """Return the events for these chunks. A non-streaming reply has none."""
+
+    def feed_text(self, event: Text) -> bytes:
+        """Return a stream's events for more text of the kind that the last chunk held alone."""
+        return self.feed([Chunk([ChoiceDelta(0, [event])])])
 
     @abstractmethod
     def heartbeat(self) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, ToolCallDelta
+from gateway.core.events import Event, Finish, ReasoningDelta, Text, TextDelta, ToolCallDelta
 from gateway.core.request import Tools
 from gateway.parsing.buffers import BoundedBuffer, StopFilter, TrailingSpace
 from gateway.parsing.degenerate import DegenerateOutputDetector
@@ -91,11 +91,15 @@ class ChoiceParser:
         self._cut_call = False
         # The stop string after which all is ignored. No property, since each token reads it often.
         self.stopped_at: str | None = None
+        # While text passes through unchanged: the field that it comes in, and its kind of event.
+        self._passing_field = ""
+        self._passing_as: type[Text] = TextDelta
 
     def feed(
         self, reasoning: str | None, content: str | None, calls: list[Any] | None, *, complete: bool
     ) -> list[Event]:
         """Return the events of one delta. `complete` marks a non-streaming reply's message."""
+        self._passing_field = ""
         if self._joiner:
             content = self._joiner.feed(reasoning or "", content or "")
         elif reasoning and self._config.thinking is False:
@@ -124,6 +128,26 @@ class ChoiceParser:
         events, self._events = self._events, []
         return events
 
+    def feed_plain(self, field: str, text: str) -> list[Event]:
+        """Do as `feed` would with a delta that has only this text, and see if more can skip it."""
+        reasoning, content = (None, text) if field == "content" else (text, None)
+        events = self.feed(reasoning, content, None, complete=False)
+        if _is_unmarked(text) and self._looks_only_for_tags(field):
+            for kind in (ReasoningDelta, TextDelta):
+                if events == [kind(text)]:  # it came out whole, so no stage holds any text
+                    self._passing_field, self._passing_as = field, kind
+        return events
+
+    def pass_through(self, field: str, text: str) -> Text | None:
+        """Return the one event of a plain delta that can skip every stage, or do nothing."""
+        if field != self._passing_field or not _is_unmarked(text):
+            return None
+        if self.written:
+            self.written.add(text, reasoning=field != "content")
+        if self._detector:
+            self._detector.feed(text)
+        return self._passing_as(text)
+
     def replay(self, written: WrittenText, content: str, *, release: bool = False) -> None:
         """Parse again what the client has seen: the reasoning of `written`, and then `content`.
 
@@ -140,6 +164,7 @@ class ChoiceParser:
 
     def expect_continuation(self, *, in_reasoning: bool, raw: bool) -> None:
         """Read what follows as the rest of the text. With `raw`, no server's parser divides it."""
+        self._passing_field = ""
         if in_reasoning:
             self._continue_reasoning()
         self._joiner = FieldJoiner(closed=not in_reasoning, raw=raw)
@@ -186,6 +211,14 @@ class ChoiceParser:
         elif reason in ("stop", "tool_calls"):
             reason = self._calls.finish_reason(forced=self._config.calls_forced)
         return [*self._events, Finish(reason)]
+
+    def _looks_only_for_tags(self, field: str) -> bool:
+        """Return True if no stage needs this field's text but to find think tags and trim it."""
+        config = self._config
+        if field != "content" and config.thinking is False:
+            return False
+        stages = self._joiner, self._scanner, self._reasoning_so_far, config.stops, config.escapes
+        return not any(stages)
 
     def _continue_reasoning(self) -> None:
         self._splitter.continue_reasoning()
@@ -354,6 +387,11 @@ def make_choice_parser(
 ) -> ChoiceParser:
     make = UnescapingChoiceParser if config.escapes else ChoiceParser
     return make(config, notes, repairs, runs)
+
+
+def _is_unmarked(text: str) -> bool:
+    """Return True if the text begins no tag, and does not end in space that may be trimmed."""
+    return "<" not in text and not text[-1].isspace()
 
 
 def _slices(text: str) -> list[str]:

@@ -34,11 +34,12 @@ class DegenerateOutputDetector:
             self._report("")
 
     def feed(self, text: str) -> None:
-        text = self._tail + text
-        for run in _LONG_RUNS:
-            if run in text:
-                self._report(run)
-        self._tail = text[-_TAIL_CHARS:]
+        recent = self._tail + text
+        self._tail = recent[-_TAIL_CHARS:]
+        if ">" in text or "!" in text:  # or no run ends in it
+            for run in _LONG_RUNS:
+                if run in recent:
+                    self._report(run)
 
     def close(self) -> None:
         """Look for an entire reply that was one short run."""

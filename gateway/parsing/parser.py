@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from gateway.core.errors import BackendError
-from gateway.core.events import ChoiceDelta, Chunk, Finish, TextDelta, Usage, finish_reason
+from gateway.core.events import ChoiceDelta, Chunk, Finish, Text, TextDelta, Usage, finish_reason
 from gateway.core.plain import PlainDelta
 from gateway.parsing.choice import ChoiceParser, ParserConfig, make_choice_parser
 from gateway.parsing.fields import (
@@ -75,10 +75,15 @@ class ChatParser:
         """
         if plain.token is not None or self.config.stops or not self._latest:
             return None
-        before, text = self._latest[0], plain.text
-        reasoning, content = (None, text) if plain.field == "content" else (text, None)
-        events = self._choices[before.index].feed(reasoning, content, None, complete=False)
+        before = self._latest[0]
+        events = self._choices[before.index].feed_plain(plain.field, plain.text)
         return Chunk([ChoiceDelta(before.index, events, before.extra)], self.extra)
+
+    def pass_through(self, plain: PlainDelta) -> Text | None:
+        """Return the delta's event if it differs from the last only in its text, or do nothing."""
+        if plain.token is not None or not self._latest:
+            return None
+        return self._choices[self._latest[0].index].pass_through(plain.field, plain.text)
 
     def written(self, index: int) -> WrittenText:
         """Return what the model has written of a choice. The config must have `kept_bytes`."""
@@ -215,6 +220,8 @@ class CompletionParser:
 
     def feed_plain(self, plain: PlainDelta) -> None:
         """Decline, since only a chat has plain deltas."""
+
+    pass_through = feed_plain
 
     def close(self) -> Chunk:
         _check_endings(len(self._endings), self._n)

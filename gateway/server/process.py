@@ -80,7 +80,7 @@ class Server(uvicorn.Server):
         self._tick_soon()
 
     async def main_loop(self) -> None:
-        """Tick on each command, and otherwise seldom. Every wake-up costs as much as a few tokens."""
+        """Tick on each command, and otherwise seldom. A wake-up costs as much as a token."""
         self._loop = asyncio.get_running_loop()
         while not await self.on_tick(0):  # at a count of 0, uvicorn renews the Date header
             unfinished = self.runtime.stopping or self._next_settings

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Scope, Send
 from gateway.auth.limiter import Account
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError
-from gateway.core.events import Chunk
+from gateway.core.events import Chunk, Text
 from gateway.formats.base import Encoder, WireFormat
 from gateway.server.connection import ClientConnection
 
@@ -85,8 +85,16 @@ class Responder:
         return not self._connection.backlog_bytes()
 
     def put(self, chunks: list[Chunk]) -> None:
-        """Encode and write a stream's chunks, as one chunk of HTTP's. ASGI can only be awaited."""
-        if self.encoder and (events := self.encoder.feed(chunks)):
+        if self.encoder:
+            self._write_now(self.encoder.feed(chunks))
+
+    def put_text(self, event: Text) -> None:
+        if self.encoder:
+            self._write_now(self.encoder.feed_text(event))
+
+    def _write_now(self, events: bytes) -> None:
+        """Write a stream's events as one chunk of HTTP's. ASGI can only be awaited."""
+        if events:
             self._wrote_at = time.monotonic()
             self._connection.write(b"%x\r\n%b\r\n" % (len(events), events))
 

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from unittest.mock import Mock
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.backends.http import Connection
@@ -18,6 +18,8 @@ from gateway.core.plain import MAX_MISSES, PlainDelta, PlainDeltaReader, chunks_
 from gateway.formats.chat.decode import decode_chat
 from gateway.formats.chat.encode import ChatEncoder
 from gateway.formats.chat.tools import CallFormat
+from gateway.parsing.choice import ParserConfig, make_choice_parser
+from gateway.parsing.unescape import EscapedWord
 from tests.support.reading import REPLY_WORDS, reader_for
 
 AWKWARD = ['"', "\\", '"}}]}\n\ndata: {', "[7]", "\0", "\u2028", "é", '"delta":{"content":']
@@ -137,7 +139,10 @@ async def relayed(reads, fields, *, raw, whole=False):
     payload = body | fields | {"chat_template_kwargs": {"enable_thinking": True}}
     out, passed = b"", 0
     async for batch in VllmBackend(Reads(reads)).chat(payload, {}, raw=raw):
-        if not whole and isinstance(batch, PlainDelta) and (parsed := parser.feed_plain(batch)):
+        plain = not whole and isinstance(batch, PlainDelta)
+        if plain and (text := parser.pass_through(batch)):
+            out, passed = out + encoder.feed_text(text), passed + 1
+        elif plain and (parsed := parser.feed_plain(batch)):
             out, passed = out + encoder.feed([parsed]), passed + 1
         else:
             out += encoder.feed(list(map(parser.feed, chunks_of(batch))))
@@ -189,3 +194,63 @@ async def test_all_but_the_first_of_a_run_of_deltas_are_passed_on(raw):
     chunks = reply_of([(WORDS.index("é"), "content", 0)] * 50, with_ids=raw)
     _, passed = await relayed(map(event, chunks), {}, raw=raw)
     assert passed == 49
+
+
+def parsed(config, deltas, *, skipping):
+    """All that parsing gives, and how many deltas skipped the stages."""
+    notes, repairs, runs, events, skipped = [], set(), [], [], 0
+    parser = make_choice_parser(config, notes, repairs, runs)
+    for field, text in deltas:
+        if not skipping:
+            fields = (None, text) if field == "content" else (text, None)
+            events += parser.feed(*fields, None, complete=False)
+        elif passed := parser.pass_through(field, text):
+            events, skipped = [*events, passed], skipped + 1
+        else:
+            events += parser.feed_plain(field, text)
+    kept = parser.written.reasoning, parser.written.content, parser.written.spaces
+    events += parser.finish("stop", len(deltas), at_token_limit=False)
+    return (events, kept, notes, repairs, runs), skipped
+
+
+OPTIONS = [
+    {},
+    {"starts_in_answer": True},
+    {"joins_fields": True},
+    {"escapes": frozenset({EscapedWord("/think", 1)})},
+    {"tools": reader_for({"tools": TOOLS}).config.tools},
+    {"structured": True},
+    {"hide_reasoning": True},
+    {"reasoning_as_answer": True},
+    {"stops": ("a7",)},
+    {"hides_unk": True},
+]
+PIECES = ["a", "a", " a", "7", "a ", "\n", "{", "`", "/", "\u200b", "think", ">", "!" * 130]
+TAGS = ["<", "</", "<think>", "</think>", "<unk>" * 15 + "<un", "k>", "<function=get_tide>"]
+
+
+@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize("thinking", [None, False, True])
+@settings(max_examples=60)
+@given(
+    st.booleans(),
+    st.lists(
+        st.tuples(
+            st.sampled_from(["content", "reasoning"]),
+            st.lists(st.sampled_from(PIECES + TAGS), min_size=2, max_size=12),
+        ),
+        max_size=3,
+    ),
+)
+def test_skipping_the_stages_changes_nothing(options, thinking, in_reasoning, runs):
+    config = ParserConfig(thinking, in_reasoning, kept_bytes=10_000, **options)
+    deltas = [(field, text) for field, texts in runs for text in ["a", "a", *texts]]
+    assert parsed(config, deltas, skipping=True)[0] == parsed(config, deltas, skipping=False)[0]
+
+
+@pytest.mark.parametrize(
+    ("field", "in_reasoning"), [("content", False), ("content", True), ("reasoning", False)]
+)
+def test_words_after_the_first_skip_the_stages(field, in_reasoning):
+    config = ParserConfig(True, in_reasoning, kept_bytes=10_000)
+    assert parsed(config, [(field, "A"), *[(field, " word")] * 9], skipping=True)[1] == 9

@@ -54,14 +54,19 @@ def text_of(reply):
 
 @pytest.fixture
 def sunk(monkeypatch):
-    """The chunks that the sink has taken."""
-    taken, put = [], Responder.put
+    """The chunks and texts that the sink has taken."""
+    taken, put, put_text = [], Responder.put, Responder.put_text
 
     def recorded(self, chunks):
         taken.extend(chunks)
         put(self, chunks)
 
+    def recorded_text(self, event):
+        taken.append(event)
+        put_text(self, event)
+
     monkeypatch.setattr(Responder, "put", recorded)
+    monkeypatch.setattr(Responder, "put_text", recorded_text)
     return taken
 
 

@@ -50,10 +50,9 @@ class Vocabulary:
 
     def decode_cached(self, ids: Sequence[int]) -> str | None:
         """Return the text, or None unless every token is cached and is complete characters."""
-        try:
-            text = "".join(map(self._texts.__getitem__, zip(ids)))
-        except KeyError:
-            return None
+        text = ""
+        for token in ids:
+            text += self._texts.get((token,), _REPLACEMENT)
         return None if _REPLACEMENT in text else text
 
     async def decode(self, ids: Sequence[int], *, final: bool) -> tuple[str, list[int]]:

@@ -13,6 +13,7 @@ from gateway.core.events import (
     Chunk,
     Finish,
     ReasoningDelta,
+    Text,
     TextDelta,
     ToolCallDelta,
     Usage,
@@ -76,6 +77,15 @@ class ChoicesEncoder(Encoder):
                     events.append(sse({**fields, "choices": [choice]}))
         return b"".join(events)
 
+    def feed_text(self, event: Text) -> bytes:
+        if (template := self._templates.get(type(event))) is None:
+            (before,) = self._written.choices
+            marked = ChoiceDelta(before.index, [structs.replace(event, text=SLOT)], before.extra)
+            (choice,) = self._streamed_choices(marked)
+            template = event_template({**self._fields, "choices": [choice]})
+            self._templates[type(event)] = template
+        return msgspec.json.encode(event.text).join(template)
+
     def heartbeat(self) -> bytes:
         if not self._fields:  # every event must have the id of the first
             made = {"id": f"{self.id_prefix}-{self._request_id}", "created": int(time.time())}
@@ -107,12 +117,7 @@ class ChoicesEncoder(Encoder):
             return None
         if delta.extra is not before.extra or not isinstance(event, (TextDelta, ReasoningDelta)):
             return None
-        if (template := self._templates.get(type(event))) is None:
-            marked = structs.replace(delta, events=[structs.replace(event, text=SLOT)])
-            (choice,) = self._streamed_choices(marked)
-            template = event_template({**self._fields, "choices": [choice]})
-            self._templates[type(event)] = template
-        return msgspec.json.encode(event.text).join(template)
+        return self.feed_text(event)
 
     def _body(self) -> Json:
         deltas: dict[int, list[ChoiceDelta]] = {}

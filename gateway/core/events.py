@@ -18,7 +18,7 @@ class TextDelta(Struct):
     text: str
 
 
-Text = ReasoningDelta | TextDelta
+TextEvent = ReasoningDelta | TextDelta
 
 
 class ToolCallDelta(Struct):
@@ -132,7 +132,7 @@ class ChunkSink(Protocol):
 
     def put(self, chunks: list[Chunk]) -> None: ...
 
-    def put_text(self, event: Text) -> None:
+    def put_text(self, event: TextEvent) -> None:
         """Take a chunk that differs from the one before only in the text of its one event."""
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import GatewayError, InvalidRequestError
-from gateway.core.events import ChoiceDelta, Chunk, Text
+from gateway.core.events import ChoiceDelta, Chunk, TextEvent
 from gateway.core.plain import sse
 from gateway.core.request import Json, Media, Request
 from gateway.formats.form import Form
@@ -56,8 +56,11 @@ class Encoder(ABC):
     def feed(self, chunks: list[Chunk]) -> bytes:
         """Return the events for these chunks. A non-streaming reply has none."""
 
-    def feed_text(self, event: Text) -> bytes:
-        """Return a stream's events for more text of the kind that the last chunk held alone."""
+    def feed_text(self, event: TextEvent) -> bytes:
+        """Return a stream's events for more text of the kind that the last chunk held alone.
+
+        A format with several choices must override this.
+        """
         return self.feed([Chunk([ChoiceDelta(0, [event])])])
 
     @abstractmethod

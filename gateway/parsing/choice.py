@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.core.events import Event, Finish, ReasoningDelta, Text, TextDelta, ToolCallDelta
+from gateway.core.events import Event, Finish, ReasoningDelta, TextDelta, TextEvent, ToolCallDelta
 from gateway.core.request import Tools
 from gateway.parsing.buffers import BoundedBuffer, StopFilter, TrailingSpace
 from gateway.parsing.degenerate import DegenerateOutputDetector
@@ -93,7 +93,7 @@ class ChoiceParser:
         self.stopped_at: str | None = None
         # While text passes through unchanged: the field that it comes in, and its kind of event.
         self._passing_field = ""
-        self._passing_as: type[Text] = TextDelta
+        self._passing_as: type[TextEvent] = TextDelta
 
     def feed(
         self, reasoning: str | None, content: str | None, calls: list[Any] | None, *, complete: bool
@@ -132,15 +132,15 @@ class ChoiceParser:
         """Do as `feed` would with a delta that has only this text, and see if more can skip it."""
         reasoning, content = (None, text) if field == "content" else (text, None)
         events = self.feed(reasoning, content, None, complete=False)
-        if _is_unmarked(text) and self._looks_only_for_tags(field):
+        if _is_ordinary(text) and self._looks_only_for_tags(field):
             for kind in (ReasoningDelta, TextDelta):
                 if events == [kind(text)]:  # it came out whole, so no stage holds any text
                     self._passing_field, self._passing_as = field, kind
         return events
 
-    def pass_through(self, field: str, text: str) -> Text | None:
+    def pass_through(self, field: str, text: str) -> TextEvent | None:
         """Return the one event of a plain delta that can skip every stage, or do nothing."""
-        if field != self._passing_field or not _is_unmarked(text):
+        if field != self._passing_field or not _is_ordinary(text):
             return None
         if self.written:
             self.written.add(text, reasoning=field != "content")
@@ -389,7 +389,7 @@ def make_choice_parser(
     return make(config, notes, repairs, runs)
 
 
-def _is_unmarked(text: str) -> bool:
+def _is_ordinary(text: str) -> bool:
     """Return True if the text begins no tag, and does not end in space that may be trimmed."""
     return "<" not in text and not text[-1].isspace()
 

@@ -9,7 +9,15 @@ from typing import Any
 from msgspec import structs
 
 from gateway.core.errors import BackendError
-from gateway.core.events import ChoiceDelta, Chunk, Finish, Text, TextDelta, Usage, finish_reason
+from gateway.core.events import (
+    ChoiceDelta,
+    Chunk,
+    Finish,
+    TextDelta,
+    TextEvent,
+    Usage,
+    finish_reason,
+)
 from gateway.core.plain import PlainDelta
 from gateway.parsing.choice import ChoiceParser, ParserConfig, make_choice_parser
 from gateway.parsing.fields import (
@@ -79,7 +87,7 @@ class ChatParser:
         events = self._choices[before.index].feed_plain(plain.field, plain.text)
         return Chunk([ChoiceDelta(before.index, events, before.extra)], self.extra)
 
-    def pass_through(self, plain: PlainDelta) -> Text | None:
+    def pass_through(self, plain: PlainDelta) -> TextEvent | None:
         """Return the delta's event if it differs from the last only in its text, or do nothing."""
         if plain.token is not None or not self._latest:
             return None

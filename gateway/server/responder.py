@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Scope, Send
 from gateway.auth.limiter import Account
 from gateway.core.context import RequestContext
 from gateway.core.errors import GatewayError
-from gateway.core.events import Chunk, Text
+from gateway.core.events import Chunk, TextEvent
 from gateway.formats.base import Encoder, WireFormat
 from gateway.server.connection import ClientConnection
 
@@ -88,7 +88,7 @@ class Responder:
         if self.encoder:
             self._write_now(self.encoder.feed(chunks))
 
-    def put_text(self, event: Text) -> None:
+    def put_text(self, event: TextEvent) -> None:
         if self.encoder:
             self._write_now(self.encoder.feed_text(event))
 

@@ -13,8 +13,8 @@ from gateway.core.events import (
     Chunk,
     Finish,
     ReasoningDelta,
-    Text,
     TextDelta,
+    TextEvent,
     ToolCallDelta,
     Usage,
     finish_reason,
@@ -77,7 +77,7 @@ class ChoicesEncoder(Encoder):
                     events.append(sse({**fields, "choices": [choice]}))
         return b"".join(events)
 
-    def feed_text(self, event: Text) -> bytes:
+    def feed_text(self, event: TextEvent) -> bytes:
         if (template := self._templates.get(type(event))) is None:
             (before,) = self._written.choices
             marked = ChoiceDelta(before.index, [structs.replace(event, text=SLOT)], before.extra)

@@ -10,6 +10,7 @@ from gateway.media.document.attachments import MAX_BYTES, MAX_FILES, MAX_SEARCHE
 from gateway.media.document.xfa import form_text
 from tests.support import awkward, media
 from tests.support.documents import SCAN, pdf, report, tiff
+from tests.support.fixtures import with_declared_limits
 from tests.support.media import file, number_on, user
 from tests.support.pdf_parts import PROSE, Pdf, annotation, lines, picture
 from tests.support.stand_in import StandIn
@@ -33,7 +34,8 @@ def ask(module_start):
         "one slot": StandIn(model="one slot", limits={"image": 1}),
         "16k": StandIn(model="16k", max_model_len=16384),
     }
-    gateway = module_start(*backends.values(), media={"document": {"max_pages": 400}})
+    entries = map(with_declared_limits, backends.values())
+    gateway = module_start(*entries, media={"document": {"max_pages": 400}})
 
     def ask(*documents, model="roomy", pages=None):
         options = {"document": {"pages": pages}} if pages else {}

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import media
 from tests.support.documents import BLANK, SCAN, pdf, report, tiff
+from tests.support.fixtures import with_declared_limits
 from tests.support.media import colour_error, file, number_on, user
 from tests.support.stand_in import StandIn
 
@@ -26,7 +27,7 @@ def small(module_start):
     spark = StandIn(model="spark", limits={"image": 1})
     b200 = StandIn(model="b200", max_model_len=16384)
     limits = {"document": {"max_pages": 300, "max_text_bytes": 500_000}}
-    return module_start(spark, b200, media=limits), spark, b200
+    return module_start(with_declared_limits(spark), b200, media=limits), spark, b200
 
 
 def test_a_text_too_large_to_be_read_at_all_is_a_413(small):
@@ -50,7 +51,7 @@ def test_a_turned_page_is_drawn_as_a_viewer_shows_it(send):
 
 def test_ten_pages_get_an_answer_with_one_image_a_prompt(small):
     gateway, spark, _ = small
-    notes = gateway.chat(user(file(report(10))), model="spark").notes
+    notes = gateway.chat(user(file(report(10, lines=20))), model="spark").notes
     assert pages_seen(spark.seen) == [1]
     assert re.findall(r"Order (\d+)", text_sent(spark)) == [str(n) for n in range(4102, 4111)]
     assert "only the text of pages 2-10 was sent" in notes

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import office
 from tests.support.documents import SCAN, pdf, tiff
+from tests.support.fixtures import with_declared_limits
 from tests.support.media import b64, file, number_on, user
 from tests.support.office import mail, picture_deck, png, word
 from tests.support.stand_in import StandIn
@@ -31,7 +32,7 @@ def small(module_start):
         StandIn(model="two", limits={"image": 2}),
         StandIn(model="short", max_model_len=8192),
     )
-    return module_start(two, short), two, short
+    return module_start(with_declared_limits(two), short), two, short
 
 
 def test_a_file_is_known_by_its_content(send, backend):

@@ -13,6 +13,11 @@ from tests.support.serving import running_gateway
 from tests.support.stand_in import StandIn
 
 
+def with_declared_limits(backend):
+    """Pair a stand-in with its limits, or a shared gateway would learn them in its first test."""
+    return backend, {"limits": backend.limits}
+
+
 def _starter(stack):
     def start(*backends, **config):
         """A gateway in front of stand-ins, each alone or paired with its config keys."""

@@ -11,6 +11,7 @@ from gateway.core.context import RequestContext, ResponseMetadata
 from gateway.core.errors import (
     ContextError,
     GatewayError,
+    MediaLimitError,
     UnavailableError,
     drop_traceback,
     is_disk_full,
@@ -18,10 +19,11 @@ from gateway.core.errors import (
 from gateway.core.events import ChunkSink
 from gateway.core.media import StoredFile
 from gateway.core.request import Request
-from gateway.engine.interface import Generator
+from gateway.engine.interface import Generator, PreparedRequest
 from gateway.formats.base import Decoded, Encoder, WireFormat
 from gateway.formats.in_worker import decode_in_worker
 from gateway.formats.spooled import base64_bytes, decode_spooled
+from gateway.planning.capabilities import Capabilities
 from gateway.planning.plan import make_plan
 from gateway.runtime.services import Services
 from gateway.storage.files import FileStore
@@ -29,6 +31,7 @@ from gateway.workers.workspace import Workspace
 
 log = logging.getLogger(__name__)
 Body = bytes | Path  # JSON, which is in a workspace's file if it is over INLINE_BYTES
+Write = Callable[[bytes], Awaitable[None]]
 
 
 async def decode_body(
@@ -71,6 +74,7 @@ class Inference:
     encoder: Encoder
     generator: Generator
     context: RequestContext
+    _has_output: bool = False
 
     @classmethod
     async def start(
@@ -86,28 +90,45 @@ class Inference:
         flow: Generator = services.transcriber if request.transcription else services.chat
         return cls(request, encoder, flow, context)
 
-    async def run(
-        self, write: Callable[[bytes], Awaitable[None]], sink: ChunkSink | None = None
-    ) -> bytes:
+    async def run(self, write: Write, sink: ChunkSink | None = None) -> bytes:
         """Write a stream's events as they come. Return its last events, or the reply's body.
 
         `sink` encodes and writes with no wait. The reply may use it after the first write.
         """
-        context, feed = self.context, self.encoder.feed
+        context = self.context
         prepared = await self.generator.prepare(self.request, context)
-        async with aclosing(self.generator.generate(prepared, context)) as reply:
+        assumed = _media_capabilities(prepared)
+        try:
+            await self._reply(prepared, write, sink)
+        except (MediaLimitError, ContextError) as error:
+            # A refusal has shown a lower limit, under which a flow may read or transcribe instead.
+            # Not after a model call, or the bounds on those would double.
+            if self._has_output or context.usage or assumed == _media_capabilities(prepared):
+                raise
+            drop_traceback(error)
+            await self._reply(prepared, write, sink)
+        # Before the client hears of the end, since it may continue from this reply at once.
+        await self.encoder.save(prepared.request.media, context)
+        return self.encoder.finish(context.metadata)
+
+    async def _reply(self, prepared: PreparedRequest, write: Write, sink: ChunkSink | None) -> None:
+        feed = self.encoder.feed
+        async with aclosing(self.generator.generate(prepared, self.context)) as reply:
             offered = None
             while True:
                 try:
                     chunks = await reply.asend(offered)
                 except StopAsyncIteration:
                     break
+                self._has_output = True
                 if events := feed(chunks):
                     await write(events)
                     offered = sink
-        # Before the client hears of the end, since it may continue from this reply at once.
-        await self.encoder.save(prepared.request.media, context)
-        return self.encoder.finish(context.metadata)
+
+
+def _media_capabilities(prepared: PreparedRequest) -> list[Capabilities]:
+    """Return what is now known of the request's backends, or nothing if it has no media."""
+    return [upstream.capabilities for upstream in prepared.pool] if prepared.items else []
 
 
 def explain_failure(error: Exception, context: RequestContext) -> GatewayError:

@@ -44,6 +44,13 @@ def test_a_podcast_too_long_for_the_context_goes_as_text_and_a_follow_up_hears_n
     assert len(backend.heard) == pieces
 
 
+def test_speech_is_transcribed_when_only_a_refusal_shows_the_audio_limit(start):
+    backend = Listener(limits={"audio": 1})
+    gateway = start((backend, {"max_audio_s": 10}), media=NO_DISK)
+    assert gateway.chat(user(part("audio", talk(15)))).status == 200
+    assert said(backend) == words(15)
+
+
 def test_a_long_video_keeps_its_frames_beside_the_transcript_on_one_clock(spark):
     gateway, backend = spark
     reply = gateway.chat(user(part("video", filmed_talk(20))), gateway={"video": {"start_s": 10}})

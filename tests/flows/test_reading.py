@@ -369,6 +369,19 @@ def test_keys_do_not_share_what_was_read_of_a_scan(start):
     assert len(backend.made("page")) == 4
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_scan_is_read_when_only_a_refusal_shows_the_image_limit(start, stream):
+    gateway = start(backend := Reader(limits={"image": 1}), media=NO_DISK)
+    assert gateway.chat(user(file(scan(3))), stream=stream).status == 200
+    assert len(backend.made("page")) == 3
+
+
+def test_a_scan_is_refused_when_a_refusal_shows_that_no_backend_takes_images(start):
+    gateway = start(backend := Reader(limits={"image": 0}))
+    assert "have no text layer" in refusal(gateway.chat(user(file(scan(2)))))
+    assert backend.made("page") == []
+
+
 def test_a_scan_is_still_refused_where_no_backend_takes_images(start):
     gateway = start((Reader(limits={"image": 0}), {"limits": {"image": 0}}))
     assert "have no text layer" in gateway.refusal(user(file(scan(2))))

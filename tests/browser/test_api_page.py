@@ -173,7 +173,9 @@ def test_a_saved_key_that_no_longer_works_says_so(tab, visit, guarded):
 
 
 def test_any_other_failure_to_open_is_explained_and_can_be_tried_again(tab, visit, gateway):
-    tab.route("**/openapi.json", lambda route: route.abort(), times=1)
+    # One lasting route: when one expires as the next is added, a request can pass both.
+    answers = [lambda route: route.abort()]
+    tab.route("**/openapi.json", lambda route: answers[-1](route))
     page = visit(gateway, "/docs")
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
     for message, reply in {
@@ -181,8 +183,9 @@ def test_any_other_failure_to_open_is_explained_and_can_be_tried_again(tab, visi
         "Another site.": {"status": 403, "json": {"error": {"message": "Another site."}}},
         "HTTP 502": {"status": 502, "body": "<html>Bad Gateway</html>"},
     }.items():
-        page.route("**/openapi.json", lambda route, _, r=reply: route.fulfill(**r), times=1)
+        answers.append(lambda route, reply=reply: route.fulfill(**reply))
         enter(page, "")
         expect(page.get_by_role("alert")).to_contain_text(message)
+    answers.append(lambda route: route.continue_())
     enter(page, "")
     expect(page.locator(".opblock-summary", has_text="/metrics")).to_be_visible()

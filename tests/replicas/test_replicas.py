@@ -100,6 +100,7 @@ def test_a_backends_slots_are_shared_and_neither_replica_is_starved(replica, sta
     busy, quiet = as_alice(replica(entries), replica(entries))
     backend.answer = Held()
     early = [threads.submit(held_stream, busy) for _ in range(4)]
+    wait_until(lambda: backend.answer.running == 2)  # until then, a peer may still win a slot
     wait_until(lambda: busy.metric("queue_depth", queue="backend") == 2)
     lone = threads.submit(quiet.chat, stream=True, user="lone")
     wait_until(lambda: quiet.metric("queue_depth", queue="backend") == 1)

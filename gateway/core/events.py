@@ -61,7 +61,7 @@ class Finish(Struct):
     context_full: bool = False  # the reason is "length", and the context allowed under `max_tokens`
 
 
-Event = ReasoningDelta | TextDelta | ToolCallDelta | Segment | Finish
+Event = TextEvent | ToolCallDelta | Segment | Finish
 
 
 class Note(Struct):

@@ -16,8 +16,8 @@ from gateway.core.events import (
     ChoiceDelta,
     Chunk,
     Event,
-    ReasoningDelta,
     TextDelta,
+    TextEvent,
     ToolCallDelta,
     events_in,
     finish_reason,
@@ -131,7 +131,7 @@ class Draft:
 def _length(event: Event) -> int:
     if isinstance(event, ToolCallDelta):
         return len(event.arguments)
-    return len(event.text) if isinstance(event, TextDelta | ReasoningDelta) else 0
+    return len(event.text) if isinstance(event, TextEvent) else 0
 
 
 def _obeys(text: str, request: Request) -> bool:

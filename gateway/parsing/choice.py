@@ -229,7 +229,7 @@ class ChoiceParser:
         if self._detector and self.stopped_at is None:
             self._detector.feed(text)
 
-    def _route(self, parts: list[ReasoningDelta | TextDelta]) -> None:
+    def _route(self, parts: list[TextEvent]) -> None:
         """Send reasoning to its parser, and the answer to the call scanner or the client."""
         for part in parts:
             if isinstance(part, ReasoningDelta):

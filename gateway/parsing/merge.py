@@ -6,7 +6,7 @@ already arrived are joined: a token never waits for another.
 
 from operator import countOf
 
-from gateway.core.events import ChoiceDelta, Chunk, ReasoningDelta, TextDelta
+from gateway.core.events import ChoiceDelta, Chunk, TextEvent
 from gateway.core.plain import RawChunk, plain_delta
 
 
@@ -57,7 +57,7 @@ def _extend(last: ChoiceDelta, delta: ChoiceDelta) -> None:
     last.message_extra |= delta.message_extra
     for event in delta.events:
         before = last.events[-1] if last.events else None
-        if isinstance(event, TextDelta | ReasoningDelta) and isinstance(before, type(event)):
+        if isinstance(event, TextEvent) and isinstance(before, type(event)):
             before.text += event.text
         else:
             last.events.append(event)

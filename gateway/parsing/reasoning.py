@@ -4,7 +4,7 @@
 holds back what may turn out to be a tool call or the answer.
 """
 
-from gateway.core.events import ReasoningDelta, TextDelta
+from gateway.core.events import ReasoningDelta, TextDelta, TextEvent
 from gateway.families.template import THINK_CLOSE, THINK_OPEN
 from gateway.parsing.buffers import BoundedBuffer, TrailingSpace, partial_tag_start
 from gateway.parsing.markup import CallScanner, Scanned, UnfinishedCall
@@ -37,26 +37,26 @@ class ThinkSplitter:
         """Treat what follows as raw text that goes on with the reasoning."""
         self._state, self._fed = _REASONING, True
 
-    def feed(self, text: str) -> list[ReasoningDelta | TextDelta]:
+    def feed(self, text: str) -> list[TextEvent]:
         if self._state == _ANSWER:
             return [TextDelta(text)]
         self._fed = True
         if self._state == _REASONING and not self._held and "<" not in text:
             return [ReasoningDelta(text)] if text else []
         text, self._held = self._held + text, ""
-        out: list[ReasoningDelta | TextDelta] = []
+        out: list[TextEvent] = []
         while text:
             read = self._in_reasoning if self._state == _REASONING else self._before_answer
             text = read(text, out)
         return out
 
-    def flush(self) -> list[ReasoningDelta | TextDelta]:
+    def flush(self) -> list[TextEvent]:
         held, self._held = self._held, ""
         if not held:
             return []
         return [ReasoningDelta(held) if self._state == _REASONING else TextDelta(held)]
 
-    def _in_reasoning(self, text: str, out: list[ReasoningDelta | TextDelta]) -> str:
+    def _in_reasoning(self, text: str, out: list[TextEvent]) -> str:
         reasoning, closed, rest = text.partition(THINK_CLOSE)
         if closed:
             self._state, self._after_reasoning = _BEFORE_ANSWER, True
@@ -67,7 +67,7 @@ class ThinkSplitter:
             out.append(ReasoningDelta(reasoning))
         return rest
 
-    def _before_answer(self, text: str, out: list[ReasoningDelta | TextDelta]) -> str:
+    def _before_answer(self, text: str, out: list[TextEvent]) -> str:
         if self._after_reasoning:
             text = text.lstrip("\r\n")
         word = text.lstrip()

@@ -115,7 +115,7 @@ class ChoicesEncoder(Encoder):
             (event,) = delta.events
         except ValueError:
             return None
-        if delta.extra is not before.extra or not isinstance(event, (TextDelta, ReasoningDelta)):
+        if delta.extra is not before.extra or not isinstance(event, TextEvent):
             return None
         return self.feed_text(event)
 
